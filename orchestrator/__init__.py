@@ -1,0 +1,1 @@
+"""A verified, disposable environment for each git worktree."""

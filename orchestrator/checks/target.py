@@ -1,0 +1,42 @@
+"""What a check is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psycopg
+
+    from orchestrator.output import Output
+
+
+@dataclass(frozen=True)
+class Target:
+    """A live environment, as checks see it."""
+
+    urls: Mapping[str, str]
+    """Each HTTP service's address as people use it, such as `http://he-03-a.localhost:21000`."""
+    address: Callable[[str], tuple[str, int]]
+    """Where this process connects to reach a service. The URL's host name need not resolve."""
+    connect: Callable[[], psycopg.Connection]
+    """Opens a new connection, in autocommit mode, as the app's role."""
+    execute: Callable[[str, Sequence[str], Mapping[str, str], float], Output]
+    """Runs a command in a service: its name, the arguments, further variables and a timeout."""
+    variables: Mapping[str, str]
+    """What `${NAME}` expands to, besides captured values."""
+    profile: Path
+    """The environment's own browser profile."""
+    screenshots: Path
+
+
+@dataclass(frozen=True)
+class Outcome:
+    passed: bool
+    summary: str
+    """One line: what was seen and, on a failure, what was expected."""
+    evidence: str = ""
+    """The record to save: the request and answer, the query and rows, or the output."""
+    screenshots: Sequence[Path] = ()

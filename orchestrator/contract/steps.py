@@ -1,0 +1,49 @@
+"""The contract's steps: what must be there, and what builds the dependencies and the fixture."""
+
+from pydantic import Field
+
+from orchestrator.contract.values import Command, RelativePath, Seconds, Section, Text
+
+
+class ExpectedOutput(Section):
+    text: Text | None = Field(None, description="Text that the output must contain.")
+
+
+class Requirement(Section):
+    run: Command = Field(description="Runs in the app's image and must exit 0.")
+    expect: ExpectedOutput = Field(default_factory=ExpectedOutput, description="What it must print.")
+    timeout: Seconds = Field(60, description="The time it may take.")
+
+
+class Download(Section):
+    url: Text = Field(description="An `http` or `https` address, fetched by the host.")
+    sha256: Text = Field(description="The file's checksum.")
+    name: Text = Field(alias="as", description="Its name in `/downloads`.")
+
+
+class Step(Section):
+    run: Command = Field(description="The command.")
+    inputs: list[RelativePath] | None = Field(
+        None, description="All the files it can see, as globs. Default: every file that git does not ignore."
+    )
+    timeout: Seconds = Field(900, description="The time it may take.")
+
+
+class Install(Step):
+    check: Command | None = Field(None, description="Exits 0 when the lockfile matches the manifest.")
+    outputs: list[RelativePath] = Field([], description="Folders it makes in the workspace, kept off the host.")
+    wheels: RelativePath | None = Field(
+        None, description="A pinned requirements file. The host fetches its wheels, and pip and uv use only those."
+    )
+
+
+class FixtureStep(Step):
+    network: bool = Field(False, description="Give it a route out.")
+    snapshot: bool | None = Field(None, description="Cache its result, or never. Default: when that is safe.")
+
+
+class Migrate(FixtureStep):
+    status: Command | None = Field(None, description="Read-only; exits 0 when all migrations are applied.")
+    files: list[RelativePath] | None = Field(
+        None, description="The migrations, never edited once applied. Default: the usual frameworks' places."
+    )

@@ -1,0 +1,112 @@
+"""A worktree: where it is, what it has checked out and which clone it belongs to."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from orchestrator.errors import OrchError
+from orchestrator.git.run import attempt, entries, git
+
+
+@dataclass(frozen=True)
+class Worktree:
+    path: Path
+    git_dir: Path
+    common_dir: Path
+
+    @classmethod
+    def find(cls, folder: Path) -> "Worktree | None":
+        """The worktree that holds `folder`, if any does."""
+        try:
+            return cls.at(folder)
+        except OrchError as error:
+            if error.code != "not-found":
+                raise
+            return None
+
+    @classmethod
+    def at(cls, folder: Path) -> "Worktree":
+        done = attempt(folder, "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")
+        if "dubious ownership" in done.stderr:
+            raise OrchError("git-failed", f"git does not trust {folder}.", "Follow git's advice.", output=done.stderr)
+        if done.returncode:
+            raise OrchError(
+                "not-found", f"{folder} is not in a git worktree.", "Run orch in your project, or `git init` there."
+            )
+        return cls(*(Path(line).resolve() for line in done.stdout.splitlines()))
+
+    @property
+    def linked(self) -> bool:
+        """Whether `git worktree add` made it, as against the primary checkout."""
+        return self.git_dir != self.common_dir
+
+    @property
+    def repository_name(self) -> str:
+        folder = self.common_dir.parent if self.common_dir.name.startswith(".") else self.common_dir
+        return folder.name.removesuffix(".git")
+
+    @property
+    def repository(self) -> str:
+        """The key of the clone."""
+        return _key(self.common_dir)
+
+    @property
+    def key(self) -> str:
+        """The key of this worktree. It outlives a move and a change of branch."""
+        return _key(self.git_dir)
+
+    def branch(self) -> str | None:
+        """The branch checked out now, or None on a detached HEAD."""
+        return attempt(self.path, "symbolic-ref", "-q", "HEAD").stdout.strip().removeprefix("refs/heads/") or None
+
+    def commit(self) -> str | None:
+        """The commit checked out now, or None before the first."""
+        return attempt(self.path, "rev-parse", "-q", "--verify", "HEAD").stdout.strip() or None
+
+    def protects(self, branch: str | None, patterns: Iterable[str] = ()) -> bool:
+        """Whether `branch` is `main`, `master`, a remote's default or matches one of the contract's `patterns`."""
+        if branch is None:
+            return False
+        if any(fnmatchcase(branch, pattern) for pattern in ("main", "master", *patterns)):
+            return True
+        return branch in git(self.path, "for-each-ref", "--format=%(symref:lstrip=3)", "refs/remotes/*/HEAD").split()
+
+    def included(self) -> list[str]:
+        """The ignored files that `.worktreeinclude` names."""
+        rules = self.path / ".worktreeinclude"
+        if not rules.is_file():
+            return []
+        named = entries(self.path, "ls-files", "-z", "--others", "--ignored", f"--exclude-from={rules}")
+        ignored = attempt(self.path, "check-ignore", "-z", "--stdin", stdin="".join(f"{name}\0" for name in named))
+        return ignored.stdout.split("\0")[:-1]
+
+
+def known_key(git_dir: Path) -> str | None:
+    """The key of the clone or worktree with this git folder, if orch has given it one.
+
+    It is a random token together with the inode of the token's file. The token tells apart two clones at one path,
+    and the inode tells a folder from its `cp -r`; a move changes neither.
+    """
+    try:
+        with (git_dir / "orch" / "token").open("rb") as token:
+            return hashlib.sha256(b"%b %d" % (token.read(), os.fstat(token.fileno()).st_ino)).hexdigest()[:10]
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _key(git_dir: Path) -> str:
+    while not (key := known_key(git_dir)):
+        (git_dir / "orch").mkdir(exist_ok=True)
+        token = os.urandom(16).hex()
+        draft = git_dir / "orch" / token
+        draft.write_text(token)
+        try:
+            os.link(draft, draft.with_name("token"))  # Appears whole, and only the first of several racers wins.
+        except FileExistsError:
+            pass
+        finally:
+            draft.unlink()
+    return key
