@@ -1,0 +1,4 @@
+#!/bin/sh
+set -eu
+
+install -d -m 1777 /usr/local/bundle
