@@ -1,0 +1,174 @@
+"""Runs commands in containers.
+
+The Engine cannot end an exec, which outlives its client. So each one carries a tag in its environment, by which a
+script in the container finds it.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.engine.connection import Connection
+from orchestrator.engine.failures import refusal
+from orchestrator.engine.stream import Stream, Write
+from orchestrator.engine.transcript import Transcript
+from orchestrator.errors import OrchError
+from orchestrator.events import Progress, ignore
+from orchestrator.output import TIMED_OUT, Output
+
+TAG_VARIABLE = "ORCH_EXEC"
+SETTLE_SECONDS = 10
+"""How long the engine may take to record that an exec has started, or ended."""
+TICKS_PER_SECOND = 100
+
+
+def execute(
+    connection: Connection,
+    container: str,
+    argv: Sequence[str],
+    *,
+    variables: Mapping[str, str] = {},
+    user: str = "",
+    workdir: str = "",
+    timeout: float | None = None,
+    tag: str | None = None,
+    stdin: bytes | int | None = None,
+    tty: bool = False,
+    write: Write,
+) -> Output:
+    """Passes the output to `write` as it comes, with 1 or 2 for its stream. `stdin` may be a file descriptor.
+
+    After a timeout or any exception, the command and its descendants have been ended.
+    """
+    tag = tag or os.urandom(8).hex()
+    terminal = stdin if tty and isinstance(stdin, int) and os.isatty(stdin) else None
+    options: dict[str, Any] = {"Cmd": list(argv), "User": user, "WorkingDir": workdir, "Tty": tty}
+    options["AttachStdin"] = stdin is not None
+    options["Env"] = [f"{name}={value}" for name, value in {**variables, TAG_VARIABLE: tag}.items()]
+    if terminal is not None:
+        options["ConsoleSize"] = os.get_terminal_size(terminal)[::-1]  # Heeded from API 1.42.
+    command = _Exec(connection, container, options)
+    with closing(Stream(connection, command.action, tty=tty)) as stream, ExitStack() as unless_finished:
+        unless_finished.callback(_abandon, command, stream, tag, user)
+        with ExitStack() as while_running:
+            stream.start(command.id)
+            if terminal is not None:
+                from orchestrator.engine.terminal import handed_over
+
+                while_running.enter_context(handed_over(terminal, command.resize))
+            if not stream.pump(stdin, write, None if timeout is None else time.monotonic() + timeout):
+                return Output(TIMED_OUT, timed_out=True)
+        exit_code = command.exit_code()
+        unless_finished.pop_all()
+    return Output(exit_code)
+
+
+def capture(
+    connection: Connection,
+    container: str,
+    argv: Sequence[str],
+    *,
+    variables: Mapping[str, str] = {},
+    user: str = "",
+    workdir: str = "",
+    timeout: float | None = None,
+    tag: str | None = None,
+    stdin: bytes | int | None = None,
+    progress: Progress = ignore,
+) -> Output:
+    """Like `execute`, but returns the first and the last mebibyte of the output, and passes its lines to `progress`."""
+    transcript = Transcript(progress)
+    output = execute(
+        connection,
+        container,
+        argv,
+        variables=variables,
+        user=user,
+        workdir=workdir,
+        timeout=timeout,
+        tag=tag,
+        stdin=stdin,
+        write=transcript.write,
+    )
+    return replace(output, text=transcript.finish())
+
+
+def end(connection: Connection, container: str, tag: str, *, user: str = "") -> None:
+    """Ends the commands that carry `tag`, and their descendants: SIGTERM, and a second later SIGKILL.
+
+    `user` is the one they run as. Even root cannot read the environment of another user's process in a container.
+    """
+    _run_end_script(connection, container, user, tag)
+
+
+class _Exec:
+    """The engine's record of one command."""
+
+    def __init__(self, connection: Connection, container: str, options: Mapping[str, Any]) -> None:
+        from orchestrator.engine.transport import post
+
+        self.connection, self.container = connection, container
+        self.action = f"run a command in the container {container}"
+        with connection.translated(self.action):
+            options = {"AttachStdout": True, "AttachStderr": True, **options}
+            self.id: str = post(connection.api, "/containers/{0}/exec", container, options)["Id"]
+        self.created = time.monotonic()
+
+    def reaches(self, condition: Callable[[dict[str, Any]], object], seconds: float) -> dict[str, Any] | None:
+        """Its state, if that meets the condition in time."""
+        for _ in _attempts(seconds):
+            with self.connection.translated(self.action):
+                state: dict[str, Any] = self.connection.api.exec_inspect(self.id)
+            if condition(state):
+                return state
+        return None
+
+    def exit_code(self) -> int:
+        if state := self.reaches(_has_ended, SETTLE_SECONDS):
+            return int(state["ExitCode"])
+        raise refusal(self.action, "the connection was lost while the command was running")
+
+    def resize(self, size: os.terminal_size) -> None:
+        with suppress(OrchError), self.connection.translated("resize the terminal"):  # It may have just ended.
+            self.reaches(_has_started, SETTLE_SECONDS)
+            self.connection.api.exec_resize(self.id, height=size.lines, width=size.columns)
+
+
+def _has_ended(state: dict[str, Any]) -> bool:
+    return not state["Running"] and state["ExitCode"] is not None
+
+
+def _has_started(state: dict[str, Any]) -> bool:
+    return bool(state["Pid"]) or _has_ended(state)
+
+
+def _attempts(seconds: float) -> Iterator[None]:
+    deadline, pause = time.monotonic() + seconds, 0.002
+    yield
+    while time.monotonic() < deadline:
+        time.sleep(pause := min(pause * 2, 0.1))
+        yield
+
+
+def _abandon(command: _Exec, stream: Stream, tag: str, user: str) -> None:
+    # If the container or the engine has gone, the command went with it, and the first error is the one to report.
+    with suppress(OrchError):
+        command.reaches(_has_started, SETTLE_SECONDS)
+        _run_end_script(command.connection, command.container, user, tag)
+        stream.close()  # The engine records the end only once it is rid of the output.
+        if not command.reaches(_has_ended, 0.5):
+            age = round((time.monotonic() - command.created) * TICKS_PER_SECOND)
+            _run_end_script(command.connection, command.container, user, tag, str(age))
+
+
+def _run_end_script(connection: Connection, container: str, user: str, *arguments: str) -> None:
+    script = Path(__file__).with_name("end.sh").read_text(encoding="utf-8")
+    options = {"Cmd": ["sh", "-c", script, "orch-end", *arguments], "User": user, "WorkingDir": "/"}
+    command = _Exec(connection, container, options)
+    with closing(Stream(connection, command.action, tty=False)) as stream:
+        stream.start(command.id)
+        stream.pump(None, lambda *_: None, time.monotonic() + 3 * SETTLE_SECONDS)
