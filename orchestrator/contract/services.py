@@ -1,29 +1,94 @@
 """The contract's containers: the app, its sidecars and the database."""
 
-from typing import Literal
+import posixpath
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from orchestrator.contract import compose_syntax as syntax
+from orchestrator.contract.compose_options import Options, Pairs
 from orchestrator.contract.values import Bytes, Command, Name, Port, RelativePath, Seconds, Section, Text
+
+
+def _variables(names: Any) -> Any:
+    for name in names:
+        if not re.fullmatch(r"[^\s=\0$]+", name):  # Dots and dashes are in use: `discovery.type`.
+            raise ValueError(f"`{name}` cannot be a variable's name")
+    return names
+
+
+def _host_variables(names: list[str]) -> list[str]:
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError(f"`{name}` is not the name of one variable")
+    return names
+
+
+def _in_worktree(path: str) -> str:
+    normal = posixpath.normpath(path)
+    if normal.startswith(("/", "~")) or normal.split("/")[0] == "..":
+        raise ValueError(f"`{path}` is outside the worktree")
+    return normal
+
+
+def _script_name(name: str) -> str:
+    if "/" in name or name in ("", ".."):
+        raise ValueError(f"`{name}` must be a file's name, or `.` for the whole folder")
+    return name
+
+
+def _working_dir(path: str) -> str:
+    return posixpath.normpath(path) if path.startswith("/") else _in_worktree(path)
 
 
 class Build(Section):
     context: RelativePath = Field(".", description="The build's folder, from the worktree's root.")
     dockerfile: Text = Field("Dockerfile", description="The Dockerfile, from the context.")
-    args: dict[str, Text] = Field({}, description="Build arguments.")
+    args: Pairs = Field({}, description="Build arguments.")
     target: Text | None = Field(None, description="The stage to build.")
+
+    @model_validator(mode="after")
+    def _dockerfile_in_worktree(self) -> Self:
+        _in_worktree(posixpath.join(self.context, self.dockerfile))
+        return self
 
 
 class Volume(Section):
     type: Literal["bind", "volume", "tmpfs"] = Field(description="A worktree path, a volume, or memory.")
     source: Text | None = Field(None, description="A path from the worktree's root, or a volume's name.")
-    target: Text = Field(description="The absolute path in the container.")
+    target: Annotated[Text, AfterValidator(syntax.container_path)] = Field(
+        description="The absolute path in the container."
+    )
     read_only: bool = Field(False, description="Mount it read-only.")
+
+    @model_validator(mode="after")
+    def _source_fits_type(self) -> Self:
+        if self.type == "bind":
+            if not self.source:
+                raise ValueError("a bind needs a `source`")
+            object.__setattr__(self, "source", _in_worktree(self.source))
+        elif self.source and self.type == "tmpfs":
+            raise ValueError("a tmpfs has no `source`")
+        elif self.source and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", self.source):
+            raise ValueError(f"`{self.source}` is not a volume's name; a path starts with ./")
+        return self
 
 
 class Healthcheck(Section):
-    test: Command = Field(description="Exits 0 when the service is healthy.")
+    """orch tries it as often as it can. `interval`, `retries` and `start_period` say how long to keep trying."""
+
+    test: Annotated[Command, BeforeValidator(syntax.health_test)] = Field(
+        description="Exits 0 when the service is healthy. A list may start with `CMD`, `CMD-SHELL` or `NONE`."
+    )
     timeout: Seconds = Field(30, description="The time that one try may take.")
+    interval: Seconds | None = Field(None, description="Times `retries`, the time it may keep failing.")
+    retries: int = Field(3, ge=0, description="See `interval`.")
+    start_period: Annotated[Seconds | None, BeforeValidator(syntax.unless_zero)] = Field(
+        None, description="Further time that it may keep failing."
+    )
+    start_interval: Seconds | None = Field(None, description="Accepted; orch tries more often than this.")
+    disable: bool = Field(False, description="Switches the check off.")
 
 
 class Dependency(Section):
@@ -38,32 +103,68 @@ class Limits(Section):
     shm_size: Bytes | None = Field(None, description="The size of `/dev/shm`.")
 
 
-class Service(Limits):
+Mount = Annotated[Volume, BeforeValidator(syntax.volume, json_schema_input_type=Volume | str)]
+Variables = dict[str, Text | None]
+
+
+class Service(Options, Limits):
     """A container. One with neither `image` nor `build` is a worker: it gets the app's image, files and variables."""
 
     image: Text | None = Field(None, description="The image to run.")
-    build: Build | None = Field(None, description="How to build the image.")
+    build: Annotated[Build | None, BeforeValidator(syntax.build, json_schema_input_type=Build | str | None)] = Field(
+        None, description="How to build the image, or just its folder."
+    )
     command: Command | None = Field(None, description="What to run. Default: the image's command.")
     entrypoint: Command | None = Field(None, description="Replaces the image's entrypoint.")
     port: Port | None = Field(None, description="The port it listens on; published on the engine's loopback.")
-    ports: list[Port] = Field([], description="Further ports to publish.")
+    ports: Annotated[
+        list[Port], BeforeValidator(syntax.ports, json_schema_input_type=list[int | str | dict[str, Any]])
+    ] = Field([], description="Further ports to publish; orch picks the host's side. The first is the default `port`.")
     scheme: Text | None = Field(None, description="The scheme of `<SERVICE>_URL`. Default: guessed from the port.")
     aliases: list[Text] = Field([], description="Further host names.")
-    env_file: list[RelativePath] = Field([], description="Dotenv files to load. orch's own variables beat them.")
-    environment: dict[str, Text | None] = Field({}, description="Variables. `null` unsets one of orch's own.")
-    pass_env: list[str] = Field([], alias="passEnv", description="Host variables to let in, treated as secrets.")
+    env_file: Annotated[list[RelativePath], BeforeValidator(syntax.listed, json_schema_input_type=str | list[str])] = (
+        Field([], description="Dotenv files to load. orch's own variables beat them.")
+    )
+    environment: Annotated[
+        Variables,
+        BeforeValidator(syntax.pairs, json_schema_input_type=Variables | list[str]),
+        AfterValidator(_variables),
+    ] = Field({}, description="Variables. `null` unsets one of orch's own.")
+    pass_env: Annotated[list[str], AfterValidator(_host_variables)] = Field(
+        [], alias="passEnv", description="Host variables to let in, treated as secrets."
+    )
     workspace: bool | None = Field(None, description="Mount the worktree. Default: in the app and its workers.")
-    working_dir: Text | None = Field(
+    working_dir: Annotated[Text, AfterValidator(_working_dir)] | None = Field(
         None, description="An absolute path to mount the worktree at, or a subfolder of the worktree to work in."
     )
     user: Text | None = Field(None, description="Who runs it. Default: you, where the worktree is mounted.")
-    volumes: list[Volume] = Field([], description="Worktree paths and volumes, all private to the environment.")
-    healthcheck: Healthcheck | None = Field(None, description="Must pass before the service counts as started.")
-    depends_on: dict[Name, Dependency] = Field({}, description="Services to wait for; `db` is the database.")
+    volumes: list[Mount] = Field([], description="Worktree paths and volumes, all private to the environment.")
+    healthcheck: Annotated[
+        Healthcheck | None,
+        BeforeValidator(syntax.healthcheck, json_schema_input_type=Healthcheck | dict[Literal["disable"], bool] | None),
+    ] = Field(None, description="Must pass before the service counts as started.")
+    depends_on: Annotated[
+        dict[Name, Dependency],
+        BeforeValidator(syntax.dependencies, json_schema_input_type=dict[Name, Dependency] | list[Name]),
+    ] = Field({}, description="Services to wait for; `db` is the database.")
     once: bool = Field(False, description="It runs to its end and must exit 0.")
     reload: bool = Field(False, description="It picks up edits by itself, so they need no restart.")
     watch: list[RelativePath] | None = Field(None, description="Its source files. Default: all that it mounts.")
     start_timeout: Seconds = Field(60, alias="startTimeout", description="The time it has to start answering.")
+
+    @model_validator(mode="after")
+    def _settle(self) -> Self:
+        """Fills in the defaults that follow from other keys."""
+        targets = [volume.target for volume in self.volumes]
+        if twice := [target for target in targets if targets.count(target) > 1]:
+            raise ValueError(f"two volumes are mounted at {twice[0]}")
+        if self.ports:
+            object.__setattr__(self, "port", self.port or self.ports[0])
+            object.__setattr__(self, "ports", [port for port in self.ports if port != self.port])
+        if (check := self.healthcheck) and "start_timeout" not in self.model_fields_set:
+            patience = (check.start_period or 0) + (check.interval or 0) * check.retries
+            object.__setattr__(self, "start_timeout", max(self.start_timeout, patience))
+        return self
 
 
 class Database(Limits):
@@ -72,8 +173,10 @@ class Database(Limits):
     name: Text = Field("app", description="The app's database.")
     password: Text | None = Field(None, description="A fixed password. Default: a random one for each environment.")
     aliases: list[Text] = Field([], description="Host names besides `db`.")
-    environment: dict[str, Text] = Field({}, description="Variables for the image, such as `POSTGRES_INITDB_ARGS`.")
+    environment: Annotated[Pairs, AfterValidator(_variables)] = Field(
+        {}, description="Variables for the image, such as `POSTGRES_INITDB_ARGS`."
+    )
     settings: dict[str, Text] = Field({}, description="Server settings, such as `shared_preload_libraries`.")
-    init: dict[Text, RelativePath] = Field(
+    init: dict[Annotated[Text, AfterValidator(_script_name)], RelativePath] = Field(
         {}, description="Init scripts: a name in `/docker-entrypoint-initdb.d` (`.` for the folder) to its source."
     )

@@ -1,0 +1,130 @@
+"""The Compose keys that go to the engine as they are, within what keeps an environment isolated."""
+
+import ipaddress
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from orchestrator.contract import compose_syntax as syntax
+from orchestrator.contract.values import Bytes, Seconds, Section, Text
+
+# What Docker grants anyway. `cap_add` may give these back after `cap_drop: [ALL]`, and nothing more.
+_DEFAULT_CAPABILITIES = (
+    "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP SETUID "
+    "SYS_CHROOT"
+)
+
+Pairs = Annotated[dict[str, Text], BeforeValidator(syntax.pairs, json_schema_input_type=dict[str, Text] | list[str])]
+Texts = Annotated[list[Text], BeforeValidator(syntax.listed, json_schema_input_type=Text | list[Text])]
+
+
+def _labels(labels: dict[str, str]) -> dict[str, str]:
+    for name in labels:
+        if f"{name}.".startswith(("com.docker.compose.", "orch.")):
+            raise ValueError(f"the label `{name}` would claim the container for orch or Compose")
+    return labels
+
+
+def _capabilities(names: list[str]) -> list[str]:
+    for name in names:
+        if name.upper().removeprefix("CAP_") not in _DEFAULT_CAPABILITIES.split():
+            raise ValueError(f"`{name}` is more than a container gets by default, so it cannot be isolated")
+    return names
+
+
+def _security(options: list[str]) -> list[str]:
+    for option in options:
+        if not option.startswith("no-new-privileges"):
+            raise ValueError(f"`{option}` is not honoured; only no-new-privileges is")
+    return options
+
+
+def _sysctls(settings: dict[str, str]) -> dict[str, str]:
+    for name in settings:
+        if not name.startswith("net."):
+            raise ValueError(f"`{name}` is not honoured; only net.* settings are")
+    return settings
+
+
+def _addresses(hosts: dict[str, str]) -> dict[str, str]:
+    if "host-gateway" in hosts.values():
+        raise ValueError("host-gateway leads to the host's own services, which every environment would share")
+    return {name: str(ipaddress.ip_address(address.strip("[]"))) for name, address in hosts.items()}
+
+
+def _limits(limits: dict[str, Any]) -> dict[str, Any]:
+    if any(isinstance(limit, dict) and len(limit) != 2 for limit in limits.values()):
+        raise ValueError("a limit is one number, or both `soft` and `hard`")
+    return limits
+
+
+class Logging(Section):
+    driver: Literal["json-file", "local"] = Field("json-file", description="A driver whose logs orch can read back.")
+    options: dict[str, Text] = Field({}, description="The driver's options, such as `max-size`.")
+
+
+class Options(Section):
+    hostname: Text | None = Field(None, description="The name that the container calls itself.")
+    labels: Annotated[Pairs, AfterValidator(_labels)] = Field({}, description="Labels, other than orch's or Compose's.")
+    init: bool | None = Field(None, description="`false` makes the command PID 1, as s6 images need.")
+    stop_signal: Text | None = Field(None, description="The signal that stops it.")
+    stop_grace_period: Seconds | None = Field(None, description="The time it has to stop before it is killed.")
+    tty: bool = Field(False, description="Give it a terminal.")
+    stdin_open: bool = Field(False, description="Keep its input open.")
+    read_only: bool = Field(False, description="Make the image's files read-only.")
+    tmpfs: Texts = Field([], description="Folders in memory, as `/path` or `/path:size=64m`.")
+    cap_drop: list[Text] = Field([], description="Capabilities to take away.")
+    cap_add: Annotated[list[Text], AfterValidator(_capabilities)] = Field(
+        [], description="Capabilities to give back, out of Docker's default ones."
+    )
+    security_opt: Annotated[list[Text], AfterValidator(_security)] = Field([], description="`no-new-privileges` only.")
+    sysctls: Annotated[Pairs, AfterValidator(_sysctls)] = Field({}, description="`net.*` kernel settings.")
+    ulimits: Annotated[dict[str, int | dict[Literal["soft", "hard"], int]], AfterValidator(_limits)] = Field(
+        {}, description="Limits such as `nofile`."
+    )
+    pids_limit: int | None = Field(None, description="The most processes it may have.")
+    mem_reservation: Bytes | None = Field(None, description="A soft memory limit.")
+    dns: Texts = Field([], description="Name servers for outside names.")
+    extra_hosts: Annotated[
+        dict[str, Text],
+        BeforeValidator(syntax.hosts, json_schema_input_type=dict[str, Text] | list[str]),
+        AfterValidator(_addresses),
+    ] = Field({}, description="Entries for `/etc/hosts`, other than `host-gateway`.")
+    logging: Logging | None = Field(None, description="How the engine keeps its output.")
+
+    def engine_config(self) -> dict[str, Any]:
+        """The Engine API's `Config` entries for the keys that are set. `Labels` go beneath orch's own."""
+        return _given(
+            Hostname=self.hostname,
+            Labels=dict(self.labels),
+            StopSignal=self.stop_signal,
+            StopTimeout=self.stop_grace_period and math.ceil(self.stop_grace_period),
+            Tty=self.tty,
+            OpenStdin=self.stdin_open,
+        )
+
+    def engine_host_config(self) -> dict[str, Any]:
+        """The Engine API's `HostConfig` entries for the keys that are set."""
+        limits = {
+            name: limit if isinstance(limit, dict) else {"soft": limit, "hard": limit}
+            for name, limit in self.ulimits.items()
+        }
+        return ({} if self.init is None else {"Init": self.init}) | _given(
+            ReadonlyRootfs=self.read_only,
+            Tmpfs=dict(entry.partition(":")[::2] for entry in self.tmpfs),
+            CapDrop=list(self.cap_drop),
+            CapAdd=list(self.cap_add),
+            SecurityOpt=list(self.security_opt),
+            Sysctls=dict(self.sysctls),
+            Ulimits=[{"Name": name, "Soft": limit["soft"], "Hard": limit["hard"]} for name, limit in limits.items()],
+            PidsLimit=self.pids_limit,
+            MemoryReservation=self.mem_reservation,
+            Dns=list(self.dns),
+            ExtraHosts=[f"{name}:{address}" for name, address in self.extra_hosts.items()],
+            LogConfig=self.logging and {"Type": self.logging.driver, "Config": dict(self.logging.options)},
+        )
+
+
+def _given(**entries: Any) -> dict[str, Any]:
+    return {key: value for key, value in entries.items() if value}

@@ -1,0 +1,99 @@
+"""Compose's short forms, each turned into the long one. What is not a short form is left for the model to judge."""
+
+import posixpath
+import re
+from typing import Any
+
+_PORTS = re.compile(r"(?:.*:)?(\d{1,5})(?:-(\d{1,5}))?(?:/tcp)?")
+_MOUNT_MODES = {"ro", "rw", "z", "Z", "cached", "delegated", "consistent"}
+MAX_PORTS = 100
+
+
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def build(value: Any) -> Any:
+    return {"context": value} if isinstance(value, str) else value
+
+
+def pairs(value: Any) -> Any:
+    """`["A=b"]` as a mapping."""
+    if not isinstance(value, list):
+        return value
+    for entry in value:
+        if not isinstance(entry, str) or "=" not in entry:
+            raise ValueError(f"write `{entry}` as NAME=value; a host variable gets in through `passEnv`")
+    return dict(entry.split("=", 1) for entry in value)
+
+
+def hosts(value: Any) -> Any:
+    """`["name=address"]` or `["name:address"]` as a mapping."""
+    if isinstance(value, list):
+        return pairs([re.sub(r"^([^=:]*):", r"\1=", entry) if isinstance(entry, str) else entry for entry in value])
+    return value
+
+
+def dependencies(value: Any) -> Any:
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return {name: {} for name in value}
+    return value
+
+
+def volume(value: Any) -> Any:
+    """`[SOURCE:]TARGET[:MODES]`, where a source that starts like a path is a bind."""
+    if not isinstance(value, str):
+        return value
+    source, target, *rest = value.split(":", 2) if ":" in value else ("", value)
+    if source.startswith("/") and set(target.split(",")) <= _MOUNT_MODES:
+        source, target, rest = "", source, [target]
+    modes = set(rest[0].split(",")) if rest else set()
+    if unknown := modes - _MOUNT_MODES:
+        raise ValueError(f"orch does not honour the mount option `{min(unknown)}`")
+    kind = "bind" if source.startswith((".", "/", "~")) else "volume"
+    return {"type": kind, "source": source or None, "target": target, "read_only": "ro" in modes}
+
+
+def ports(value: Any) -> Any:
+    """The container's side of each mapping. The host's side is orch's to choose."""
+    if not isinstance(value, list):
+        return value
+    found: list[int] = []
+    for entry in value:
+        text = f"{entry.get('target')}/{entry.get('protocol', 'tcp')}" if isinstance(entry, dict) else str(entry)
+        match = _PORTS.fullmatch(text)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span:
+            raise ValueError(f"`{text}` is not a TCP port, such as 8000 or 8000:8000")
+        found += span
+        if len(found) > MAX_PORTS:
+            raise ValueError(f"a service can publish at most {MAX_PORTS} ports")
+    return list(dict.fromkeys(found))
+
+
+def health_test(value: Any) -> Any:
+    match value:
+        case ["CMD", *command]:
+            return command
+        case ["CMD-SHELL", *parts] if all(isinstance(part, str) for part in parts):
+            return " ".join(parts)
+    return value
+
+
+def healthcheck(value: Any) -> Any:
+    """None for one that is switched off."""
+    if not isinstance(value, dict):
+        return value
+    off = str(value.get("disable")).lower() == "true" or value.get("test") in ("NONE", ["NONE"])
+    return None if off else value
+
+
+def unless_zero(duration: Any) -> Any:
+    return None if duration in (0, "0", "0s") else duration
+
+
+def container_path(path: str) -> str:
+    normal = "/" + posixpath.normpath(path).lstrip("/")
+    if not path.startswith("/") or normal == "/":
+        raise ValueError(f"`{path}` must be an absolute path in the container, other than /")
+    return normal
