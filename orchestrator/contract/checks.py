@@ -1,9 +1,210 @@
 """The contract's checks."""
 
-from pydantic import Field
+import re
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any, Literal, Self
 
-from orchestrator.contract.values import Section, Text
+from pydantic import Field, field_validator, model_validator
+
+from orchestrator.contract.scalars import typed
+from orchestrator.contract.values import (
+    SCALAR,
+    FileName,
+    Invalid,
+    Line,
+    Name,
+    Parsed,
+    Script,
+    Seconds,
+    Section,
+    Text,
+    Texts,
+    matching,
+    text,
+)
+
+BUILT_IN = ("process", "database", "migrations", "source", "isolation")
+
+Kind = Literal["sql", "http", "run", "browser"]
+KINDS: tuple[Kind, ...] = ("sql", "http", "run", "browser")
+
+_EXPECTS = {
+    "sql": ("value", "min", "max", "rows", "text", "absent"),
+    "http": ("status", "text", "absent", "path", "json"),
+    "run": ("exit", "text", "absent"),
+    "browser": ("text", "absent", "path"),
+}
+_CAPTURES = {
+    "sql": ("column",),
+    "http": ("cookie", "header", "regex", "json"),
+    "run": ("regex", "json"),
+    "browser": ("cookie", "regex"),
+}
+
+
+def _statuses(value: object) -> list[int]:
+    codes = [text(code) for code in (value if isinstance(value, list) else [value])]
+    if not codes or not all(re.fullmatch(r"[1-5][0-9][0-9]", code) for code in codes):
+        raise ValueError("must be an HTTP status, such as 200, or a list of them")
+    return [int(code) for code in codes]
+
+
+def _number(value: object) -> Decimal:
+    try:
+        if (number := Decimal(text(value))).is_finite():
+            return number
+    except InvalidOperation:
+        pass
+    raise ValueError("must be a number")
+
+
+def _regex(value: object) -> str:
+    try:
+        re.compile(pattern := text(value))
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"is not a regular expression: {error}") from error
+    return pattern
+
+
+def _as_written(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _as_written(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_written(item) for item in value]
+    return None if value is None else text(value)
+
+
+def _exactly_one(section: Section, *names: str) -> None:
+    given = [name for name in names if getattr(section, name) is not None]
+    if len(given) != 1:
+        message = f"needs exactly one of {', '.join(names)}; it has {' and '.join(given) or 'none'}"
+        raise Invalid(message.replace("json_", "json"))
+
+
+def _only(section: Section, allowed: tuple[str, ...], kind: Kind, *path: str) -> None:
+    for key in sorted(name.removesuffix("_") for name in section.model_fields_set):
+        if key not in allowed:
+            raise Invalid(f"does not apply to `{kind}` checks", *path, key, repair=f"Use: {', '.join(allowed)}.")
+
+
+Statuses = Annotated[list[int], Parsed("status or list", _statuses, {"type": ["integer", "string", "array"]})]
+Number = Annotated[Decimal, Parsed("number", _number, {"type": ["number", "string"]})]
+Regex = Annotated[str, Parsed("text", _regex, {"type": SCALAR})]
+Json = Annotated[Any, Parsed("any", typed, {})]
+Expected = Annotated[Any, Parsed("any", _as_written, {})]
+"""Its scalars stay text until they meet the value that came back, whose type says how to read them."""
+CheckName = Annotated[str, matching("name", r"\w[\w .-]{0,63}", "up to 64 letters, digits, spaces, `.`, `-` and `_`")]
+Variable = Annotated[str, matching("name", r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name: letters, digits and `_`")]
+Header = Annotated[str, matching("name", r"[A-Za-z0-9_.-]+", "a header's name")]
+Method = Annotated[str, matching("text", r"[A-Za-z]+", "an HTTP method, such as `POST`")]
+Page = Annotated[str, matching("URL path", r"(/|\$\{)[^\x00-\x1f]*", "a path that starts with `/`")]
+
+
+class Http(Section):
+    path: Page = Field("/", description="The path and query. `http: /path` is short for this key alone.")
+    method: Method | None = Field(None, description="Default: `POST` with a body, else `GET`.")
+    headers: dict[Header, Text] = Field({}, description="Request headers.")
+    form: dict[Text, Text] | None = Field(None, description="Fields to send as a form, as they are.")
+    json_: Json = Field(None, alias="json", description="A value to send as JSON.")
+    submit: dict[Text, Text] | None = Field(
+        None, description="Fetch the page, fill in these fields of its form, by name, and send the whole form."
+    )
+    button: Line | None = Field(None, description="The button that sends the page's form: its text, value or name.")
+    within: Line | None = Field(None, description="Which of the page's forms to send: its id, name or action.")
+    follow: bool = Field(True, description="Follow redirects among the environment's services.")
+
+    @property
+    def submits(self) -> bool:
+        """Whether it sends the page's own form."""
+        return (self.submit, self.button, self.within) != (None, None, None)
+
+    @model_validator(mode="after")
+    def _one_body(self) -> Self:
+        if self.submits + (self.form is not None) + (self.json_ is not None) > 1:
+            raise Invalid("can send only one of `form`, `json` and the page's own form (`submit`, `button`, `within`)")
+        if self.submits and self.method:
+            raise Invalid("cannot be set with `submit`: the page's form has its own", "method")
+        return self
+
+
+class BrowserStep(Section):
+    goto: Page | None = Field(None, description="Open this path.")
+    fill: dict[Line, Text] | None = Field(None, description="Type into fields, found by label, placeholder or name.")
+    select: dict[Line, Text] | None = Field(None, description="Choose an option in drop-down lists.")
+    check: Line | None = Field(None, description="Tick a checkbox or radio button.")
+    click: Line | None = Field(None, description="Click the button, link or other element with this text.")
+    press: Line | None = Field(None, description="Press a key, such as `Enter`.")
+    see: Line | None = Field(None, description="Wait until this text is visible.")
+    absent: Line | None = Field(None, description="Wait until this text is not visible.")
+    at: Page | None = Field(None, description="Wait until the browser is at this path.")
+    screenshot: FileName | None = Field(None, description="Save a picture of the page under this name.")
+
+    @model_validator(mode="after")
+    def _one_action(self) -> Self:
+        _exactly_one(self, *type(self).model_fields)
+        return self
+
+
+class Expect(Section):
+    text: Texts = Field([], description="Text that the answer, rows or output must contain.")
+    absent: Texts = Field([], description="Text that they must not contain.")
+    status: Statuses = Field([], description="`http`: the last answer's status. Default: any 2xx.")
+    path: Page | None = Field(None, description="`http`, `browser`: the path that it ends at.")
+    json_: dict[Text, Expected] = Field({}, alias="json", description="`http`: values by path, such as `items.0.id`.")
+    value: Expected = Field(None, description="`sql`: the first column of the only row.")
+    min: Number | None = Field(None, description="`sql`: the least that value may be.")
+    max: Number | None = Field(None, description="`sql`: the most that value may be.")
+    rows: int | None = Field(None, ge=0, description="`sql`: the number of rows.")
+    exit: int = Field(0, ge=0, le=255, description="`run`: the exit code.")
+
+    @field_validator("path", "min", "max", "rows", mode="before")
+    @classmethod
+    def _not_blank(cls, value: object) -> str:
+        return text(value)  # A key left blank would check nothing.
+
+
+class Capture(Section):
+    cookie: Line | None = Field(None, description="`http`, `browser`: this cookie's value.")
+    header: Header | None = Field(None, description="`http`: this header of the last answer that has it.")
+    regex: Regex | None = Field(None, description="`http`, `run`, `browser`: the first match, or its first group.")
+    json_: Text | None = Field(None, alias="json", description="`http`, `run`: the value at this path.")
+    column: Line | None = Field(None, description="`sql`: this column of the first row.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        _exactly_one(self, *type(self).model_fields)
+        return self
 
 
 class Check(Section):
-    name: Text = Field(description="Its name in the receipt.")
+    name: CheckName = Field(description="Its name in the receipt.")
+    service: Name = Field("app", description="The service that it asks or runs in.")
+    timeout: Seconds = Field(30, description="The time that the whole check may take.")
+    sql: Text | None = Field(None, description="One query, run in a read-only transaction.")
+    http: Http | None = Field(None, description="A request.")
+    run: Script | None = Field(None, description="A command, run in the service's container.")
+    browser: list[BrowserStep] | None = Field(None, min_length=1, description="Steps in a real browser.")
+    expect: Expect = Field(default_factory=Expect, description="What must come back.")
+    capture: dict[Variable, Capture] = Field({}, description="Values to keep for later checks, as `${name}`.")
+
+    @property
+    def kind(self) -> Kind:
+        return next(kind for kind in KINDS if getattr(self, kind) is not None)
+
+    @field_validator("http", mode="before", json_schema_input_type=Http | Page | None)
+    @classmethod
+    def _path_alone(cls, value: object) -> object:
+        return {"path": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        _exactly_one(self, *KINDS)
+        kind = self.kind
+        _only(self.expect, _EXPECTS[kind], kind, "expect")
+        for name, capture in self.capture.items():
+            _only(capture, _CAPTURES[kind], kind, "capture", name)
+        if self.sql is not None and not self.sql.strip():
+            raise Invalid("is empty", "sql")
+        if kind == "sql" and self.service not in ("app", "db"):
+            raise Invalid("does not apply: `sql` always asks the environment's database", "service")
+        return self

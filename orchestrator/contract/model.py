@@ -1,13 +1,15 @@
 """The contract as a whole."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from orchestrator.contract import references
 from orchestrator.contract.checks import Check
+from orchestrator.contract.fixed import CLEANUP, ENVIRONMENT_ID, PHASES, RESOURCES, VERSION
 from orchestrator.contract.services import Database, Service
 from orchestrator.contract.steps import Download, FixtureStep, Install, Migrate, Requirement
-from orchestrator.contract.values import Command, Name, RelativePath, Seconds, Section, Text
+from orchestrator.contract.values import Line, Name, RelativePath, Script, Seconds, Section, Text, Texts
 
 
 class Compose(Section):
@@ -18,8 +20,14 @@ class Compose(Section):
     profiles: list[Text] = Field([], description="Profiles to turn on.")
 
 
+class ComposeOnly(Section):
+    """The part of a contract that must be sound before Compose files are read."""
+
+    compose: Compose
+
+
 class Task(Section):
-    verify: Command | None = Field(None, description="Exits 0, in the app container, when a task is complete.")
+    verify: Script | None = Field(None, description="Exits 0, in the app container, when a task is complete.")
     timeout: Seconds = Field(900, description="The time that command may take.")
 
 
@@ -30,11 +38,17 @@ class Drill(Section):
 
 
 class Contract(Section):
-    version: Literal[1] = Field(description="The contract format's version.")
-    name: Text | None = Field(None, description="The name in the PASS line. Default: the repository's.")
-    protected_branches: list[Text] = Field(
+    version: Annotated[Literal[1], VERSION] = Field(description="The contract format's version.")
+    name: Line | None = Field(None, description="The name in the PASS line. Default: the repository's.")
+    protected_branches: Texts = Field(
         [], alias="protectedBranches", description="Globs, protected besides `main`, `master` and the default branch."
     )
+    environment_id: Annotated[object, ENVIRONMENT_ID] = Field(
+        ENVIRONMENT_ID.value, alias="environmentId", description="Where the ID comes from."
+    )
+    phases: Annotated[object, PHASES] = Field(PHASES.value, description="The phases, in order.")
+    resources: Annotated[object, RESOURCES] = Field(RESOURCES.value, description="What each environment has to itself.")
+    cleanup: Annotated[object, CLEANUP] = Field(CLEANUP.value, description="How things are removed.")
     compose: Compose | None = Field(None, description="Take services from Compose files.")
     app: Service = Field(description="The web app.")
     database: Database = Field(default_factory=Database, description="Its Postgres.")
@@ -47,3 +61,8 @@ class Contract(Section):
     verify: list[Check] = Field(min_length=1, description="The user path: run in order, with one cookie jar.")
     task: Task = Field(default_factory=Task, description="How `orch task` judges work.")
     drill: Drill | None = Field(None, description="The changes that `orch drill` makes.")
+
+    @model_validator(mode="after")
+    def _holds_together(self) -> Self:
+        references.check(self)
+        return self

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from orchestrator.contract.values import Command, RelativePath, Seconds, Section, Text
+from orchestrator.contract.values import FileName, RelativePath, Script, Seconds, Section, Sha256, Text, Url
 
 
 class ExpectedOutput(Section):
@@ -10,19 +10,19 @@ class ExpectedOutput(Section):
 
 
 class Requirement(Section):
-    run: Command = Field(description="Runs in the app's image and must exit 0.")
+    run: Script = Field(description="Runs in the app's image and must exit 0.")
     expect: ExpectedOutput = Field(default_factory=ExpectedOutput, description="What it must print.")
     timeout: Seconds = Field(60, description="The time it may take.")
 
 
 class Download(Section):
-    url: Text = Field(description="An `http` or `https` address, fetched by the host.")
-    sha256: Text = Field(description="The file's checksum.")
-    name: Text = Field(alias="as", description="Its name in `/downloads`.")
+    url: Url = Field(description="An `http` or `https` address, fetched by the host.")
+    sha256: Sha256 = Field(description="The file's checksum.")
+    name: FileName = Field(alias="as", description="Its name in `/downloads`.")
 
 
 class Step(Section):
-    run: Command = Field(description="The command.")
+    run: Script = Field(description="The command.")
     inputs: list[RelativePath] | None = Field(
         None, description="All the files it can see, as globs. Default: every file that git does not ignore."
     )
@@ -30,7 +30,7 @@ class Step(Section):
 
 
 class Install(Step):
-    check: Command | None = Field(None, description="Exits 0 when the lockfile matches the manifest.")
+    check: Script | None = Field(None, description="Exits 0 when the lockfile matches the manifest.")
     outputs: list[RelativePath] = Field([], description="Folders it makes in the workspace, kept off the host.")
     wheels: RelativePath | None = Field(
         None, description="A pinned requirements file. The host fetches its wheels, and pip and uv use only those."
@@ -43,7 +43,7 @@ class FixtureStep(Step):
 
 
 class Migrate(FixtureStep):
-    status: Command | None = Field(None, description="Read-only; exits 0 when all migrations are applied.")
+    status: Script | None = Field(None, description="Read-only; exits 0 when all migrations are applied.")
     files: list[RelativePath] | None = Field(
         None, description="The migrations, never edited once applied. Default: the usual frameworks' places."
     )

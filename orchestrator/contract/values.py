@@ -1,21 +1,192 @@
-"""The value types that the contract's sections share."""
+"""The value types that the contract's sections share.
 
-from typing import Annotated
+Scalars arrive as the text that the user typed. Each type here reads that text, and accepts its own result too.
+"""
 
-from pydantic import BaseModel, ConfigDict, Field
+import posixpath
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic_core import CoreSchema, core_schema
+
+SCALAR = ["string", "number", "boolean"]
+"""What an editor's YAML parser may make of the text that orch reads."""
+
+_NUMBER = r"\d+(?:\.\d+)?"
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_SPAN = rf"({_NUMBER}) ?({'|'.join(_SECONDS)}) ?"
+_WEEK = 7 * 24 * 3600
+
+
+class Invalid(ValueError):
+    """A mistake at `path`, counted from the value being validated, so that the error can give its line."""
+
+    def __init__(self, message: str, *path: str | int, repair: str = "") -> None:
+        super().__init__(message)
+        self.path = path
+        self.repair = repair
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The repair for a word that is not among those known."""
+    from difflib import get_close_matches
+
+    spellings = {name.lower(): name for name in known}
+    if nearest := get_close_matches(word.lower(), spellings, n=1):
+        return f"Did you mean `{spellings[nearest[0]]}`?"
+    return f"Use one of: {', '.join(spellings.values())}."
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=False, defer_build=True)
+    # Deferred, so that the whole contract's validator is built once and not again for each section.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        kept = {key: value for key, value in given.items() if not str(key).startswith("x-")}
+        for key in kept:
+            if key not in known:
+                raise Invalid("is not a known key", key, repair=suggest(str(key), known))
+        return kept
+
+
+@dataclass(frozen=True, eq=False)
+class Parsed:
+    """Annotates a type that one function reads, so that a mistake in it is one message. `title` names it in docs."""
+
+    title: str
+    parse: Callable[[Any], object]
+    schema: dict[str, Any]
+
+    def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(self.parse)
+
+    def __get_pydantic_json_schema__(self, *_: object) -> dict[str, Any]:
+        return {"title": self.title, **self.schema}
+
+
+def text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value is None:
+        raise ValueError("has no value")
+    if not isinstance(value, str | int | float):
+        raise Invalid("must be text", repair="Put it in quotes if it has a colon or starts with a bracket.")
+    return str(value)
+
+
+def matching(title: str, pattern: str, meaning: str) -> Parsed:
+    """Text of a fixed shape."""
+
+    def parse(value: object) -> str:
+        if not re.fullmatch(pattern, found := text(value)):
+            raise ValueError(f"must be {meaning}")
+        return found
+
+    return Parsed(title, parse, {"type": SCALAR})
+
+
+def _command(value: object) -> str | list[str]:
+    return [text(word) for word in value] if isinstance(value, list) else text(value)
+
+
+def _script(value: object) -> str | list[str]:
+    command = _command(value)
+    if not "".join(command[:1] if isinstance(command, list) else command).strip():
+        raise ValueError("is an empty command")
+    return command
+
+
+def _texts(value: object) -> list[str]:
+    found = [text(item) for item in (value if isinstance(value, list) else [value])]
+    if not all(item.strip() for item in found):
+        raise ValueError("is empty, and every text contains that")
+    return found
+
+
+def _seconds(value: object) -> float:
+    written = text(value)
+    if re.fullmatch(_NUMBER, written):
+        seconds = float(written)
+    elif re.fullmatch(f"(?:{_SPAN})+", written):
+        seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_SPAN, written))
+    else:
+        raise ValueError("must be a duration, such as `30s`, `2m` or `1m30s`")
+    if not 0 < seconds <= _WEEK:
+        raise ValueError("must be more than zero and at most a week")
+    return seconds
+
+
+def _bytes(value: object) -> int:
+    found = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])i?)?b?", text(value).lower())
+    size = int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " ")) if found else 0
+    if not 0 < size < 2**63:
+        raise ValueError("must be a size, such as `512m` or `2g`")
+    return size
+
+
+def _port(value: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,5}", written := text(value)) or not 1 <= int(written) <= 65535:
+        raise ValueError("must be a port, from 1 to 65535")
+    return int(written)
+
+
+def relative_path(value: object) -> str:
+    """A path inside the worktree, in its shortest spelling."""
+    if not (written := text(value)):
+        raise ValueError("is empty; the worktree's root is `.`")
+    path = posixpath.normpath(written)
+    if re.match(r"/|~(/|$)|[A-Za-z]:[/\\]|\.\.(/|$)", path):
+        raise ValueError("must be a path inside the worktree, counted from its root")
+    if "\\" in path:
+        raise ValueError("must have `/` between folders, not a backslash")
+    return path
+
+
+def _url(value: object) -> str:
+    parts = urlsplit(url := text(value))
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"\s", url):
+        raise ValueError("must be an `http` or `https` address")
+    return url
+
+
+def _sha256(value: object) -> str:
+    if not re.fullmatch(r"[0-9a-f]{64}", digits := text(value).lower().removeprefix("sha256:")):
+        raise ValueError("must be the 64 hexadecimal digits that `sha256sum` prints")
+    return digits
+
+
+_ONE_OR_MORE = {"type": [*SCALAR, "array"], "items": {"type": SCALAR}}
 
 Text = str
-Command = str | list[str]
-Seconds = Annotated[float, Field(gt=0)]
-Bytes = int
-Port = Annotated[int, Field(ge=1, le=65535)]
-RelativePath = str
-Name = str
+Texts = Annotated[list[str], Parsed("text or list", _texts, _ONE_OR_MORE)]
+Command = Annotated[str | list[str], Parsed("command", _command, _ONE_OR_MORE)]
+Script = Annotated[str | list[str], Parsed("command", _script, _ONE_OR_MORE)]
+"""A command whose success proves something, so an empty one will not do."""
+Seconds = Annotated[float, Parsed("duration", _seconds, {"type": ["string", "number"]})]
+Bytes = Annotated[int, Parsed("size", _bytes, {"type": ["string", "number"]})]
+Port = Annotated[int, Parsed("port", _port, {"type": ["integer", "string"], "minimum": 1, "maximum": 65535})]
+RelativePath = Annotated[str, Parsed("path", relative_path, {"type": SCALAR})]
+Url = Annotated[str, Parsed("URL", _url, {"type": "string"})]
+Sha256 = Annotated[str, Parsed("text", _sha256, {"type": SCALAR})]
+Line = Annotated[str, matching("text", r"\S[^\x00-\x1f\x7f]*", "one line of text")]
+FileName = Annotated[str, matching("file name", r"(?!\.\.?$)[^/\\\x00-\x1f]{1,128}", "a file's name, with no folder")]
+Name = Annotated[
+    str,
+    matching(
+        "name",
+        r"[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?",
+        "a host name: up to 63 letters, digits, `-` and `_`, with a letter or digit at each end",
+    ),
+]
 
 
 def argv(command: Command) -> list[str]:

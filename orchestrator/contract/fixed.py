@@ -1,0 +1,63 @@
+"""The keys that have one possible value. A contract may spell them out, but cannot change them."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import CoreSchema, core_schema
+
+from orchestrator.contract.values import Invalid, suggest
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed:
+    value: Any
+    reason: str
+
+    def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(self._accept)
+
+    def __get_pydantic_json_schema__(self, *_: object) -> dict[str, Any]:
+        if not isinstance(self.value, dict):
+            return {"title": "fixed", "enum": _spellings(self.value)}
+        properties = {key: {"enum": _spellings(value)} for key, value in self.value.items()}
+        return {"title": "fixed", "type": "object", "properties": properties, "additionalProperties": False}
+
+    def _accept(self, given: object) -> object:
+        if isinstance(self.value, dict) and isinstance(given, dict):
+            for key, value in given.items():
+                if key not in self.value:
+                    raise Invalid("is not a known key", key, repair=suggest(key, self.value))
+                self._compare(value, self.value[key], key)
+        else:
+            self._compare(given, self.value)
+        return self.value
+
+    def _compare(self, given: object, value: object, *path: str) -> None:
+        if given not in _spellings(value):
+            written = json.dumps(value).replace('"', "")
+            raise Invalid(f"can only be `{written}`: {self.reason}", *path, repair=f"Set it to `{written}`.")
+
+
+def _spellings(value: object) -> list[object]:
+    if value is True:
+        return [True, "true", "True", "TRUE", "yes", "on"]
+    return [value, str(value)] if isinstance(value, int) else [value]
+
+
+VERSION = Fixed(1, "this release of orch reads no other format")
+ENVIRONMENT_ID = Fixed(
+    "derive-from-worktree", "every worktree shares this file, so an ID in it would collide; use `orch up ID` to choose"
+)
+PHASES = Fixed(
+    ["inspect", "install", "prepare-fixture", "start", "verify-user-path"],
+    "each phase needs those before it, and ready means that all have passed",
+)
+RESOURCES = Fixed(
+    dict.fromkeys(("port", "database", "logs", "screenshots"), "task-scoped"),
+    "a shared resource would let one environment change another",
+)
+CLEANUP = Fixed(
+    {"printResolvedTargets": True, "requireEnvironmentId": True},
+    "orch removes only what one named environment owns, and lists it first",
+)
