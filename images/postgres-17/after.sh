@@ -5,6 +5,7 @@ localedef --inputfile=en_US --charmap=UTF-8 en_US.UTF-8
 sed -i "s/^#listen_addresses = .*/listen_addresses = '*'/" /usr/share/postgresql/17/postgresql.conf.sample
 
 install -m 755 /recipe/docker-entrypoint.sh /usr/local/bin/
+ln -s docker-entrypoint.sh /usr/local/bin/docker-ensure-initdb.sh
 install -d /docker-entrypoint-initdb.d
 install -d -o postgres -g postgres -m 1777 /var/lib/postgresql /var/lib/postgresql/data
 install -d -o postgres -g postgres -m 3777 /run/postgresql

@@ -1,5 +1,6 @@
 #!/bin/bash
 # Starts Postgres, first making a cluster if $PGDATA has none. It takes the variables of the official image.
+# Called as docker-ensure-initdb.sh, it makes the cluster and starts nothing.
 set -Eeo pipefail
 
 fail() {
@@ -92,7 +93,9 @@ initialise() {
     # The temporary server has a socket only, so that no client finds it half made.
     local options
     printf -v options '%q ' "$@" -c listen_addresses= -p "${PGPORT:-5432}"
-    pg_ctl --wait --options "$options" start
+    pg_ctl --wait --options "$options" start ||
+        fail "the temporary server did not start with '$*'. As in the official image, it gets the server's options;" \
+            "to make a cluster and exit, run docker-ensure-initdb.sh."
     (
         export PGPASSWORD=${PGPASSWORD:-$POSTGRES_PASSWORD}
         make_database
@@ -103,7 +106,11 @@ initialise() {
     echo 'PostgreSQL init process complete; ready for start up.'
 }
 
-if [[ $1 == -* ]]; then
+only_initialise=false
+if [[ ${0##*/} == docker-ensure-initdb.sh ]]; then
+    only_initialise=true
+fi
+if [[ $1 != postgres ]] && { [[ $1 == -* ]] || $only_initialise; }; then
     set -- postgres "$@"
 fi
 if [[ $1 == postgres ]] && ! only_asks_for_help "$@"; then
@@ -119,4 +126,4 @@ if [[ $1 == postgres ]] && ! only_asks_for_help "$@"; then
         initialise "${@:2}"
     fi
 fi
-exec "$@"
+$only_initialise || exec "$@"

@@ -1,0 +1,1 @@
+"""Release Desk: reviewers approve or reject release requests."""
