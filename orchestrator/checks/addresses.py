@@ -1,0 +1,76 @@
+"""The environment's URLs, for HTTP and browser checks alike."""
+
+import re
+from urllib.parse import quote, unquote, urljoin, urlsplit
+
+from orchestrator.checks.attempt import Attempt, Failed
+from orchestrator.checks.target import Target
+from orchestrator.templates import REFERENCE
+
+_LOGIN_PATH = re.compile(r"/(log|sign)[-_]?in(\.\w+)?/?$", re.IGNORECASE)
+
+
+def origin(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc}".lower()
+
+
+def service_at(target: Target, url: str) -> str:
+    """The service that `url` belongs to. Checks go nowhere else."""
+    for service, base in target.urls.items():
+        if origin(base) == origin(url):
+            return service
+    raise Failed(
+        f"it leads to {origin(url)}, which is outside the environment; give the app ${{APP_URL}} as its address"
+    )
+
+
+def join(base: str, link: str) -> str:
+    try:
+        return urljoin(base, link)
+    except ValueError as error:
+        raise Failed(f"`{link}` is not an address") from error
+
+
+def resolve(attempt: Attempt, template: str) -> str:
+    """The URL of a path in the contract. A value stays one piece of it, unless it comes first and so is a link."""
+
+    def replace(found: re.Match[str]) -> str:
+        if not found[1]:
+            return "$"
+        value = attempt.lookup(found[1])
+        if value in (".", ".."):
+            raise Failed(f"${{{found[1]}}} is `{value}`, which cannot be part of a path")
+        return quote(value, safe="") if found.start() else value
+
+    if (base := attempt.target.urls.get(attempt.check.service)) is None:
+        raise Failed(f"the service {attempt.check.service} has no HTTP address")
+    url = join(base, REFERENCE.sub(replace, template))
+    service_at(attempt.target, url)
+    return url
+
+
+def path_of(url: str) -> str:
+    return urlsplit(url).path or "/"
+
+
+def same_place(url: str, wanted: str) -> bool:
+    """Whether the paths agree, with or without a last slash. A query or fragment counts if `wanted` has one."""
+    found, asked = urlsplit(url), urlsplit(wanted)
+    return (
+        unquote(found.path).rstrip("/") == unquote(asked.path).rstrip("/")
+        and unquote(asked.query) in ("", unquote(found.query))
+        and asked.fragment in ("", found.fragment)
+    )
+
+
+def moved(url: str, asked: str) -> bool:
+    return not same_place(url, origin(asked) + path_of(asked))
+
+
+def named_login(url: str) -> bool:
+    return bool(_LOGIN_PATH.search(path_of(url)))
+
+
+def not_logged_in(subject: str, url: str) -> Failed:
+    return Failed(f"{subject}, which asks for a login; if that is meant, add `expect: {{path: {path_of(url)}}}`")

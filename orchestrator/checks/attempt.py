@@ -1,0 +1,116 @@
+"""What the four kinds of check share: the clock, the variables and the record."""
+
+import html
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, quote_plus, unquote
+
+from orchestrator.checks.target import Outcome, Target
+from orchestrator.contract.checks import Capture, Check
+from orchestrator.contract.values import suggest
+from orchestrator.templates import REFERENCE
+
+_SHORTEST_SECRET = 8  # Hiding every `1` because a row's ID was captured would make the evidence unreadable.
+_NOTE_LIMIT = 20_000
+
+
+class Failed(Exception):
+    """The check did not pass. The message is its summary."""
+
+
+@dataclass
+class Memory:
+    """What one run's checks have learnt."""
+
+    captured: dict[str, str] = field(default_factory=dict)
+    _hidden: dict[str, str] = field(default_factory=dict)
+
+    def conceal(self, value: str, label: str) -> None:
+        """Shows `label` from now on wherever `value` would be, however it is encoded."""
+        if len(value) >= _SHORTEST_SECRET:
+            encoded = (quote(value, safe=""), quote_plus(value), html.escape(value), json.dumps(value)[1:-1])
+            self._hidden |= dict.fromkeys((value, unquote(value), *encoded), label)
+
+    def hide(self, text: str) -> str:
+        for value in sorted(self._hidden, key=len, reverse=True):
+            text = text.replace(value, self._hidden[value])
+        return text
+
+
+class Attempt:
+    """One run of one check."""
+
+    def __init__(self, check: Check, target: Target, memory: Memory) -> None:
+        self.check = check
+        self.target = target
+        self.memory = memory
+        self.screenshots: list[Path] = []
+        self._notes: list[str] = []
+        self._started = time.monotonic()
+
+    def restart_clock(self) -> None:
+        self._started = time.monotonic()
+
+    def remaining(self) -> float:
+        """The seconds left. Raises TimeoutError when there are none."""
+        if (left := self._started + self.check.timeout - time.monotonic()) <= 0:
+            raise TimeoutError
+        return left
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {**self.target.variables, **self.memory.captured}
+
+    def lookup(self, name: str) -> str:
+        if name not in (variables := self.variables):
+            hint = f" {suggest(name, variables)}" if variables else ""
+            raise Failed(f"${{{name}}} is not a variable, and no earlier check captured it.{hint}")
+        return variables[name]
+
+    def expand(self, text: str) -> str:
+        return REFERENCE.sub(lambda found: self.lookup(found[1]) if found[1] else "$", text)
+
+    def expand_within(self, value: object) -> object:
+        """Expands all the text in a JSON value."""
+        if isinstance(value, dict):
+            return {key: self.expand_within(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.expand_within(item) for item in value]
+        return self.expand(value) if isinstance(value, str) else value
+
+    @contextmanager
+    def capturing(self, find: Callable[[Capture], str | None]) -> Iterator[None]:
+        """Captures before the block judges the answer, so that the record of a failure hides the values too."""
+        found = {name: find(source) for name, source in self.check.capture.items()}
+        for name, value in found.items():
+            self.memory.conceal(value or "", f"${{{name}}}")
+        yield
+        for name, value in found.items():
+            if not value:
+                [(kind, source)] = self.check.capture[name].model_dump(by_alias=True, exclude_none=True).items()
+                raise Failed(f"nothing to capture as {name}: the {kind} `{source}` gave no value")
+            self.memory.captured[name] = value
+
+    def note(self, text: str) -> None:
+        """Adds to the evidence."""
+        self._notes.append(text)
+
+    def brief(self, text: str, limit: int = 120) -> str:
+        """`text` as one short line. It is hidden first, as half a secret would no longer be recognised."""
+        line = " ".join(self.memory.hide(text).split())
+        return line if len(line) <= limit else f"{line[:limit]}..."
+
+    def outcome(self, passed: bool, summary: str) -> Outcome:
+        evidence = "".join(f"{_clip(self.memory.hide(note))}\n" for note in self._notes)
+        return Outcome(passed, self.brief(summary, 600), evidence, tuple(self.screenshots))
+
+
+def _clip(note: str) -> str:
+    if len(note) <= _NOTE_LIMIT:
+        return note
+    half = _NOTE_LIMIT // 2
+    return f"{note[:half]}\n[{len(note) - _NOTE_LIMIT:,} characters left out]\n{note[-half:]}"

@@ -1,0 +1,154 @@
+"""An HTTP client that reaches the environment's services and nothing else.
+
+It drives requests' adapter with no session, so the host's proxies, `.netrc` and resolver have no say.
+"""
+
+import html
+import re
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from http.cookiejar import Cookie, CookieJar, DefaultCookiePolicy
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter
+from requests.cookies import extract_cookies_to_jar
+from requests.structures import CaseInsensitiveDict
+
+from orchestrator.checks.addresses import join, origin, service_at
+from orchestrator.checks.attempt import Attempt, Failed
+from orchestrator.version import __version__
+
+if TYPE_CHECKING:
+    from orchestrator.checks.markup import Markup
+
+MAX_BODY = 16 * 1024 * 1024
+MAX_REDIRECTS = 20
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    url: str
+    headers: Mapping[str, str]
+    body: Mapping[str, Any] = field(default_factory=dict)
+    """`data`, `files` or `json`, as requests takes them."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    request: Request
+    status: int
+    headers: Mapping[str, str]
+    text: str
+
+    @property
+    def is_html(self) -> bool:
+        return "html" in self.headers.get("Content-Type", "html").lower()
+
+    @cached_property
+    def markup(self) -> "Markup":
+        from orchestrator.checks.markup import Markup
+
+        return Markup(self.text if self.is_html else "")
+
+    def unescape(self, source: str) -> str:
+        """Text from the page's source, as it reads. `&copy=1` in a link is no entity, so one must end with `;`."""
+        return re.sub(r"&#?\w+;", lambda found: html.unescape(found[0]), source) if self.is_html else source
+
+
+class _BrowserPolicy(DefaultCookiePolicy):
+    def return_ok_secure(self, cookie: Cookie, request: Any) -> bool:
+        """Browsers count this machine as secure, even over plain HTTP."""
+        host = urlsplit(request.get_full_url()).hostname or ""
+        return not cookie.secure or host == "127.0.0.1" or host.rpartition(".")[2] == "localhost"
+
+
+class Client:
+    def __init__(self) -> None:
+        self._jar = CookieJar(_BrowserPolicy())
+
+    def cookie(self, name: str) -> str | None:
+        return next(((cookie.value or "").strip('"') for cookie in self._jar if cookie.name == name), None)
+
+    def fetch(self, request: Request, attempt: Attempt, *, follow: bool = True) -> list[Answer]:
+        """The answer to the request, and to each redirect after it."""
+        answers = [self._send(request, attempt)]
+        while follow and (following := _redirect(answers[-1])):
+            if len(answers) > MAX_REDIRECTS:
+                raise Failed(f"it was redirected more than {MAX_REDIRECTS} times")
+            answers.append(self._send(following, attempt))
+        return answers
+
+    def _send(self, request: Request, attempt: Attempt) -> Answer:
+        service = service_at(attempt.target, request.url)
+        host, port = attempt.target.address(service)
+        attempt.note(f"> {request.method} {request.url}")
+        try:
+            public = self._prepare(request)
+            direct = public.copy()
+            direct.url = f"http://{f'[{host}]' if ':' in host else host}:{port}{public.path_url}"
+            direct.headers.setdefault("Host", urlsplit(request.url).netloc)
+            with closing(HTTPAdapter()) as adapter, adapter.send(direct, True, attempt.remaining()) as response:
+                extract_cookies_to_jar(self._jar, public, response.raw)  # type: ignore[no-untyped-call]
+                self._record(response, attempt)
+                return Answer(request, response.status_code, response.headers, _read(response, attempt))
+        except requests.exceptions.InvalidHeader as error:
+            raise Failed("a header's value has a line break, or starts with a space") from error
+        except requests.Timeout as error:
+            raise TimeoutError from error
+        except (requests.RequestException, UnicodeError) as error:
+            attempt.remaining()  # requests reports a body that stalls as a broken connection.
+            cause: BaseException = error
+            while cause.__context__:
+                cause = cause.__context__
+            raise Failed(f"no answer from {service} to {request.method} {request.url}: {cause}") from error
+
+    def _prepare(self, request: Request) -> requests.PreparedRequest:
+        headers: CaseInsensitiveDict[str | bytes] = CaseInsensitiveDict({"User-Agent": f"orch/{__version__}"})
+        headers["Accept"] = "application/json, */*;q=0.8" if "json" in request.body else "text/html, */*;q=0.8"
+        if request.method not in ("GET", "HEAD"):
+            headers["Origin"] = origin(request.url)
+        headers.update({name: value if value.isascii() else value.encode() for name, value in request.headers.items()})
+        return requests.Request(request.method, request.url, headers, cookies=self._jar, **request.body).prepare()
+
+    def _record(self, response: requests.Response, attempt: Attempt) -> None:
+        for cookie in self._jar:
+            attempt.memory.conceal((cookie.value or "").strip('"'), f"[cookie {cookie.name}]")
+        attempt.note(f"< {response.status_code} {response.reason}")
+        for name, value in response.raw.headers.items():
+            if name.lower() == "set-cookie":
+                attempt.note(f"< {name}: {value.partition('=')[0]}=...")
+            elif name.lower() in ("content-type", "location"):
+                attempt.note(f"< {name}: {value}")
+
+
+def _read(response: requests.Response, attempt: Attempt) -> str:
+    body = bytearray()
+    for chunk in response.iter_content(65536):
+        attempt.remaining()
+        body += chunk
+        if len(body) > MAX_BODY:
+            raise Failed("the answer is over 16 MB")
+    # Where no charset is named, requests would assume Latin-1.
+    named = "charset" in response.headers.get("Content-Type", "").lower()
+    try:
+        return body.decode(response.encoding if named and response.encoding else "utf-8-sig", "replace")
+    except LookupError as error:
+        raise Failed(f"the answer names an unknown charset, {response.encoding}") from error
+
+
+def _redirect(answer: Answer) -> Request | None:
+    if answer.status not in (301, 302, 303, 307, 308) or "Location" not in answer.headers:
+        return None
+    before = answer.request
+    # Headers are decoded as Latin-1; this gives back the bytes that were sent.
+    url = join(before.url, quote(answer.headers["Location"], safe="%/:?#[]@!$&'()*+,;=", encoding="latin-1"))
+    after = replace(before, url=url, headers=before.headers if origin(url) == origin(before.url) else {})
+    if (answer.status == 303 and before.method != "HEAD") or (answer.status < 303 and before.method == "POST"):
+        headers = {name: value for name, value in after.headers.items() if name.lower() != "content-type"}
+        return Request("GET", url, headers)
+    return after

@@ -1,0 +1,123 @@
+"""Works out what a browser would send for a page's own form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from orchestrator.checks.addresses import join
+from orchestrator.checks.attempt import Failed
+from orchestrator.checks.markup import Element, Markup, squeeze
+
+Fields = list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Submission:
+    method: str
+    url: str
+    fields: Fields
+    multipart: bool
+
+
+def fill(page: Markup, url: str, values: Mapping[str, str], button: str | None, within: str | None) -> Submission:
+    form = _choose(page.forms, values, button, within)
+    pressed = _button(form, button)
+    fields = [pair for control in _enabled(form) if control.get("name") not in values for pair in _entries(control)]
+    fields += [pair for name, value in values.items() for pair in _entered(form, name, value)]
+    if pressed and pressed.get("name") and pressed.get("name") not in values:
+        fields.append((pressed.get("name"), pressed.get("value")))
+
+    def setting(name: str) -> str:
+        return pressed.get(f"form{name}", form.get(name)) if pressed else form.get(name)
+
+    action = setting("action").strip()
+    return Submission(
+        "POST" if setting("method").lower() == "post" else "GET",
+        join(join(url, page.base), action) if action else url,
+        fields,
+        setting("enctype").lower() == "multipart/form-data",
+    )
+
+
+def _choose(forms: list[Element], values: Mapping[str, str], button: str | None, within: str | None) -> Element:
+    fitting = [
+        form
+        for form in forms
+        if values.keys() <= _names(form)
+        and (button is None or _button(form, button))
+        and within in (None, form.get("id"), form.get("name"), form.get("action"), _action_path(form))
+    ]
+    if len(fitting) == 1:
+        return fitting[0]
+    if fitting:
+        raise Failed(f"{len(fitting)} forms fit; choose one with `button` or `within`: {_describe(fitting)}")
+    raise Failed(f"no form fits; the page has {_describe(forms) or 'none'}")
+
+
+def _action_path(form: Element) -> str:
+    return urlsplit(join("http://host/", form.get("action"))).path
+
+
+def _describe(forms: list[Element]) -> str:
+    def one(form: Element) -> str:
+        fields = [control.get("name") for control in _enabled(form) if control.type not in ("hidden", "submit")]
+        parts = [*filter(None, fields), *(f'button "{_labels(button)[0]}"' for button in _buttons(form))]
+        return f"form {form.get('id') or form.get('name') or form.get('action')} ({', '.join(parts)})"
+
+    return "; ".join(map(one, forms))
+
+
+def _enabled(form: Element) -> list[Element]:
+    return [control for control in form.children if "disabled" not in control.attributes]
+
+
+def _names(form: Element) -> set[str]:
+    return {control.get("name") for control in _enabled(form)}
+
+
+def _buttons(form: Element) -> list[Element]:
+    return [control for control in _enabled(form) if control.type in ("submit", "image")]
+
+
+def _labels(button: Element) -> list[str]:
+    labels = (squeeze(button.text), *map(button.get, ("value", "aria-label", "alt", "name")))
+    return [*filter(None, labels)] or ["Submit"]
+
+
+def _button(form: Element, wanted: str | None) -> Element | None:
+    """The button with this label. With no label it is the first, which Enter would press."""
+    return next((button for button in _buttons(form) if wanted is None or wanted in _labels(button)), None)
+
+
+def _value(control: Element) -> str:
+    return control.get("value", squeeze(control.text) if control.tag == "option" else "on")
+
+
+def _entries(control: Element) -> Fields:
+    """What a control sends when it is left as it is."""
+    name = control.get("name")
+    if not name or control.type in ("submit", "image", "button", "reset", "file"):
+        return []
+    if control.type in ("checkbox", "radio"):
+        return [(name, _value(control))] if "checked" in control.attributes else []
+    if control.tag == "select":
+        chosen = [option for option in control.children if "selected" in option.attributes]
+        if "multiple" not in control.attributes:
+            chosen = chosen[-1:] or _enabled(control)[:1]
+        return [(name, _value(option)) for option in chosen if "disabled" not in option.attributes]
+    if control.tag == "textarea":
+        return [(name, control.text.replace("\r\n", "\n").removeprefix("\n").replace("\n", "\r\n"))]
+    return [(name, control.get("value"))]
+
+
+def _entered(form: Element, name: str, value: str) -> Fields:
+    """What a field sends once it is given `value`: a lone checkbox takes true or false, and a list an option's text."""
+    controls = [control for control in _enabled(form) if control.get("name") == name]
+    boxes = [control for control in controls if control.type == "checkbox"]
+    if len(boxes) == 1 and value in ("true", "false"):
+        hidden = [pair for control in controls if control.type == "hidden" for pair in _entries(control)]
+        return [*hidden, (name, _value(boxes[0]))] if value == "true" else hidden
+    options = [option for control in controls for option in control.children]
+    if value not in map(_value, options):
+        value = next((_value(option) for option in options if squeeze(option.text) == value), value)
+    return [(name, value)]

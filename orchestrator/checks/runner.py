@@ -1,0 +1,137 @@
+"""Runs checks one after another, with one cookie jar, one browser and one set of captured values."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from pydantic import ValidationError
+
+from orchestrator.checks import command
+from orchestrator.checks.attempt import Attempt, Failed, Memory
+from orchestrator.checks.target import Outcome, Target
+from orchestrator.contract.checks import BrowserStep, Check
+from orchestrator.errors import OrchError
+
+if TYPE_CHECKING:
+    from orchestrator.checks.chromium import Chromium
+    from orchestrator.checks.client import Client
+
+
+class Checker:
+    """Each kind of check imports its library when it is first needed, or in `warm`."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._memory = Memory()
+        self._chromium: Chromium | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            chromium, self._chromium, self._closed = self._chromium, None, True
+        if chromium:
+            chromium.close()
+
+    def warm(self, checks: Iterable[Check]) -> None:
+        """Gets ready for these checks. It may be called from any thread, before the services answer."""
+        kinds = {check.kind for check in checks}
+        if "browser" in kinds:
+            with suppress(OrchError), self._lock:  # The check itself reports a missing browser.
+                if not self._closed:
+                    self._browser().warm()
+        for kind in sorted(kinds & {"http", "sql"}):
+            import_module(f"orchestrator.checks.{kind}")
+
+    def run(self, check: Check) -> Outcome:
+        """Raises only `browser-missing`, and what the target's own functions raise."""
+        attempt = Attempt(check, self._target, self._memory)
+        return _conclude(attempt, lambda: self._dispatch(attempt))
+
+    def screenshot(self, service: str, path: str, name: str) -> Path:
+        """Saves a picture of a page, logged in as the last browser check left the profile."""
+        try:
+            steps = [BrowserStep(goto=path.replace("$", "$$")), BrowserStep(screenshot=name)]
+            check = Check(name="screenshot", service=service, browser=steps)
+        except ValidationError as error:
+            raise OrchError(
+                "usage",
+                f"No screenshot of `{path}` in `{service}` can be saved as `{name}`.",
+                "Give a service, a path that starts with / and a file name with no folder.",
+            ) from error
+        attempt = Attempt(check, self._target, self._memory)
+        outcome = _conclude(attempt, lambda: self._visit(attempt, judge=False))
+        if not outcome.passed:
+            message = f"The screenshot failed: {outcome.summary}."
+            raise OrchError("not-ready", message, "Run `orch health`.", output=outcome.evidence)
+        return outcome.screenshots[0]
+
+    def _dispatch(self, attempt: Attempt) -> str:
+        check = attempt.check
+        if (query := check.sql) is not None:
+            from orchestrator.checks import sql
+
+            return _in_time(attempt, lambda: sql.run(query, attempt))
+        if (request := check.http) is not None:
+            from orchestrator.checks import http
+
+            client = self._client
+            return _in_time(attempt, lambda: http.run(request, attempt, client))
+        if check.run is not None:
+            return command.run(check.run, attempt)
+        return self._visit(attempt, judge=True)
+
+    def _visit(self, attempt: Attempt, *, judge: bool) -> str:
+        with self._lock:
+            chromium = self._browser()
+        return chromium.run(attempt, judge=judge)
+
+    @cached_property
+    def _client(self) -> Client:
+        from orchestrator.checks.client import Client
+
+        return Client()
+
+    def _browser(self) -> Chromium:
+        if not self._chromium:
+            from orchestrator.checks import browser
+
+            executable = browser.require()
+            from orchestrator.checks.chromium import Chromium
+
+            self._chromium = Chromium(self._target, executable)
+        return self._chromium
+
+
+def _conclude(attempt: Attempt, work: Callable[[], str]) -> Outcome:
+    try:
+        return attempt.outcome(True, work())
+    except Failed as failure:
+        return attempt.outcome(False, str(failure))
+    except TimeoutError:
+        return attempt.outcome(False, f"timed out after {attempt.check.timeout:g}s")
+
+
+def _in_time(attempt: Attempt, work: Callable[[], str]) -> str:
+    """A socket's timeout starts again with each byte, so the deadline is kept from outside the thread that waits."""
+    result: Future[str] = Future()
+
+    def perform() -> None:
+        try:
+            result.set_result(work())
+        except BaseException as error:
+            result.set_exception(error)
+
+    attempt.restart_clock()  # Importing a library is not the app's time.
+    threading.Thread(target=perform, name="orch-check", daemon=True).start()
+    return result.result(attempt.remaining())
