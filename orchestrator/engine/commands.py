@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.engine.connection import Connection
-from orchestrator.engine.failures import refusal
 from orchestrator.engine.stream import Stream, Write
 from orchestrator.engine.transcript import Transcript
 from orchestrator.errors import OrchError
@@ -21,8 +20,11 @@ from orchestrator.events import Progress, ignore
 from orchestrator.output import TIMED_OUT, Output
 
 TAG_VARIABLE = "ORCH_EXEC"
-SETTLE_SECONDS = 10
-"""How long the engine may take to record that an exec has started, or ended."""
+START_SECONDS = 10
+"""The engine answers the request to start before the process exists."""
+END_SECONDS = 2
+"""How long after the end of its stream an exec may still count as running."""
+SCRIPT_SECONDS = 30
 TICKS_PER_SECOND = 100
 
 
@@ -62,9 +64,10 @@ def execute(
                 while_running.enter_context(handed_over(terminal, command.resize))
             if not stream.pump(stdin, write, None if timeout is None else time.monotonic() + timeout):
                 return Output(TIMED_OUT, timed_out=True)
-        exit_code = command.exit_code()
+        if not (state := command.reaches(_has_ended, END_SECONDS)):
+            raise stream.lost()
         unless_finished.pop_all()
-    return Output(exit_code)
+    return Output(state["ExitCode"])
 
 
 def capture(
@@ -127,14 +130,9 @@ class _Exec:
                 return state
         return None
 
-    def exit_code(self) -> int:
-        if state := self.reaches(_has_ended, SETTLE_SECONDS):
-            return int(state["ExitCode"])
-        raise refusal(self.action, "the connection was lost while the command was running")
-
     def resize(self, size: os.terminal_size) -> None:
         with suppress(OrchError), self.connection.translated("resize the terminal"):  # It may have just ended.
-            self.reaches(_has_started, SETTLE_SECONDS)
+            self.reaches(_has_started, START_SECONDS)
             self.connection.api.exec_resize(self.id, height=size.lines, width=size.columns)
 
 
@@ -156,10 +154,9 @@ def _attempts(seconds: float) -> Iterator[None]:
 
 def _abandon(command: _Exec, stream: Stream, tag: str, user: str) -> None:
     # If the container or the engine has gone, the command went with it, and the first error is the one to report.
-    with suppress(OrchError):
-        command.reaches(_has_started, SETTLE_SECONDS)
+    with suppress(OrchError), stream.discarded():
+        command.reaches(_has_started, START_SECONDS)
         _run_end_script(command.connection, command.container, user, tag)
-        stream.close()  # The engine records the end only once it is rid of the output.
         if not command.reaches(_has_ended, 0.5):
             age = round((time.monotonic() - command.created) * TICKS_PER_SECOND)
             _run_end_script(command.connection, command.container, user, tag, str(age))
@@ -171,4 +168,4 @@ def _run_end_script(connection: Connection, container: str, user: str, *argument
     command = _Exec(connection, container, options)
     with closing(Stream(connection, command.action, tty=False)) as stream:
         stream.start(command.id)
-        stream.pump(None, lambda *_: None, time.monotonic() + 3 * SETTLE_SECONDS)
+        stream.pump(None, lambda *_: None, time.monotonic() + SCRIPT_SECONDS)

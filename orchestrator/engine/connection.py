@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.engine.dialer import Dialer
 from orchestrator.engine.endpoint import Endpoint, docker_config
+from orchestrator.engine.failures import translate
 from orchestrator.engine.loopback import shares_loopback
 from orchestrator.errors import OrchError
 
@@ -82,8 +83,6 @@ class Connection:
         try:
             yield
         except Exception as error:
-            from orchestrator.engine.failures import translate
-
             if failure := translate(error, action, self.endpoint, self._dialer.complaint()):
                 raise failure from error
             raise

@@ -1,36 +1,27 @@
 """Says what the exceptions of docker-py, requests and sockets mean for the user."""
 
 import errno
-import http.client
 import socket
 import ssl
 from collections.abc import Iterator
 
-import docker.errors
-import requests
-import urllib3
-
 from orchestrator.engine.endpoint import Endpoint
 from orchestrator.errors import OrchError
-
-LINK_ERRORS = (
-    requests.ConnectionError,
-    requests.Timeout,
-    requests.exceptions.ChunkedEncodingError,
-    urllib3.exceptions.HTTPError,
-    http.client.HTTPException,
-    ConnectionError,
-    TimeoutError,
-    socket.gaierror,
-    ssl.SSLError,
-)
 
 
 def translate(error: Exception, action: str, endpoint: Endpoint, complaint: str) -> OrchError | None:
     """None for an error that has nothing to do with the engine."""
+    from http.client import HTTPException
+
+    import docker.errors
+    import requests
+    import urllib3
+
+    broken = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
+    unwrapped = (urllib3.exceptions.HTTPError, HTTPException, ConnectionError, TimeoutError, ssl.SSLError)
     if isinstance(error, docker.errors.APIError):
         return refusal(action, str(error.explanation or error).strip())
-    if isinstance(error, LINK_ERRORS):
+    if isinstance(error, broken + unwrapped):
         return unreachable(error, action, endpoint, complaint)
     if isinstance(error, docker.errors.DockerException | requests.RequestException):
         return refusal(action, str(error))
@@ -61,11 +52,11 @@ def unreachable(error: Exception, action: str, endpoint: Endpoint, complaint: st
     reason = complaint or getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
     if endpoint.scheme == "ssh":
         repair = "Check that `ssh` logs in to that host without a prompt, and that `docker version` works there."
-    elif isinstance(cause, PermissionError):
+    elif endpoint.scheme == "unix" and isinstance(cause, PermissionError):
         reason = "permission denied"
         repair = "Give your user access to the engine (on Linux, join the `docker` group), or use a rootless one."
-    elif isinstance(cause, ssl.SSLError) or (endpoint.tls and isinstance(cause, FileNotFoundError)):
-        repair = f"Check that the engine speaks TLS, and that {endpoint.certificates} has its ca, cert and key.pem."
+    elif endpoint.tls and not isinstance(cause, ConnectionRefusedError | TimeoutError | socket.gaierror):
+        repair = f"Check that the engine speaks TLS, and that {endpoint.certificates} holds its certificates."
     else:
         repair = "Start Docker, or point DOCKER_HOST or DOCKER_CONTEXT at an engine that is running."
     message = f"Could not {action}: the engine at {endpoint.url} cannot be reached ({reason})."

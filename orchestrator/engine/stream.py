@@ -11,12 +11,14 @@ import socket
 import ssl
 import struct
 import sys
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from orchestrator.engine.connection import GREETING_SECONDS, Connection
-from orchestrator.engine.failures import refusal
+from orchestrator.engine.failures import refusal, unreachable
+from orchestrator.errors import OrchError
 
 Write = Callable[[int, bytes], None]
 
@@ -37,7 +39,7 @@ class Stream:
         self._received = bytearray()
         self._unsent = memoryview(b"")
         self._source: int | None = None
-        self._input_open = False
+        self._has_input = self._input_open = False
         with connection.translated(action):
             self._link = connection.dial()
 
@@ -56,15 +58,16 @@ class Stream:
                 if not (data := self._link.recv(CHUNK)):
                     raise ConnectionError("it closed the connection")
                 self._received += data
-            head, _, self._received = self._received.partition(b"\r\n\r\n")
+            head, _, rest = bytes(self._received).partition(b"\r\n\r\n")
+            self._received[:] = rest
             if head.split()[1] not in (b"101", b"200"):
-                answer = self._received or head.splitlines()[0]
+                answer = rest or head.splitlines()[0]
                 raise refusal(self._action, answer.decode(errors="replace").strip())
         self._link.setblocking(False)
 
     def pump(self, stdin: bytes | int | None, write: Write, deadline: float | None) -> bool:
         """Carries input and output until the engine ends the stream (True) or the deadline passes (False)."""
-        self._input_open = stdin is not None
+        self._has_input = self._input_open = stdin is not None
         if isinstance(stdin, int):
             self._source = stdin
         elif stdin is not None:
@@ -75,12 +78,37 @@ class Stream:
             self._received += data or b""
             self._deliver(write)
             if data == b"":
+                if self._received:
+                    raise self.lost()
                 return True
             left = None if deadline is None else deadline - time.monotonic()
             if left is not None and left <= 0:
                 return False
             # TLS may hold more than it gave, so only an empty read allows a wait.
             self._wait(0 if data else left)
+
+    @contextmanager
+    def discarded(self) -> Iterator[None]:
+        """Throws the output away, and then hangs up. While any is unread, the engine ends no exec in that container."""
+
+        def drain() -> None:
+            with suppress(OSError):
+                while socket.socket.recv(self._link, CHUNK):  # Below TLS, which is never used again.
+                    pass
+
+        self._link.setblocking(True)
+        drainer = threading.Thread(target=drain, daemon=True)
+        drainer.start()
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                socket.socket.shutdown(self._link, socket.SHUT_RDWR)
+            drainer.join()
+
+    def lost(self) -> OrchError:
+        cause = ConnectionError("the connection was lost while the command was running")
+        return unreachable(cause, self._action, self._connection.endpoint, "")
 
     def close(self) -> None:
         self._link.close()
@@ -128,7 +156,9 @@ class Stream:
             return self._link.recv(CHUNK)
         except NOT_NOW:
             return None
-        except OSError:
+        except OSError as error:
+            if not self._has_input:
+                raise self.lost() from error
             return b""  # Input left unread turns the close into a reset. The exec's state tells if it really ended.
 
     def _deliver(self, write: Write) -> None:

@@ -10,7 +10,7 @@ LONGEST_LINE = 1 << 17
 class Transcript:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._kept = bytearray()
+        self._head, self._tail = bytearray(), bytearray()
         self._left_out = 0
         self._unfinished: dict[int, bytes] = {}
 
@@ -24,13 +24,18 @@ class Transcript:
     def finish(self) -> str:
         while self._unfinished:
             self._keep(self._unfinished.pop(next(iter(self._unfinished))))
-        gap = f"\n[{self._left_out} bytes left out]\n".encode() if self._left_out else b""
-        return (self._kept[:KEPT_BYTES] + gap + self._kept[KEPT_BYTES:]).decode(errors="replace")
+        if not self._left_out:
+            return (self._head + self._tail).decode(errors="replace")
+        # The cuts fall between lines, as half a secret would not be recognised and masked.
+        head, tail = self._head[: self._head.rfind(b"\n") + 1 or None], self._tail[self._tail.find(b"\n") + 1 :]
+        left_out = self._left_out + 2 * KEPT_BYTES - len(head) - len(tail)
+        return (head + f"[{left_out} bytes left out]\n".encode() + tail).decode(errors="replace")
 
     def _keep(self, data: bytes) -> None:
-        self._kept += data
-        if (excess := len(self._kept) - 2 * KEPT_BYTES) > 0:
-            del self._kept[KEPT_BYTES : KEPT_BYTES + excess]
-            self._left_out += excess
+        room = KEPT_BYTES - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        self._left_out += max(len(self._tail) - KEPT_BYTES, 0)
+        del self._tail[:-KEPT_BYTES]
         for line in filter(None, data.splitlines()):
             self._progress(line.decode(errors="replace"))

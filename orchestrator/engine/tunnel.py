@@ -1,12 +1,14 @@
 """Reaches a container's port through the Engine, where the engine's loopback is not ours."""
 
+import os
 import selectors
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from orchestrator.engine.commands import execute
+from orchestrator.engine.commands import end, execute
 from orchestrator.engine.connection import Connection
 from orchestrator.errors import OrchError
 
@@ -31,6 +33,7 @@ class Tunnel:
     def __init__(self, connection: Connection, via: Callable[[], str], host: str, port: int, prefer: int = 0) -> None:
         self._connection, self._via = connection, via
         self._relay = ["bash", "-c", RELAY, "orch-tunnel", host, str(port)]
+        self._tag = os.urandom(8).hex()
         try:
             self._listener = socket.create_server(("127.0.0.1", prefer))
         except OSError:
@@ -53,8 +56,10 @@ class Tunnel:
             for client in self._clients:
                 with suppress(OSError):
                     client.shutdown(socket.SHUT_RDWR)
-        for carrier in carriers:
-            carrier.join(timeout=5)
+        if not _finish(carriers, seconds=1):  # A relay is stuck on a server that has stopped reading.
+            with suppress(OrchError):
+                end(self._connection, self._via(), self._tag)
+            _finish(carriers, seconds=5)
 
     def _accept(self) -> None:
         with self._listener, self._stopped, selectors.DefaultSelector() as selector:
@@ -76,8 +81,15 @@ class Tunnel:
             with suppress(OrchError, OSError):
                 client.setblocking(True)
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                execute(self._connection, self._via(), self._relay, stdin=client.fileno(), write=write)
+                execute(self._connection, self._via(), self._relay, tag=self._tag, stdin=client.fileno(), write=write)
         finally:
             with self._lock:
                 del self._clients[client]
                 client.close()
+
+
+def _finish(threads: list[threading.Thread], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    for thread in threads:
+        thread.join(deadline - time.monotonic())
+    return not any(thread.is_alive() for thread in threads)

@@ -1,0 +1,165 @@
+"""Reads from a Dockerfile which images it builds on, and which builder it needs."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+DIRECTIVE = re.compile(r"#\s*(syntax|escape|check)\s*=\s*(.*?)\s*", re.IGNORECASE)
+STANDARD_SYNTAX = re.compile(r"(docker\.io/)?docker/dockerfile(-upstream)?([:@].*)?")
+WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|\S)+""")
+HEREDOC = re.compile(r"""\d*<<(-?)(["']?)([^<"']+)\2""")
+SOURCE_FLAG = re.compile(r"""(--from=|--mount=(?:.*,)?from=)["']?([^,"']+)""")
+PIECE = re.compile(r"""'([^']*)'|"|\\(.)|\$(\w+)|\$\{(\w+)(?:(:?[-+?])((?:[^{}]|\{[^{}]*\})*))?\}""")
+PLATFORM_ARGUMENT = re.compile(r"\b(BUILD|TARGET)(PLATFORM|OS|ARCH|VARIANT)\b")
+CLASSIC_FLAGS = {"RUN": (), "COPY": ("--from", "--chown"), "ADD": ("--chown",)}
+
+
+@dataclass(frozen=True)
+class _Instruction:
+    keyword: str
+    flags: list[str]
+    rest: str
+    lines: range
+    """Where it is written, without the bodies of its here-documents."""
+
+    @property
+    def words(self) -> list[str]:
+        return WORD.findall(self.rest)
+
+    @property
+    def heredocs(self) -> list[re.Match[str]]:
+        words = self.words if self.keyword in (*CLASSIC_FLAGS, "ONBUILD") else []
+        return [found for word in words if (found := HEREDOC.fullmatch(word))]
+
+
+@dataclass(frozen=True)
+class _Reference:
+    image: str
+    instruction: _Instruction
+    flag: int | None = None
+    """Which flag names it. None for the image of a FROM."""
+
+
+def base_images(text: str, args: Mapping[str, str]) -> list[str]:
+    """The images that FROM, `COPY --from` and `RUN --mount` name, each once and in order.
+
+    A name that only the builder can work out, such as one that holds `$TARGETARCH`, is left to it.
+    """
+    return list(dict.fromkeys(reference.image for reference in _references(_lines(text), args)))
+
+
+def substitute(text: str, args: Mapping[str, str], images: Mapping[str, str]) -> str:
+    """The Dockerfile with each base image replaced as `images` says. Line numbers stay as they are."""
+    lines = _lines(text)
+    for reference in _references(lines, args):
+        image, instruction = images.get(reference.image, reference.image), reference.instruction
+        if image == reference.image:
+            continue
+        flags, rest = instruction.flags, instruction.rest
+        if reference.flag is None:
+            rest = " ".join([image, *instruction.words[1:]])
+        elif found := SOURCE_FLAG.match(flags[reference.flag]):
+            flags[reference.flag] = found.string[: found.start(2)] + image + found.string[found.end(2) :]
+        # The padding goes first, as a here-document starts on the very next line.
+        padding = [""] * (len(instruction.lines) - 1)
+        rewritten = " ".join([instruction.keyword, *flags, rest])
+        lines[instruction.lines.start : instruction.lines.stop] = [*padding, rewritten]
+    return "\n".join(lines)
+
+
+def needs_buildkit(text: str) -> bool:
+    """Whether the classic builder would refuse the file, or misread it. The usual `# syntax=` line is harmless."""
+    lines = _lines(text)
+    syntax = _directives(lines).get("syntax")
+    return bool(syntax and not STANDARD_SYNTAX.fullmatch(syntax)) or any(map(_is_modern, _instructions(lines)))
+
+
+def _is_modern(instruction: _Instruction) -> bool:
+    if instruction.keyword in ("FROM", "ARG"):
+        written = " ".join([*instruction.flags, instruction.rest])
+        return bool(PLATFORM_ARGUMENT.search(written) or re.search(r"\$\{\w+[#%/]", written))
+    known = CLASSIC_FLAGS.get(instruction.keyword)
+    flags = (flag.partition("=")[0] for flag in instruction.flags)
+    return bool(instruction.heredocs) or (known is not None and any(flag not in known for flag in flags))
+
+
+def _lines(text: str) -> list[str]:
+    return re.split(r"\r?\n", text.removeprefix("\ufeff"))
+
+
+def _directives(lines: list[str]) -> dict[str, str]:
+    directives = {}
+    for line in lines:
+        if not (found := DIRECTIVE.fullmatch(line.lstrip())):
+            break
+        directives[found[1].lower()] = found[2]
+    return directives
+
+
+def _instructions(lines: list[str]) -> Iterator[_Instruction]:
+    escape = _directives(lines).get("escape") or "\\"
+    numbered = enumerate(lines)
+    first, joined = 0, ""
+    for number, line in numbered:
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        first = first if joined else number
+        if line.rstrip().endswith(escape):
+            joined += line.rstrip().removesuffix(escape)
+            continue
+        instruction, joined = _parse(joined + line, range(first, number + 1)), ""
+        yield instruction
+        for heredoc in instruction.heredocs:
+            for _, body in numbered:
+                if (body.lstrip("\t") if heredoc[1] else body) == heredoc[3]:
+                    break
+
+
+def _parse(written: str, lines: range) -> _Instruction:
+    keyword, *others = WORD.finditer(written)
+    flags = []
+    while others and others[0][0].startswith("--"):
+        flags.append(others.pop(0)[0])
+    return _Instruction(keyword[0].upper(), flags, written[others[0].start() :] if others else "", lines)
+
+
+def _references(lines: list[str], args: Mapping[str, str]) -> list[_Reference]:
+    values: dict[str, str] = {}
+    stages: list[str] = []
+    references = []
+    for instruction in _instructions(lines):
+        if instruction.keyword == "ARG" and not stages:  # FROM sees only the arguments above the first stage.
+            for name, has_default, default in (word.partition("=") for word in instruction.words):
+                if name in args or has_default:
+                    values[name] = args[name] if name in args else _expand(default, values)
+        elif instruction.keyword == "FROM" and (words := instruction.words):
+            if (image := _expand(words[0], values)).lower() not in stages:
+                references.append(_Reference(image, instruction))
+            stages.append(words[2].lower() if len(words) > 2 else "")
+        elif instruction.keyword in ("COPY", "RUN"):
+            sources = ((index, SOURCE_FLAG.match(flag)) for index, flag in enumerate(instruction.flags))
+            references += [_Reference(found[2], instruction, index) for index, found in sources if found]
+    return [reference for reference in references if _is_image(reference, stages)]
+
+
+def _is_image(reference: _Reference, stages: list[str]) -> bool:
+    name = reference.image
+    is_stage = reference.flag is not None and (name.isdigit() or name.lower() in stages)
+    return name not in ("", "scratch") and "$" not in name and not is_stage
+
+
+def _expand(word: str, values: Mapping[str, str]) -> str:
+    """Removes quotes and fills in arguments. What only the builder knows keeps its `$`."""
+
+    def fill(found: re.Match[str]) -> str:
+        quoted, escaped, plain, braced, operator, alternative = found.groups("")
+        if not (name := plain or braced):
+            return quoted or escaped
+        if name not in values and PLATFORM_ARGUMENT.fullmatch(name):
+            return found[0]
+        is_set = bool(values.get(name)) if operator.startswith(":") else name in values
+        if operator.endswith("+"):
+            return _expand(alternative, values) if is_set else ""
+        return _expand(alternative, values) if operator.endswith("-") and not is_set else values.get(name, "")
+
+    return PIECE.sub(fill, word)

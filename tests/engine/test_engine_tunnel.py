@@ -1,0 +1,99 @@
+import random
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import pytest
+
+from orchestrator.engine.commands import capture
+from orchestrator.engine.tunnel import Tunnel
+
+# Echoes, unless the first thing it hears is "quit" or "deaf". It needs no Perl module, as the image has none.
+SERVER = """
+socket(S, 2, 1, 0); bind(S, pack("SnC4x8", 2, 7000, 127, 0, 0, 1)) or die; listen(S, 50);
+exit if fork; close STDOUT; close STDERR; $SIG{CHLD} = "IGNORE"; $0 = "server";
+while (accept(C, S)) {
+    next if fork;
+    while (sysread(C, $_, 65536)) { /^quit/ and syswrite(C, "bye") and exit; /^deaf/ and sleep; syswrite(C, $_) }
+    exit;
+} continue { close C }
+"""
+
+
+@pytest.fixture
+def container(connection):
+    api = connection.api
+    if not api.containers(filters={"name": "^server$"}):
+        config = api.create_host_config(init=True, network_mode="none")
+        api.start(api.create_container("toolbox:1", ["sleep", "infinity"], name="server", host_config=config))
+        assert capture(connection, "server", ["bash", "-c", 'perl -e "$0" >/dev/null 2>&1', SERVER]).exit_code == 0
+    return "server"
+
+
+@pytest.fixture
+def relays(processes):
+    return lambda: [command for command in processes() if command != "server"]
+
+
+@pytest.fixture
+def tunnel(connection, container):
+    with closing(Tunnel(connection, lambda: container, "127.0.0.1", 7000)) as tunnel:
+        yield tunnel
+
+
+def dial(tunnel):
+    return socket.create_connection(("127.0.0.1", tunnel.port), timeout=30)
+
+
+def echoed(tunnel, data):
+    with dial(tunnel) as client, client.makefile("rb") as reader, ThreadPoolExecutor(1) as sender:
+        sender.submit(client.sendall, data)
+        return reader.read(len(data))
+
+
+@pytest.mark.parametrize("connection", ["unix", "tcp", "tls", "ssh"], indirect=True)
+def test_connections_are_carried_side_by_side_and_leave_no_relay(tunnel, relays, eventually):
+    payloads = [random.Random(size).randbytes(size) for size in (1, 70_000, 5_000_000)]
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(lambda data: echoed(tunnel, data), payloads)) == payloads
+    eventually(lambda: not relays())
+
+
+def test_the_servers_last_words_and_its_close_reach_the_client(tunnel, relays):
+    with dial(tunnel) as client, client.makefile("rb") as reader:
+        client.sendall(b"quit")
+        assert reader.read() == b"bye"
+        assert relays() == []
+
+
+def test_a_refused_connection_is_closed_with_no_message_in_it(connection, container):
+    with closing(Tunnel(connection, lambda: container, "127.0.0.1", 7001)) as tunnel, dial(tunnel) as client:
+        assert client.recv(100) == b""
+
+
+def test_the_container_is_looked_up_for_each_connection(connection, container):
+    with closing(Tunnel(connection, [container, "gone"].pop, "127.0.0.1", 7000)) as tunnel:
+        with dial(tunnel) as client:
+            assert client.recv(100) == b""
+        assert echoed(tunnel, b"back") == b"back"
+
+
+def test_close_ends_open_and_stuck_connections(tunnel, relays):
+    with dial(tunnel) as idle, dial(tunnel) as stuck:
+        idle.sendall(b"x")
+        assert idle.recv(1) == b"x"
+        stuck.settimeout(0.5)
+        with suppress(TimeoutError):
+            stuck.sendall(b"deaf" * 20_000_000)
+        tunnel.close()
+        assert idle.recv(1) == b""
+        assert relays() == []
+    with pytest.raises(ConnectionRefusedError):
+        dial(tunnel)
+
+
+def test_the_preferred_port_is_taken_only_if_free(connection, tunnel):
+    with closing(Tunnel(connection, str, "db", 5432, prefer=tunnel.port)) as second:
+        assert second.port != tunnel.port
+    with closing(Tunnel(connection, str, "db", 5432, prefer=second.port)) as third:
+        assert third.port == second.port
