@@ -22,40 +22,43 @@ Texts = Annotated[list[Text], BeforeValidator(syntax.listed, json_schema_input_t
 def _labels(labels: dict[str, str]) -> dict[str, str]:
     for name in labels:
         if f"{name}.".startswith(("com.docker.compose.", "orch.")):
-            raise ValueError(f"the label `{name}` would claim the container for orch or Compose")
+            raise ValueError(f"has `{name}`, which would claim the container for orch or Compose")
     return labels
 
 
 def _capabilities(names: list[str]) -> list[str]:
     for name in names:
         if name.upper().removeprefix("CAP_") not in _DEFAULT_CAPABILITIES.split():
-            raise ValueError(f"`{name}` is more than a container gets by default, so it cannot be isolated")
+            raise ValueError(f"has `{name}`, which is more than a container gets by default and cannot be isolated")
     return names
 
 
 def _security(options: list[str]) -> list[str]:
     for option in options:
         if not option.startswith("no-new-privileges"):
-            raise ValueError(f"`{option}` is not honoured; only no-new-privileges is")
+            raise ValueError(f"has `{option}`; orch honours no-new-privileges only")
     return options
 
 
 def _sysctls(settings: dict[str, str]) -> dict[str, str]:
     for name in settings:
         if not name.startswith("net."):
-            raise ValueError(f"`{name}` is not honoured; only net.* settings are")
+            raise ValueError(f"has `{name}`; orch honours net.* settings only")
     return settings
 
 
 def _addresses(hosts: dict[str, str]) -> dict[str, str]:
     if "host-gateway" in hosts.values():
-        raise ValueError("host-gateway leads to the host's own services, which every environment would share")
-    return {name: str(ipaddress.ip_address(address.strip("[]"))) for name, address in hosts.items()}
+        raise ValueError("has host-gateway, which leads to the host's own services and cannot be isolated")
+    try:
+        return {name: str(ipaddress.ip_address(address.strip("[]"))) for name, address in hosts.items()}
+    except ValueError as error:
+        raise ValueError(f"must give each name an IP address: {error}") from None
 
 
 def _limits(limits: dict[str, Any]) -> dict[str, Any]:
     if any(isinstance(limit, dict) and len(limit) != 2 for limit in limits.values()):
-        raise ValueError("a limit is one number, or both `soft` and `hard`")
+        raise ValueError("must give each limit one number, or both `soft` and `hard`")
     return limits
 
 
@@ -65,14 +68,11 @@ class Logging(Section):
 
 
 class Options(Section):
+    """Those that suit any container, the database's too."""
+
     hostname: Text | None = Field(None, description="The name that the container calls itself.")
     labels: Annotated[Pairs, AfterValidator(_labels)] = Field({}, description="Labels, other than orch's or Compose's.")
-    init: bool | None = Field(None, description="`false` makes the command PID 1, as s6 images need.")
-    stop_signal: Text | None = Field(None, description="The signal that stops it.")
     stop_grace_period: Seconds | None = Field(None, description="The time it has to stop before it is killed.")
-    tty: bool = Field(False, description="Give it a terminal.")
-    stdin_open: bool = Field(False, description="Keep its input open.")
-    read_only: bool = Field(False, description="Make the image's files read-only.")
     tmpfs: Texts = Field([], description="Folders in memory, as `/path` or `/path:size=64m`.")
     cap_drop: list[Text] = Field([], description="Capabilities to take away.")
     cap_add: Annotated[list[Text], AfterValidator(_capabilities)] = Field(
@@ -98,10 +98,7 @@ class Options(Section):
         return _given(
             Hostname=self.hostname,
             Labels=dict(self.labels),
-            StopSignal=self.stop_signal,
             StopTimeout=self.stop_grace_period and math.ceil(self.stop_grace_period),
-            Tty=self.tty,
-            OpenStdin=self.stdin_open,
         )
 
     def engine_host_config(self) -> dict[str, Any]:
@@ -110,8 +107,7 @@ class Options(Section):
             name: limit if isinstance(limit, dict) else {"soft": limit, "hard": limit}
             for name, limit in self.ulimits.items()
         }
-        return ({} if self.init is None else {"Init": self.init}) | _given(
-            ReadonlyRootfs=self.read_only,
+        return _given(
             Tmpfs=dict(entry.partition(":")[::2] for entry in self.tmpfs),
             CapDrop=list(self.cap_drop),
             CapAdd=list(self.cap_add),
@@ -124,6 +120,21 @@ class Options(Section):
             ExtraHosts=[f"{name}:{address}" for name, address in self.extra_hosts.items()],
             LogConfig=self.logging and {"Type": self.logging.driver, "Config": dict(self.logging.options)},
         )
+
+
+class ServiceOptions(Options):
+    init: bool | None = Field(None, description="`false` makes the command PID 1, as s6 images need.")
+    stop_signal: Text | None = Field(None, description="The signal that stops it.")
+    tty: bool = Field(False, description="Give it a terminal.")
+    stdin_open: bool = Field(False, description="Keep its input open.")
+    read_only: bool = Field(False, description="Make the image's files read-only.")
+
+    def engine_config(self) -> dict[str, Any]:
+        return super().engine_config() | _given(StopSignal=self.stop_signal, Tty=self.tty, OpenStdin=self.stdin_open)
+
+    def engine_host_config(self) -> dict[str, Any]:
+        init = {} if self.init is None else {"Init": self.init}
+        return super().engine_host_config() | _given(ReadonlyRootfs=self.read_only) | init
 
 
 def _given(**entries: Any) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def pairs(value: Any) -> Any:
         return value
     for entry in value:
         if not isinstance(entry, str) or "=" not in entry:
-            raise ValueError(f"write `{entry}` as NAME=value; a host variable gets in through `passEnv`")
+            raise ValueError(f"has `{entry}`, which is not NAME=value; a host variable gets in through `passEnv`")
     return dict(entry.split("=", 1) for entry in value)
 
 
@@ -49,7 +49,7 @@ def volume(value: Any) -> Any:
         source, target, rest = "", source, [target]
     modes = set(rest[0].split(",")) if rest else set()
     if unknown := modes - _MOUNT_MODES:
-        raise ValueError(f"orch does not honour the mount option `{min(unknown)}`")
+        raise ValueError(f"has the option `{min(unknown)}`, which orch does not honour")
     kind = "bind" if source.startswith((".", "/", "~")) else "volume"
     return {"type": kind, "source": source or None, "target": target, "read_only": "ro" in modes}
 
@@ -64,10 +64,10 @@ def ports(value: Any) -> Any:
         match = _PORTS.fullmatch(text)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
         if not span:
-            raise ValueError(f"`{text}` is not a TCP port, such as 8000 or 8000:8000")
+            raise ValueError(f"has `{text}`, which is not a TCP port, such as 8000 or 8000:8000")
         found += span
         if len(found) > MAX_PORTS:
-            raise ValueError(f"a service can publish at most {MAX_PORTS} ports")
+            raise ValueError(f"has more than {MAX_PORTS} ports")
     return list(dict.fromkeys(found))
 
 
@@ -95,5 +95,5 @@ def unless_zero(duration: Any) -> Any:
 def container_path(path: str) -> str:
     normal = "/" + posixpath.normpath(path).lstrip("/")
     if not path.startswith("/") or normal == "/":
-        raise ValueError(f"`{path}` must be an absolute path in the container, other than /")
+        raise ValueError("must be an absolute path in the container, other than /")
     return normal

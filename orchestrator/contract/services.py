@@ -7,39 +7,39 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from orchestrator.contract import compose_syntax as syntax
-from orchestrator.contract.compose_options import Options, Pairs
-from orchestrator.contract.values import Bytes, Command, Name, Port, RelativePath, Seconds, Section, Text
+from orchestrator.contract.compose_options import Options, Pairs, ServiceOptions
+from orchestrator.contract.values import Bytes, Command, Name, Port, RelativePath, Seconds, Section, Text, relative_path
 
 
 def _variables(names: Any) -> Any:
     for name in names:
         if not re.fullmatch(r"[^\s=\0$]+", name):  # Dots and dashes are in use: `discovery.type`.
-            raise ValueError(f"`{name}` cannot be a variable's name")
+            raise ValueError(f"has `{name}`, which cannot be a variable's name")
     return names
 
 
 def _host_variables(names: list[str]) -> list[str]:
     for name in names:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise ValueError(f"`{name}` is not the name of one variable")
+            raise ValueError(f"has `{name}`, which is not the name of one variable")
     return names
 
 
 def _in_worktree(path: str) -> str:
-    normal = posixpath.normpath(path)
-    if normal.startswith(("/", "~")) or normal.split("/")[0] == "..":
-        raise ValueError(f"`{path}` is outside the worktree")
-    return normal
+    try:
+        return relative_path(path)
+    except ValueError as error:
+        raise ValueError(f"has `{path}`, which {error}") from None
 
 
 def _script_name(name: str) -> str:
     if "/" in name or name in ("", ".."):
-        raise ValueError(f"`{name}` must be a file's name, or `.` for the whole folder")
+        raise ValueError("must be a file's name, or `.` for the whole folder")
     return name
 
 
 def _working_dir(path: str) -> str:
-    return posixpath.normpath(path) if path.startswith("/") else _in_worktree(path)
+    return posixpath.normpath(path) if path.startswith("/") else relative_path(path)
 
 
 class Build(Section):
@@ -66,12 +66,14 @@ class Volume(Section):
     def _source_fits_type(self) -> Self:
         if self.type == "bind":
             if not self.source:
-                raise ValueError("a bind needs a `source`")
-            object.__setattr__(self, "source", _in_worktree(self.source))
+                raise ValueError("is a bind, so it needs a `source`")
+            object.__setattr__(self, "source", source := _in_worktree(self.source))
+            if source.split("/")[0] == ".git" and not self.read_only:
+                raise ValueError("would let the container change the repository; mount it read-only")
         elif self.source and self.type == "tmpfs":
-            raise ValueError("a tmpfs has no `source`")
+            raise ValueError("is a tmpfs, which has no `source`")
         elif self.source and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", self.source):
-            raise ValueError(f"`{self.source}` is not a volume's name; a path starts with ./")
+            raise ValueError(f"has `{self.source}`, which is not a volume's name; a path starts with ./")
         return self
 
 
@@ -107,7 +109,7 @@ Mount = Annotated[Volume, BeforeValidator(syntax.volume, json_schema_input_type=
 Variables = dict[str, Text | None]
 
 
-class Service(Options, Limits):
+class Service(ServiceOptions, Limits):
     """A container. One with neither `image` nor `build` is a worker: it gets the app's image, files and variables."""
 
     image: Text | None = Field(None, description="The image to run.")
@@ -157,9 +159,9 @@ class Service(Options, Limits):
         """Fills in the defaults that follow from other keys."""
         targets = [volume.target for volume in self.volumes]
         if twice := [target for target in targets if targets.count(target) > 1]:
-            raise ValueError(f"two volumes are mounted at {twice[0]}")
+            raise ValueError(f"has two volumes at {twice[0]}")
         if self.ports:
-            object.__setattr__(self, "port", self.port or self.ports[0])
+            object.__setattr__(self, "port", self.port if "port" in self.model_fields_set else self.ports[0])
             object.__setattr__(self, "ports", [port for port in self.ports if port != self.port])
         if (check := self.healthcheck) and "start_timeout" not in self.model_fields_set:
             patience = (check.start_period or 0) + (check.interval or 0) * check.retries
@@ -167,7 +169,7 @@ class Service(Options, Limits):
         return self
 
 
-class Database(Limits):
+class Database(Options, Limits):
     image: Text = Field("postgres:17", description="Any image that follows the official Postgres one.")
     user: Text = Field("app", description="The app's role, a superuser.")
     name: Text = Field("app", description="The app's database.")

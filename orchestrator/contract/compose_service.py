@@ -1,0 +1,222 @@
+"""One Compose service in the contract's terms."""
+
+import platform
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from orchestrator import dotenv
+from orchestrator.contract import compose_mounts as mounts
+from orchestrator.contract import compose_syntax as syntax
+from orchestrator.contract.compose_mounts import only
+from orchestrator.contract.compose_options import Options, ServiceOptions
+from orchestrator.contract.compose_project import Entries, Project, literal
+
+MERGED = ("build", "environment", "depends_on", "settings", "init")
+"""The mappings that the contract adds to. Any other key of its own replaces the Compose file's."""
+
+DEBUG_PORTS = (1234, 2345, 5005, 5678, 9003, 9229, 24678, 35729, 40000)
+
+_NOT_ISOLATED = (
+    "privileged network_mode pid ipc uts userns_mode cgroup cgroup_parent devices device_cgroup_rules gpus "
+    "external_links use_api_socket"
+)
+_RESOURCES = {
+    "limits": {"memory": "mem_limit", "cpus": "cpus", "pids": "pids_limit"},
+    "reservations": {"memory": "mem_reservation", "cpus": ""},  # Compose itself reserves no CPUs.
+}
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_OWN_VARIABLE = re.compile(r"DATABASE_URL|PG(HOST|PORT|USER|PASSWORD|DATABASE|SSLMODE)|PORT|APP_URL")
+
+
+def host_of(name: str, value: str) -> str | None:
+    """The host that a variable points at, if it looks like an address."""
+    pattern = r"([\w.-]+)(?::\d+)?$" if "HOST" in name.upper() else r"([\w.-]+):\d+$"
+    found = re.match(r"[\w+:]+://(?:[^/]*@)?([\w.-]+)", value) or re.match(pattern, value)
+    return found[1] if found else None
+
+
+def host_names(project: Project, name: str) -> list[str]:
+    """Every name that the service answers to under Compose."""
+    service = project.services[name]
+    names = [name, service.get("container_name"), service.get("hostname")]
+    names += [alias for network in service.get("networks", {}).values() for alias in (network or {}).get("aliases", [])]
+    links = [link.partition(":") for other in project.services.values() for link in other.get("links", [])]
+    return list(dict.fromkeys(filter(None, names + [alias for target, _, alias in links if target == name])))
+
+
+class Translation:
+    """`result` is the service as a contract would have it, and `refused` the reason for each key that it cannot."""
+
+    options: type[Options] = ServiceOptions
+
+    def __init__(self, project: Project, name: str, own: Entries, roles: Mapping[str, str]) -> None:
+        self.project, self.name, self.roles = project, name, roles
+        self.service = {
+            key: value
+            for key, value in project.services[name].items()
+            if value is not None and not key.startswith("x-") and (key not in own or key in MERGED)
+        }
+        if "image" in own:
+            self.service.pop("build", None)
+        self.result: Entries = {}
+        self.refused: dict[str, str] = {}
+        self.translate()
+
+    def translate(self) -> None:
+        for key, value in self.service.items():
+            try:
+                if not self._is_scoped_away(key, value):
+                    self._take(key, value)
+            except ValidationError as error:
+                self.refused[key] = error.errors()[0]["msg"].removeprefix("Value error, ")
+            except ValueError as error:
+                self.refused[key] = str(error)
+
+    def _is_scoped_away(self, key: str, value: Any) -> bool:
+        """Whether the key asks for nothing that an environment's own network and life cycle do not give."""
+        match key, value:
+            case "container_name" | "links" | "profiles" | "restart" | "attach" | "label_file", _:
+                return True
+            case "networks", _:
+                for name, attachment in value.items():
+                    only(attachment or {}, "aliases", "priority", "gw_priority")
+                    declared = self.project.model.get("networks", {}).get(name) or {}
+                    if declared.get("driver", "bridge") not in ("bridge", "overlay") or declared.get("name") == "host":
+                        raise ValueError(f"`{name}` is the host's network or a part of it, so it cannot be isolated")
+                return True
+            case "platform", _:
+                machine = platform.machine().lower()
+                if value.split("/")[:2] != ["linux", _ARCHITECTURES.get(machine, machine)]:
+                    raise ValueError(f"orch runs the engine's own platform, not {value}")
+                return True
+            case ("network_mode", "bridge" | "default") | ("ipc" | "cgroup", "private") | ("privileged", False):
+                return True
+            case ("scale", 1) | ("pull_policy", "missing" | "if_not_present" | "build"):
+                return True
+        return False
+
+    def _take(self, key: str, value: Any) -> None:
+        match key:
+            case "image":
+                if "build" not in self.service:  # Otherwise it is only a tag, which worktrees would overwrite.
+                    self.result[key] = literal(value)
+            case "build":
+                self.result[key] = self._build(value)
+            case "command" | "entrypoint":
+                if value or key == "entrypoint":
+                    self.result[key] = value or [""]  # The engine's way to clear the image's entrypoint.
+            case "environment" | "env_file":
+                self.result[key] = self._environment() if key == "environment" else self._env_files()
+            case "ports":
+                ports = self.result[key] = sorted(syntax.ports(value), key=DEBUG_PORTS.__contains__)
+                if ports and ports[0] in DEBUG_PORTS and self.roles[self.name] != "app":
+                    self.result["port"] = None  # Nothing listens there until someone debugs.
+            case "expose":
+                if self.roles[self.name] == "app" and "ports" not in self.service:
+                    self.result["ports"] = syntax.ports([port for port in value if "udp" not in str(port)][:1])
+            case "volumes":
+                self._volumes(value)
+            case "secrets" | "configs":
+                self._add("volumes", [mounts.granted(self.project, key, entry) for entry in value])
+            case "develop":
+                self._add("volumes", mounts.synced(self.project, self.service))
+            case "tmpfs":
+                self._add(key, literal(syntax.listed(value)))
+            case "healthcheck":
+                if "test" in value or value.get("disable"):
+                    self.result[key] = {name: item for name, item in value.items() if item != "0s"}
+            case "depends_on":
+                self.result[key] = {
+                    self.roles[name]: {"condition": dependency["condition"]}
+                    for name, dependency in value.items()
+                    if name in self.roles
+                }
+            case "deploy":
+                self._deploy(value)
+            case "user":
+                if value.strip(":"):  # `${UID}:${GID}` with neither set means the host's user, which is the default.
+                    self.result[key] = literal(value)
+            case "working_dir" | "mem_limit" | "cpus" | "shm_size":
+                self.result[key] = literal(value)
+            case _:
+                self._option(key, literal(value))
+
+    def _option(self, key: str, value: Any) -> None:
+        if key not in self.options.model_fields:
+            raise ValueError("it cannot be isolated" if key in _NOT_ISOLATED.split() else "orch does not honour it")
+        if key == "labels":  # Like a fixed host port: the user's own proxy would route to this copy too.
+            value = {name: text for name, text in value.items() if not name.startswith("traefik.")}
+        if key == "stop_grace_period" and value == "0s":
+            value = "1ms"
+        self.options.model_validate({key: value})
+        self.result[key] = value
+
+    def _add(self, key: str, entries: list[Any]) -> None:
+        if entries:
+            self.result.setdefault(key, []).extend(entries)
+
+    def _volumes(self, entries: list[Entries]) -> None:
+        for entry in entries:
+            if entry.get("tmpfs"):
+                self._add("tmpfs", [mounts.tmpfs(entry)])
+            else:
+                self._add("volumes", [mounts.volume(self.project, self.service, entry)])
+
+    def _build(self, build: Entries) -> Entries:
+        only(build, "context", "dockerfile", "args", "target", "tags", "cache_from")
+        if not build["context"].startswith("/"):
+            raise ValueError("its context is not a folder of the worktree")
+        context = self.project.path(build["context"])
+        dockerfile = self.project.path(posixpath.join(build["context"], build.get("dockerfile", "Dockerfile")))
+        return {
+            "context": context,
+            "dockerfile": posixpath.relpath(f"/{dockerfile}", f"/{context}"),
+            "args": literal({name: value for name, value in build.get("args", {}).items() if value is not None}),
+            "target": literal(build.get("target")),
+        }
+
+    def _deploy(self, deploy: Entries) -> None:
+        only(deploy, "resources", "replicas", "restart_policy", "mode")
+        if deploy.get("replicas", 1) != 1:
+            raise ValueError("orch runs one container for each service, so it does not honour `replicas`")
+        resources = deploy.get("resources", {})
+        for part, keys in _RESOURCES.items():
+            only(given := resources.get(part, {}), *keys)
+            self.result |= {key: given[name] for name, key in keys.items() if key and name in given}
+
+    def _env_files(self) -> list[str]:
+        """The files stay files, so their secrets stay out of the model. Only what would change in meaning is lifted:
+        a value that Compose expands, and an address that one of orch's own variables would replace."""
+        files = self.project.env_files(self.service)
+        plain = {name: value for file in files for name, value in dotenv.read(self.project.root / file).items()}
+        lifted = {
+            name: value
+            for name, value in self.project.environment(self.service).items()
+            if (name.endswith("_URL") and self._is_service(name, value))
+            or (value != plain.get(name, "").replace("$", "$$") and not _OWN_VARIABLE.fullmatch(name))
+        }
+        self.result["environment"] = lifted | self._environment()
+        return files
+
+    def _environment(self) -> dict[str, str]:
+        declared = {
+            name: value
+            for name, value in self.service.get("environment", {}).items()
+            if value is not None and not self._yields(name, value)
+        }
+        return {**self.result.get("environment", {}), **declared}
+
+    def _yields(self, name: str, value: str) -> bool:
+        """Whether orch's own variable is the better one: this one is blank, or names a database outside."""
+        if not _OWN_VARIABLE.fullmatch(name):
+            return False
+        outside = name == "PGHOST" or (name == "DATABASE_URL" and value.startswith("postg"))
+        return not value or (outside and not self._is_service(name, value))
+
+    def _is_service(self, name: str, value: str) -> bool:
+        host = host_of(name, value)
+        return any(host in host_names(self.project, other) for other in self.roles)
