@@ -7,7 +7,7 @@ wheel=$(echo /usr/share/python-wheels/pip-*.whl)
 python "$wheel/pip" install --isolated --no-index --no-cache-dir --root-user-action=ignore --no-warn-script-location "$wheel"
 
 rm -rf /usr/lib/python3.13/test /usr/share/python3 /usr/share/gitweb /usr/share/git-core/contrib
-# An image keeps whole seconds only, and its standard library never changes: the bytecode need not be checked.
+# Containers cannot keep bytecode for the next one, so all of it is compiled here.
 python -m compileall -q -f --invalidation-mode unchecked-hash /usr/lib/python3.13
 
 # These links only repeat git's built-in commands.
