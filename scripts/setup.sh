@@ -1,0 +1,85 @@
+# shellcheck shell=bash
+# What the other scripts share. Each function gets one thing, and does nothing if the machine has it.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+PATH=$PATH:/usr/sbin:/sbin
+
+has() {
+    command -v "$1" > /dev/null
+}
+
+fail() {
+    echo "$*" >&2
+    exit 1
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+apt_install() {
+    has apt-get || return 1
+    echo "Installing $* with apt." >&2
+    # One source that cannot be reached fails the update, but not the install.
+    as_root apt-get -qq update || true
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$@" > /dev/null
+}
+
+# Takes pairs of the form program:package.
+need_programs() {
+    local pair packages=()
+    for pair; do
+        has "${pair%:*}" || packages+=("${pair#*:}")
+    done
+    ((${#packages[@]} == 0)) || apt_install "${packages[@]}" || fail "Install ${packages[*]}, then try again."
+}
+
+need_engine() {
+    docker info > /dev/null 2>&1 || fail "No Docker engine answers. Start one, and check it with 'docker info'."
+}
+
+playwright_browser() {
+    .venv/bin/python -c 'from playwright.sync_api import sync_playwright
+with sync_playwright() as playwright:
+    print(playwright.chromium.executable_path)' 2> /dev/null
+}
+
+need_browser() {
+    if [[ ${ORCH_BROWSER:-} ]] || has chromium || has chromium-browser || has google-chrome; then
+        return
+    fi
+    if [[ ! -x $(playwright_browser) ]]; then
+        # Ubuntu's package of this name is only a pointer to a snap.
+        if grep -qsx 'ID=debian' /etc/os-release && apt_install chromium; then
+            return
+        fi
+        .venv/bin/python -m playwright install --with-deps chromium
+    fi
+    # Tests have a home folder of their own, where Playwright would not find it.
+    ORCH_BROWSER=$(playwright_browser)
+    export ORCH_BROWSER
+}
+
+# The official images where they can be pulled, and stand-ins where not.
+need_images() {
+    if ! has mmdebstrap; then
+        echo "Pulling $*." >&2
+        .venv/bin/orch images build --missing "$@" 2> /dev/null && return
+        apt_install mmdebstrap debian-archive-keyring || true
+    fi
+    .venv/bin/orch images build --missing "$@"
+}
+
+need_compose() {
+    # Tests have a home folder of their own, so a plugin in the user's does not count.
+    if HOME=/nonexistent docker compose version > /dev/null 2>&1; then
+        return
+    fi
+    PATH=$PWD/.tools/compose/bin:$PATH
+    if has docker-compose && [[ $(docker-compose version --short) != 1.* ]]; then
+        return
+    fi
+    has micromamba || fail "The tests need Compose v2 or later. Install it, or install micromamba, which can get it."
+    micromamba create --yes --quiet --prefix "$PWD/.tools/compose" --override-channels --channel conda-forge docker-compose
+    hash -r
+}

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Runs a command with all that the tests and benchmarks need, leaving the user's own settings alone.
+source "$(dirname "$0")/setup.sh"
+
+export ORCH_SETTINGS=$PWD/.tools/settings.json
+# Without cached bytecode, every orch that a test starts would compile itself again.
+unset PYTHONDONTWRITEBYTECODE
+
+need_engine
+if [[ -z ${DOCKER_HOST:-} && $(docker context show 2> /dev/null || echo default) != default ]]; then
+    # Contexts live in the home folder, which the tests do not see.
+    DOCKER_HOST=$(docker context inspect --format '{{.Endpoints.docker.Host}}')
+    export DOCKER_HOST
+    unset DOCKER_CONTEXT
+fi
+need_programs sshd:openssh-server ssh:openssh-client ip:iproute2 openssl:openssl
+need_browser
+need_compose
+need_images postgres:17 python:3.13-slim redis:8
+exec "$@"
