@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 _INHERITED = ("PATH", "LANG", "TZ", "TMPDIR", "LD_LIBRARY_PATH", "FONTCONFIG_FILE", "FONTCONFIG_PATH")
 _FLAGS = ("--no-proxy-server", "--disable-background-networking", "--disable-domain-reliability", "--no-pings")
+# Whatever the flags say, Chromium 156 asks these about updates, and about the forms and passwords that it sees.
+_BACKGROUND_HOSTS = ("update.googleapis.com", "content-autofill.googleapis.com", "passwordsleakcheck-pa.googleapis.com")
 _LAUNCH_SECONDS = 60
 _CLOSE_SECONDS = 10
 _LOGIN_SECONDS = 30 * 24 * 3600
@@ -104,7 +106,7 @@ class Chromium:
                 executable_path=self._executable,
                 headless=True,
                 args=[*_FLAGS, f"--host-resolver-rules={rules}"],
-                env={name: os.environ[name] for name in _INHERITED if name in os.environ} | {"HOME": str(profile)},
+                env={"HOME": str(profile), **{name: os.environ[name] for name in _INHERITED if name in os.environ}},
                 viewport={"width": 1280, "height": 800},
                 accept_downloads=False,
                 timeout=_LAUNCH_SECONDS * 1000,
@@ -150,7 +152,7 @@ class Chromium:
 
 
 def _resolver_rules(target: Target) -> str:
-    rules = []
+    rules = [f"MAP {host} ~NOTFOUND" for host in _BACKGROUND_HOSTS]
     for service, url in target.urls.items():
         host, port = target.address(service)
         parts = urlsplit(url)

@@ -101,17 +101,19 @@ Page = Annotated[str, matching("URL path", r"(/|\$\{)[^\x00-\x1f]*", "a path tha
 
 
 class Http(Section):
-    path: Page = Field("/", description="The path and query. `http: /path` is short for this key alone.")
-    method: Method | None = Field(None, description="Default: `POST` with a body, else `GET`.")
-    headers: dict[Header, Text] = Field({}, description="Request headers.")
-    form: dict[Text, Text] | None = Field(None, description="Fields to send as a form, as they are.")
-    json_: Json = Field(None, alias="json", description="A value to send as JSON.")
+    path: Page = Field(default="/", description="The path and query. `http: /path` is short for this key alone.")
+    method: Method | None = Field(default=None, description="Default: `POST` with a body, else `GET`.")
+    headers: dict[Header, Text] = Field(default={}, description="Request headers.")
+    form: dict[Text, Text] | None = Field(default=None, description="Fields to send as a form, as they are.")
+    json_: Json = Field(default=None, alias="json", description="A value to send as JSON.")
     submit: dict[Text, Text] | None = Field(
-        None, description="Fetch the page, fill in these fields of its form, by name, and send the whole form."
+        default=None, description="Fetch the page, fill in these fields of its form, by name, and send the whole form."
     )
-    button: Line | None = Field(None, description="The button that sends the page's form: its text, value or name.")
-    within: Line | None = Field(None, description="Which of the page's forms to send: its id, name or action.")
-    follow: bool = Field(True, description="Follow redirects among the environment's services.")
+    button: Line | None = Field(
+        default=None, description="The button that sends the page's form: its text, value or name."
+    )
+    within: Line | None = Field(default=None, description="Which of the page's forms to send: its id, name or action.")
+    follow: bool = Field(default=True, description="Follow redirects among the environment's services.")
 
     @property
     def submits(self) -> bool:
@@ -128,16 +130,18 @@ class Http(Section):
 
 
 class BrowserStep(Section):
-    goto: Page | None = Field(None, description="Open this path.")
-    fill: dict[Line, Text] | None = Field(None, description="Type into fields, found by label, placeholder or name.")
-    select: dict[Line, Text] | None = Field(None, description="Choose an option in drop-down lists.")
-    check: Line | None = Field(None, description="Tick a checkbox or radio button.")
-    click: Line | None = Field(None, description="Click the button, link or other element with this text.")
-    press: Line | None = Field(None, description="Press a key, such as `Enter`.")
-    see: Line | None = Field(None, description="Wait until this text is visible.")
-    absent: Line | None = Field(None, description="Wait until this text is not visible.")
-    at: Page | None = Field(None, description="Wait until the browser is at this path.")
-    screenshot: FileName | None = Field(None, description="Save a picture of the page under this name.")
+    goto: Page | None = Field(default=None, description="Open this path.")
+    fill: dict[Line, Text] | None = Field(
+        default=None, description="Type into fields, found by label, placeholder or name."
+    )
+    select: dict[Line, Text] | None = Field(default=None, description="Choose an option in drop-down lists.")
+    check: Line | None = Field(default=None, description="Tick a checkbox or radio button.")
+    click: Line | None = Field(default=None, description="Click the button, link or other element with this text.")
+    press: Line | None = Field(default=None, description="Press a key, such as `Enter`.")
+    see: Line | None = Field(default=None, description="Wait until this text is visible.")
+    absent: Line | None = Field(default=None, description="Wait until this text is not visible.")
+    at: Page | None = Field(default=None, description="Wait until the browser is at this path.")
+    screenshot: FileName | None = Field(default=None, description="Save a picture of the page under this name.")
 
     @model_validator(mode="after")
     def _one_action(self) -> Self:
@@ -146,16 +150,18 @@ class BrowserStep(Section):
 
 
 class Expect(Section):
-    text: Texts = Field([], description="Text that the answer, rows or output must contain.")
-    absent: Texts = Field([], description="Text that they must not contain.")
-    status: Statuses = Field([], description="`http`: the last answer's status. Default: any 2xx.")
-    path: Page | None = Field(None, description="`http`, `browser`: the path that it ends at.")
-    json_: dict[Text, Expected] = Field({}, alias="json", description="`http`: values by path, such as `items.0.id`.")
-    value: Expected = Field(None, description="`sql`: the first column of the only row.")
-    min: Number | None = Field(None, description="`sql`: the least that value may be.")
-    max: Number | None = Field(None, description="`sql`: the most that value may be.")
-    rows: int | None = Field(None, ge=0, description="`sql`: the number of rows.")
-    exit: int = Field(0, ge=0, le=255, description="`run`: the exit code.")
+    text: Texts = Field(default=[], description="Text that the answer, rows or output must contain.")
+    absent: Texts = Field(default=[], description="Text that they must not contain.")
+    status: Statuses = Field(default=[], description="`http`: the last answer's status. Default: any 2xx.")
+    path: Page | None = Field(default=None, description="`http`, `browser`: the path that it ends at.")
+    json_: dict[Text, Expected] = Field(
+        default={}, alias="json", description="`http`: values by path, such as `items.0.id`."
+    )
+    value: Expected = Field(default=None, description="`sql`: the first column of the only row.")
+    min: Number | None = Field(default=None, description="`sql`: the least that value may be.")
+    max: Number | None = Field(default=None, description="`sql`: the most that value may be.")
+    rows: int | None = Field(default=None, ge=0, description="`sql`: the number of rows.")
+    exit: int = Field(default=0, ge=0, le=255, description="`run`: the exit code.")
 
     @field_validator("path", "min", "max", "rows", mode="before")
     @classmethod
@@ -164,11 +170,13 @@ class Expect(Section):
 
 
 class Capture(Section):
-    cookie: Line | None = Field(None, description="`http`, `browser`: this cookie's value.")
-    header: Header | None = Field(None, description="`http`: this header of the last answer that has it.")
-    regex: Regex | None = Field(None, description="`http`, `run`, `browser`: the first match, or its first group.")
-    json_: Text | None = Field(None, alias="json", description="`http`, `run`: the value at this path.")
-    column: Line | None = Field(None, description="`sql`: this column of the first row.")
+    cookie: Line | None = Field(default=None, description="`http`, `browser`: this cookie's value.")
+    header: Header | None = Field(default=None, description="`http`: this header of the last answer that has it.")
+    regex: Regex | None = Field(
+        default=None, description="`http`, `run`, `browser`: the first match, or its first group."
+    )
+    json_: Text | None = Field(default=None, alias="json", description="`http`, `run`: the value at this path.")
+    column: Line | None = Field(default=None, description="`sql`: this column of the first row.")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -178,14 +186,14 @@ class Capture(Section):
 
 class Check(Section):
     name: CheckName = Field(description="Its name in the receipt.")
-    service: Name = Field("app", description="The service that it asks or runs in.")
-    timeout: Seconds = Field(30, description="The time that the whole check may take.")
-    sql: Text | None = Field(None, description="One query, run in a read-only transaction.")
-    http: Http | None = Field(None, description="A request.")
-    run: Script | None = Field(None, description="A command, run in the service's container.")
-    browser: list[BrowserStep] | None = Field(None, min_length=1, description="Steps in a real browser.")
-    expect: Expect = Field(default_factory=Expect, description="What must come back.")
-    capture: dict[Variable, Capture] = Field({}, description="Values to keep for later checks, as `${name}`.")
+    service: Name = Field(default="app", description="The service that it asks or runs in.")
+    timeout: Seconds = Field(default=30, description="The time that the whole check may take.")
+    sql: Text | None = Field(default=None, description="One query, run in a read-only transaction.")
+    http: Http | None = Field(default=None, description="A request.")
+    run: Script | None = Field(default=None, description="A command, run in the service's container.")
+    browser: list[BrowserStep] | None = Field(default=None, min_length=1, description="Steps in a real browser.")
+    expect: Expect = Field(default_factory=Expect.model_construct, description="What must come back.")
+    capture: dict[Variable, Capture] = Field(default={}, description="Values to keep for later checks, as `${name}`.")
 
     @property
     def kind(self) -> Kind:

@@ -1,0 +1,8 @@
+import pytest
+from support.site import serve
+
+
+@pytest.fixture
+def site():
+    with serve() as site:
+        yield site
