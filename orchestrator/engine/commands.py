@@ -62,7 +62,7 @@ def execute(
                 from orchestrator.engine.terminal import handed_over
 
                 while_running.enter_context(handed_over(terminal, command.resize))
-            if not stream.pump(stdin, write, None if timeout is None else time.monotonic() + timeout):
+            if not stream.carry(stdin, write, timeout):
                 return Output(TIMED_OUT, timed_out=True)
         if not (state := command.reaches(_has_ended, END_SECONDS)):
             raise stream.lost()
@@ -154,7 +154,8 @@ def _attempts(seconds: float) -> Iterator[None]:
 
 def _abandon(command: _Exec, stream: Stream, tag: str, user: str) -> None:
     # If the container or the engine has gone, the command went with it, and the first error is the one to report.
-    with suppress(OrchError), stream.discarded():
+    with suppress(OrchError):
+        stream.discard()
         command.reaches(_has_started, START_SECONDS)
         _run_end_script(command.connection, command.container, user, tag)
         if not command.reaches(_has_ended, 0.5):
@@ -168,4 +169,4 @@ def _run_end_script(connection: Connection, container: str, user: str, *argument
     command = _Exec(connection, container, options)
     with closing(Stream(connection, command.action, tty=False)) as stream:
         stream.start(command.id)
-        stream.pump(None, lambda *_: None, time.monotonic() + SCRIPT_SECONDS)
+        stream.carry(None, lambda *_: None, SCRIPT_SECONDS)

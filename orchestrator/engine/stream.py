@@ -1,45 +1,26 @@
-"""The two-way stream of a running exec.
-
-One thread does all the reading and writing, without blocking on the socket: a TLS socket is not safe in two threads,
-and a command may want to print before it reads any more.
-"""
+"""The Engine's protocol for the input and output of an exec."""
 
 import json
-import os
-import selectors
-import socket
-import ssl
 import struct
-import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 
 from orchestrator.engine.connection import GREETING_SECONDS, Connection
 from orchestrator.engine.failures import refusal, unreachable
+from orchestrator.engine.pump import CHUNK, Pump
 from orchestrator.errors import OrchError
 
 Write = Callable[[int, bytes], None]
 
-CHUNK = 1 << 16
 FRAME = struct.Struct(">BxxxI")
 """Without a terminal, each piece of output comes after its stream's number and its length."""
-NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
-END_OF_INPUT = b"\x04\x04"
-"""Ctrl-D twice: the first only hands over a line that lacks its newline."""
-
-# epoll refuses plain files, and the poll of macOS refuses terminals.
-Selector = selectors.SelectSelector if sys.platform == "darwin" else selectors.PollSelector
 
 
 class Stream:
     def __init__(self, connection: Connection, action: str, *, tty: bool) -> None:
         self._connection, self._action, self._tty = connection, action, tty
         self._received = bytearray()
-        self._unsent = memoryview(b"")
-        self._source: int | None = None
-        self._has_input = self._input_open = False
+        self._pump: Pump | None = None
         with connection.translated(action):
             self._link = connection.dial()
 
@@ -51,115 +32,51 @@ class Stream:
             "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}"
         )
+        answer = b""
         with self._connection.translated(self._action):
             self._link.settimeout(GREETING_SECONDS)
             self._link.sendall(request.encode())
-            while b"\r\n\r\n" not in self._received:
+            while b"\r\n\r\n" not in answer:
                 if not (data := self._link.recv(CHUNK)):
                     raise ConnectionError("it closed the connection")
-                self._received += data
-            head, _, rest = bytes(self._received).partition(b"\r\n\r\n")
-            self._received[:] = rest
-            if head.split()[1] not in (b"101", b"200"):
-                answer = rest or head.splitlines()[0]
-                raise refusal(self._action, answer.decode(errors="replace").strip())
-        self._link.setblocking(False)
+                answer += data
+        head, _, rest = answer.partition(b"\r\n\r\n")
+        if head.split()[1:2] not in ([b"101"], [b"200"]):
+            raise refusal(self._action, (rest or head).decode(errors="replace").strip())
+        self._received += rest
 
-    def pump(self, stdin: bytes | int | None, write: Write, deadline: float | None) -> bool:
-        """Carries input and output until the engine ends the stream (True) or the deadline passes (False)."""
-        self._has_input = self._input_open = stdin is not None
-        if isinstance(stdin, int):
-            self._source = stdin
-        elif stdin is not None:
-            self._unsent = memoryview(stdin + END_OF_INPUT if self._tty else stdin)
+    def carry(self, stdin: bytes | int | None, write: Write, timeout: float | None) -> bool:
+        """Carries input and output until the engine ends the stream (True) or the time is up (False)."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        pump = self._pump = Pump(self._link, stdin, tty=self._tty)
+        self._deliver(write)
         while True:
-            self._send()
-            data = self._receive()
-            self._received += data or b""
+            left = deadline - time.monotonic()
+            data, ended = pump.take(min(left, 3600))
+            self._received += data
             self._deliver(write)
-            if data == b"":
-                if self._received:
-                    raise self.lost()
-                return True
-            left = None if deadline is None else deadline - time.monotonic()
-            if left is not None and left <= 0:
+            if ended:
+                break
+            if left <= 0:
                 return False
-            # TLS may hold more than it gave, so only an empty read allows a wait.
-            self._wait(0 if data else left)
+        # Input left unread turns the close into a reset. The exec's state then tells whether it really ended.
+        if self._received or (pump.error and stdin is None):
+            raise self.lost() from pump.error
+        return True
 
-    @contextmanager
-    def discarded(self) -> Iterator[None]:
-        """Throws the output away, and then hangs up. While any is unread, the engine ends no exec in that container."""
-
-        def drain() -> None:
-            with suppress(OSError):
-                while socket.socket.recv(self._link, CHUNK):  # Below TLS, which is never used again.
-                    pass
-
-        self._link.setblocking(True)
-        drainer = threading.Thread(target=drain, daemon=True)
-        drainer.start()
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                socket.socket.shutdown(self._link, socket.SHUT_RDWR)
-            drainer.join()
+    def discard(self) -> None:
+        """Goes on reading, for nobody. While output is unread, the engine ends no exec in that container."""
+        self._pump = self._pump or Pump(self._link, None, tty=self._tty)
+        self._pump.discard()
 
     def lost(self) -> OrchError:
         cause = ConnectionError("the connection was lost while the command was running")
         return unreachable(cause, self._action, self._connection.endpoint, "")
 
     def close(self) -> None:
+        if self._pump:
+            self._pump.stop()
         self._link.close()
-
-    def _wait(self, seconds: float | None) -> None:
-        with Selector() as selector:
-            selector.register(self._link, selectors.EVENT_READ | (selectors.EVENT_WRITE if self._unsent else 0))
-            if self._source is not None and not self._unsent:
-                selector.register(self._source, selectors.EVENT_READ)
-            ready = selector.select(None if seconds is None else min(seconds, 3600))
-        if any(key.fd == self._source for key, _ in ready):
-            self._read_source()
-
-    def _read_source(self) -> None:
-        assert self._source is not None
-        try:
-            data = os.read(self._source, CHUNK)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""  # A terminal that hung up and a socket that was reset end with an error.
-        if not data:
-            self._source = None
-        self._unsent = memoryview(data or (END_OF_INPUT if self._tty else b""))
-
-    def _send(self) -> None:
-        try:
-            if self._unsent:
-                self._unsent = self._unsent[self._link.send(self._unsent[:CHUNK]) :]
-        except NOT_NOW:
-            return
-        except OSError:
-            # The command ended without reading it all. Its output is still to be had.
-            self._unsent, self._source = memoryview(b""), None
-        # With a terminal, the engine answers a half-close by dropping the output.
-        if self._input_open and not self._unsent and self._source is None and not self._tty:
-            self._input_open = False
-            with suppress(OSError):
-                # Not the TLS socket's own `shutdown`, after which it reads without decrypting.
-                socket.socket.shutdown(self._link, socket.SHUT_WR)
-
-    def _receive(self) -> bytes | None:
-        """None when there is nothing yet."""
-        try:
-            return self._link.recv(CHUNK)
-        except NOT_NOW:
-            return None
-        except OSError as error:
-            if not self._has_input:
-                raise self.lost() from error
-            return b""  # Input left unread turns the close into a reset. The exec's state tells if it really ended.
 
     def _deliver(self, write: Write) -> None:
         if self._tty:

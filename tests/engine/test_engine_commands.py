@@ -53,6 +53,23 @@ def test_a_timeout_ends_the_command(connection, container, processes):
     assert processes() == []
 
 
+def test_a_stalled_reader_neither_holds_the_command_up_nor_loses_its_end(connection, container, processes, eventually):
+    sizes = []
+
+    def write(_, data):
+        if not sizes:
+            eventually(lambda: processes() == [])
+        sizes.append(len(data))
+
+    assert execute(connection, container, ["head", "-c", "5000000", "/dev/zero"], write=write) == Output(0)
+    assert sum(sizes) == 5_000_000
+
+
+def test_a_timeout_ends_a_command_that_floods(connection, container, processes):
+    assert execute(connection, container, ["yes"], timeout=0.2, write=lambda *_: None).timed_out
+    assert processes() == []
+
+
 @pytest.mark.parametrize("content", [b"", b"line\n" * 50_000], ids=["empty", "large"])
 def test_input_from_a_plain_file(connection, container, tmp_path, content):
     (tmp_path / "input").write_bytes(content)
