@@ -1,0 +1,27 @@
+"""Tells git's own upkeep of a branch from a change to it, in a reference transaction that is not yet committed."""
+
+from orchestrator.git.listing import read_line
+from orchestrator.git.run import attempt, git
+from orchestrator.git.worktree import Worktree
+
+
+def is_only_repacking(worktree: Worktree, ref: str, old: str, new: str) -> bool:
+    """Whether the ref will have the value that it has now."""
+    if new.strip("0"):
+        return new == _value(worktree, ref)
+    # `pack-refs` reports the loose file that it drops as a deletion. A real one holds the lock on the packed refs.
+    packed = (read_line(worktree.common_dir / "packed-refs") or "").split("\n")
+    return f"{old} {ref}" in packed and not (worktree.common_dir / "packed-refs.lock").exists()
+
+
+def is_catching_up(worktree: Worktree, ref: str, new: str) -> bool:
+    """Whether the branch is only made or fast-forwarded to what a remote has under its name, as by `git pull`."""
+    namesakes = f"refs/remotes/*/{ref.removeprefix('refs/heads/')}"
+    if new not in git(worktree.path, "for-each-ref", "--format=%(objectname)", namesakes).split():
+        return False
+    now = _value(worktree, ref)
+    return not now or attempt(worktree.path, "merge-base", "--is-ancestor", now, new).returncode == 0
+
+
+def _value(worktree: Worktree, ref: str) -> str:
+    return attempt(worktree.path, "rev-parse", "-q", "--verify", ref).stdout.strip()

@@ -1,0 +1,138 @@
+"""Claude Code's hook events. Each gets one JSON object on its input."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import OrchError
+from orchestrator.hooks.reply import Call, Reply, explain, linked_worktree
+from orchestrator.identity import MAX_LENGTH, digest, slug
+
+BLOCK = 2
+REFUSALS = ("unsafe-target", "protected-branch", "ownership-conflict")
+
+
+def worktree_create(call: Call) -> Reply:
+    from orchestrator import new
+
+    event = _event(call)
+    environment = new(id_for(_text(event, "name")), folder=_cwd(event))
+    return Reply(stdout=f"{environment.worktree.path}\n")
+
+
+def id_for(name: str) -> str:
+    """A valid ID. Names that differ get IDs that differ, or two sessions would share a worktree."""
+    return name if slug(name) == name else f"{slug(name, MAX_LENGTH - 7)}-{digest(name)[:6]}"
+
+
+def worktree_remove(call: Call) -> Reply:
+    path = Path(_text(_event(call), "worktree_path"))
+    if not path.exists():
+        return Reply(stderr=f"orch: {path} is already gone; `orch gc` collects its environment.\n")
+    worktree = linked_worktree(path)
+    if worktree is None or worktree.path != path.resolve():
+        raise OrchError("unsafe-target", f"{path} is not a linked worktree.", "Remove it yourself if it may go.")
+    from orchestrator import Environment
+
+    Environment(folder=worktree.path).down(worktree=True)
+    return Reply()
+
+
+def pre_tool_use(call: Call) -> Reply:
+    """Says nothing to a permitted edit, as `allow` would skip the user's own prompt."""
+    try:
+        _check_edit(_event(call))
+    except OrchError as error:
+        if error.code not in REFUSALS:
+            return Reply(BLOCK, stderr=explain(error))
+        decision = {"hookEventName": "PreToolUse", "permissionDecision": "deny"}
+        return _answer({"hookSpecificOutput": decision | {"permissionDecisionReason": explain(error).strip()}})
+    except Exception as error:  # Any other exit code would let the edit through.
+        return Reply(BLOCK, stderr=f"orch: the write guard failed, so the edit is refused: {error!r}\n")
+    return Reply()
+
+
+def session_start(call: Call) -> Reply:
+    worktree = linked_worktree(_cwd(_event(call)))
+    if worktree is None:
+        return Reply(stdout="orch refuses edits outside a linked worktree. Make one with `orch new ID`; work there.\n")
+    from orchestrator import Environment
+
+    try:
+        environment = Environment(folder=worktree.path)
+        variables = environment.variables()
+    except OrchError as error:
+        return Reply(stdout=f"The orch environment of {worktree.path} is not available.\n{explain(error)}")
+    if file := os.environ.get("CLAUDE_ENV_FILE"):
+        exports = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items() if name.isidentifier())
+        with open(file, "a", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as script:
+            script.writelines(exports)
+    return Reply(
+        stdout=f"This worktree has its own orch environment, {environment.id}, with its own database.\n"
+        f"The app is at {variables.get('APP_URL')}. Edit only inside {worktree.path}.\n"
+        "Run commands in the app's container with `orch exec -- COMMAND`, and `orch health` when something fails.\n"
+        "Before you finish, `orch up` must end in PASS.\n"
+    )
+
+
+def stop(call: Call) -> Reply:
+    """Sends the agent back to work once, if the environment is not ready."""
+    event = _event(call)
+    if event.get("stop_hook_active") or not (worktree := linked_worktree(_cwd(event))):
+        return Reply()
+    from orchestrator import Environment
+
+    try:
+        Environment(folder=worktree.path).health()
+    except OrchError as error:
+        if error.code != "not-found":
+            return _answer({"decision": "block", "reason": f"The environment is not ready.\n{explain(error)}"})
+    return Reply()
+
+
+def _check_edit(event: dict[str, Any]) -> None:
+    arguments = event["tool_input"]
+    cwd = _cwd(event)
+    path = cwd / Path(_text(arguments, "notebook_path" if "notebook_path" in arguments else "file_path")).expanduser()
+    if not _is_own_note(path):
+        from orchestrator import assert_writable
+
+        assert_writable(path, cwd=cwd)
+
+
+def _is_own_note(path: Path) -> bool:
+    """Whether this is one of the tool's plans or memories, which it keeps in the home folder."""
+    home = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").resolve()
+    if not path.resolve().is_relative_to(home):
+        return False
+    parts = path.resolve().relative_to(home).parts
+    return parts[:1] == ("plans",) or (parts[:1], parts[2:3]) == (("projects",), ("memory",))
+
+
+def _event(call: Call) -> dict[str, Any]:
+    try:
+        return dict(json.loads(call.stdin))
+    except (ValueError, TypeError) as error:
+        raise _bad_input("is not a JSON object") from error
+
+
+def _cwd(event: dict[str, Any]) -> Path:
+    return Path(_text(event, "cwd"))
+
+
+def _text(fields: dict[str, Any], key: str) -> str:
+    if not (isinstance(value := fields.get(key), str) and value):
+        raise _bad_input(f"has no {key}")
+    return value
+
+
+def _bad_input(fault: str) -> OrchError:
+    return OrchError(
+        "usage", f"The hook's input {fault}.", "Run `orch hooks install claude`, and let the tool call it."
+    )
+
+
+def _answer(document: object) -> Reply:
+    return Reply(stdout=json.dumps(document) + "\n")

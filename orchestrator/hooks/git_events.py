@@ -1,0 +1,59 @@
+"""Git's hook events. They act in linked worktrees only."""
+
+import os
+
+from orchestrator.contract.locate import NAMES, protected_branches
+from orchestrator.errors import OrchError
+from orchestrator.git.filling import ADDING
+from orchestrator.git.refs import is_catching_up, is_only_repacking
+from orchestrator.git.worktree import Worktree
+from orchestrator.hooks.reply import Call, Reply, linked_worktree
+
+HEADS = "refs/heads/"
+
+
+def reference_transaction(call: Call) -> Reply:
+    if list(call.arguments[:1]) == ["prepared"] and (worktree := linked_worktree(call.cwd)):
+        for old, new, ref in (line.split() for line in call.stdin.splitlines()):
+            if _is_protected(worktree, ref) and not (
+                is_only_repacking(worktree, ref, old, new) or is_catching_up(worktree, ref, new)
+            ):
+                raise _refusal(worktree, "moved", ref)
+    return Reply()
+
+
+def pre_push(call: Call) -> Reply:
+    if worktree := linked_worktree(call.cwd):
+        for line in call.stdin.splitlines():
+            if _is_protected(worktree, ref := line.split()[-2]):
+                raise _refusal(worktree, "pushed to", ref)
+    return Reply()
+
+
+def post_checkout(call: Call) -> Reply:
+    """Gives a new worktree its environment."""
+    is_new = bool(call.arguments) and not call.arguments[0].strip("0")
+    worktree = linked_worktree(call.cwd) if is_new and ADDING not in os.environ else None
+    if worktree is None or not any((worktree.path / name).exists() for name in NAMES):
+        return Reply()
+    from orchestrator import Environment
+
+    environment = Environment(folder=worktree.path)
+    environment.up()
+    return Reply(stderr=f"orch: the environment {environment.id} is ready.\n")
+
+
+def _is_protected(worktree: Worktree, ref: str) -> bool:
+    if not ref.startswith(HEADS):
+        return False
+    # The primary checkout's contract counts too, as the task can edit its own.
+    patterns = [*protected_branches(worktree.path), *protected_branches(worktree.common_dir.parent)]
+    return worktree.protects(ref.removeprefix(HEADS), patterns)
+
+
+def _refusal(worktree: Worktree, verb: str, ref: str) -> OrchError:
+    return OrchError(
+        "protected-branch",
+        f"{ref.removeprefix(HEADS)} is protected, and cannot be {verb} from the linked worktree {worktree.path}.",
+        "Work on the task's own branch, and merge it from the primary checkout.",
+    )

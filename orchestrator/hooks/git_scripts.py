@@ -1,0 +1,201 @@
+"""Puts orch's scripts in front of a clone's git hooks. Each passes the call on to the hook that was there before.
+
+In `.git/hooks` they take the place of the three hooks, which move to a folder beside it under their own names, since
+hook managers dispatch on the name. A hooks folder anywhere else may be tracked, or shared by other clones, so it is
+left alone: `core.hooksPath` is pointed at a folder of orch's, whose scripts forward every hook to it.
+"""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from orchestrator.errors import OrchError
+from orchestrator.git.run import attempt, git
+from orchestrator.git.worktree import Worktree
+from orchestrator.hooks.settings_file import write_whole
+
+MARK = "# Written by `orch hooks install git`; `orch hooks uninstall git` takes it out."
+DISPLACED = "hooks.before-orch"
+FORWARD_KEY = "orch.forwardHooksTo"
+PREVIOUS_KEY = "orch.previousHooksPath"
+
+PASS_ON = '[ ! -x "$next" ] || exec "$next" "$@"\n'
+# Starting Python takes many times as long as git's own work, so the shell rules out all that it can.
+PRELUDE = """\
+in_linked_worktree() {{ [ -f "${{GIT_DIR:-.git}}/commondir" ] || {{ [ -z "$GIT_DIR" ] && [ -f .git ]; }}; }}
+run() {{ PATH="$PATH":{tools} orch hooks run git-{name} -- "$@"; }}
+"""
+THEN_PASS_INPUT_ON = """\
+    [ ! -x "$next" ] || printf %s "$input" | "$next" "$@"
+    exit
+fi
+"""
+BODIES = {
+    "reference-transaction": """\
+if [ "$1" = prepared ] && in_linked_worktree; then
+    input=$(cat; echo .) && input=${input%.}
+    if printf %s "$input" | grep ' refs/heads/' | grep -qv ' refs/heads/agent/'; then
+        printf %s "$input" | run "$@" || exit
+    fi
+"""
+    + THEN_PASS_INPUT_ON,
+    "pre-push": """\
+if in_linked_worktree; then
+    input=$(cat; echo .) && input=${input%.}
+    printf %s "$input" | run "$@" || exit
+"""
+    + THEN_PASS_INPUT_ON,
+    "post-checkout": """\
+if [ "${1#0000000000000000000000000000000000000000}" != "$1" ] && in_linked_worktree; then
+    [ ! -x "$next" ] || "$next" "$@" || exit
+    run "$@" </dev/null
+    exit 0
+fi
+""",
+}
+# The hooks that change nothing by merely existing. Any other is forwarded only if the user has it.
+HARMLESS = (
+    *("applypatch-msg", "pre-applypatch", "post-applypatch", "pre-commit", "pre-merge-commit", "prepare-commit-msg"),
+    *("commit-msg", "post-commit", "pre-rebase", "post-merge", "post-rewrite", "pre-auto-gc", "sendemail-validate"),
+    *("pre-receive", "update", "post-receive", "post-update"),
+)
+
+
+def install(worktree: Worktree) -> list[Path]:
+    hooks = worktree.common_dir / "hooks"
+    configured = _setting(worktree, "core.hooksPath")
+    if configured is None and not hooks.is_symlink():
+        return _displace(hooks)
+    if (_setting(worktree, "core.hooksPath", "--show-scope") or "").startswith("worktree"):
+        raise OrchError(
+            "usage",
+            "core.hooksPath is set for this worktree alone, which would hide hooks installed for the clone.",
+            "Move the setting to the clone's own config, then try again.",
+        )
+    return _redirect(worktree, str(hooks) if configured is None else configured)
+
+
+def uninstall(worktree: Worktree) -> list[Path]:
+    return _put_back(worktree.common_dir / "hooks") + _undo_redirect(worktree)
+
+
+def is_installed(worktree: Worktree) -> bool:
+    return _own_folder(worktree).exists() or any(_is_ours(worktree.common_dir / "hooks" / name) for name in BODIES)
+
+
+def _displace(hooks: Path) -> list[Path]:
+    displaced = hooks.with_name(DISPLACED)
+    theirs = [name for name in BODIES if os.path.lexists(hooks / name) and not _is_ours(hooks / name)]
+    for name in theirs:
+        _check_free(hooks / name, displaced / name)
+    if theirs:
+        displaced.mkdir(exist_ok=True)
+        for neighbour in hooks.iterdir():  # A hook may call the files beside it.
+            if neighbour.name not in BODIES and not os.path.lexists(displaced / neighbour.name):
+                (displaced / neighbour.name).symlink_to(Path("..", hooks.name, neighbour.name))
+    for name in theirs:
+        (hooks / name).replace(displaced / name)
+    return [hooks / name for name in BODIES if _write(hooks / name, f'"${{0%/*}}/../{DISPLACED}"')]
+
+
+def _check_free(hook: Path, place: Path) -> None:
+    if os.path.lexists(place) and not (place.is_file() and hook.is_file() and place.read_bytes() == hook.read_bytes()):
+        raise OrchError(
+            "usage",
+            f"{hook} replaced orch's script, and the hook from before that is still at {place}.",
+            "Merge the two into the first and delete the second, then try again.",
+        )
+
+
+def _put_back(hooks: Path) -> list[Path]:
+    displaced = hooks.with_name(DISPLACED)
+    changed = []
+    for name in BODIES:
+        if _is_ours(hooks / name):
+            (hooks / name).unlink()
+            changed.append(hooks / name)
+        if os.path.lexists(displaced / name) and not os.path.lexists(hooks / name):
+            (displaced / name).replace(hooks / name)
+    if displaced.is_dir():
+        for link in displaced.iterdir():
+            if link.is_symlink() and link.readlink() == Path("..", hooks.name, link.name):
+                link.unlink()
+        if not any(displaced.iterdir()):
+            displaced.rmdir()
+    return changed
+
+
+def _redirect(worktree: Worktree, configured: str) -> list[Path]:
+    own = _own_folder(worktree)
+    if not _is_redirect(worktree, configured):
+        previous = _setting(worktree, "core.hooksPath", "--local")
+        _set(worktree, PREVIOUS_KEY, previous)
+        _set(worktree, FORWARD_KEY, configured)
+    # A relative path stays one: git starts a hook at the top of the worktree, as it would have started theirs.
+    theirs = _setting(worktree, FORWARD_KEY, "--type=path") or ""
+    found = (path.name for path in (worktree.path / theirs).glob("*") if path.is_file() and not path.suffix)
+    changed = [own / name for name in sorted({*BODIES, *HARMLESS, *found}) if _write(own / name, shlex.quote(theirs))]
+    if configured != str(own):
+        _set(worktree, "core.hooksPath", str(own))
+        changed.append(worktree.common_dir / "config")
+    return changed
+
+
+def _undo_redirect(worktree: Worktree) -> list[Path]:
+    if _setting(worktree, FORWARD_KEY, "--local") is None:
+        return []
+    if _is_redirect(worktree, _setting(worktree, "core.hooksPath", "--local") or ""):
+        _set(worktree, "core.hooksPath", _setting(worktree, PREVIOUS_KEY, "--local"))
+    own = _own_folder(worktree)
+    scripts = sorted(path for path in own.glob("*") if _is_ours(path))
+    if own.is_dir() and len(scripts) == len(list(own.iterdir())):
+        shutil.rmtree(own)
+    else:  # Another tool has put a hook of its own here since.
+        for script in scripts:
+            script.unlink()
+    _set(worktree, PREVIOUS_KEY, None)
+    _set(worktree, FORWARD_KEY, None)
+    return [*scripts, worktree.common_dir / "config"]
+
+
+def _write(script: Path, next_folder: str) -> bool:
+    """Whether the script had to change. `next_folder` is a word of the shell."""
+    name = script.name
+    text = f"#!/bin/sh\n{MARK}\nnext={next_folder}/{shlex.quote(name)}\n"
+    if name in BODIES:
+        # An editor's git may not have orch on its PATH.
+        text += PRELUDE.format(tools=shlex.quote(str(Path(sys.executable).parent)), name=name) + BODIES[name]
+    text += PASS_ON
+    if os.path.lexists(script) and not _is_ours(script):
+        raise OrchError("usage", f"{script} is another tool's hook.", "Move it to your own hooks, then try again.")
+    if os.access(script, os.X_OK) and script.read_bytes() == text.encode():
+        return False
+    write_whole(script, text, executable=True)
+    return True
+
+
+def _is_ours(script: Path) -> bool:
+    return script.is_file() and script.read_bytes().startswith(f"#!/bin/sh\n{MARK}\n".encode())
+
+
+def _own_folder(worktree: Worktree) -> Path:
+    return worktree.common_dir / "orch" / "hooks"
+
+
+def _is_redirect(worktree: Worktree, configured: str) -> bool:
+    """True also of the path from before the clone was moved or copied."""
+    return configured.endswith("/orch/hooks") and _setting(worktree, FORWARD_KEY, "--local") is not None
+
+
+def _setting(worktree: Worktree, key: str, *options: str) -> str | None:
+    done = attempt(worktree.path, "config", *options, "--get", key)
+    return None if done.returncode else done.stdout.removesuffix("\n")
+
+
+def _set(worktree: Worktree, key: str, value: str | None) -> None:
+    if value is not None:
+        git(worktree.path, "config", "--local", "--", key, value)
+    elif _setting(worktree, key, "--local") is not None:
+        git(worktree.path, "config", "--local", "--unset", key)
