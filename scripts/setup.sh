@@ -38,26 +38,16 @@ need_engine() {
     docker info > /dev/null 2>&1 || fail "No Docker engine answers. Start one, and check it with 'docker info'."
 }
 
-playwright_browser() {
-    .venv/bin/python -c 'from playwright.sync_api import sync_playwright
-with sync_playwright() as playwright:
-    print(playwright.chromium.executable_path)' 2> /dev/null
+find_browser() {
+    .venv/bin/python -c 'from orchestrator.checks import browser; print(browser.find() or "")'
 }
 
 need_browser() {
-    if [[ ${ORCH_BROWSER:-} ]] || has chromium || has chromium-browser || has google-chrome; then
-        return
+    if [[ -z $(find_browser) ]]; then
+        # On Ubuntu, the package of this name is only a pointer to a snap.
+        { grep -qsx 'ID=debian' /etc/os-release && apt_install chromium; } ||
+            .venv/bin/python -m playwright install --with-deps chromium
     fi
-    if [[ ! -x $(playwright_browser) ]]; then
-        # Ubuntu's package of this name is only a pointer to a snap.
-        if grep -qsx 'ID=debian' /etc/os-release && apt_install chromium; then
-            return
-        fi
-        .venv/bin/python -m playwright install --with-deps chromium
-    fi
-    # Tests have a home folder of their own, where Playwright would not find it.
-    ORCH_BROWSER=$(playwright_browser)
-    export ORCH_BROWSER
 }
 
 # The official images where they can be pulled, and stand-ins where not.
