@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
+from typing import Any
 
 from playwright.async_api import Error, Page, Request, Response
 
@@ -22,7 +23,7 @@ class Visit:
         self._judge = judge
         self._attempt = attempt
         self._doing = ""
-        self._broken: asyncio.Future[None] = asyncio.Future()
+        self._broken: asyncio.Future[Failed] = asyncio.Future()
         self._typed_password = False
         self._login_unexpected = False
 
@@ -34,9 +35,10 @@ class Visit:
         steps = asyncio.create_task(self._steps())
         try:
             timeout = self._attempt.remaining()
-            await asyncio.wait([steps, self._broken], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+            ends: list[asyncio.Future[Any]] = [steps, self._broken]
+            await asyncio.wait(ends, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             if self._broken.done():
-                self._broken.result()
+                raise self._broken.result()
             if not steps.done():
                 raise Failed(f"timed out after {self._attempt.check.timeout:g}s at {addresses.path_of(page.url)}")
             steps.result()
@@ -161,4 +163,4 @@ class Visit:
 
     def _break(self, failure: Failed) -> None:
         if not self._broken.done():
-            self._broken.set_exception(failure)
+            self._broken.set_result(failure)

@@ -70,6 +70,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, name: str) -> OrchEr
     index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     if re.match(rb" *\t", lines[index]):
         return invalid(name, index + 1, "a tab is used to indent", "Indent with spaces.")
+    for near in range(max(index - 1, 0), index + 1):  # The parser notices a missing colon one line late.
+        if re.search(rb"(^ *|:)\xc2\xa0", lines[near]):
+            return invalid(name, near + 1, "a no-break space stands for a space", "Type it again as a plain space.")
     message = f"this is not valid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line < index:
         message += f", {error.context} from line {error.context_mark.line + 1}"

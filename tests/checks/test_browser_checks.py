@@ -85,6 +85,12 @@ class TestInOneBrowser:
             site.pages["/away"] = (302, "", {"Location": f"http://127.0.0.1:{stranger.server_port}/"})
             assert "outside the environment" in run("browser: [{goto: /away}, {see: Requests}]").summary
 
+    def test_a_page_that_hangs_meets_the_deadline(self, shared, monkeypatch):
+        site, run = shared
+        monkeypatch.setattr("orchestrator.checks.visit._SCREENSHOT_SECONDS", 0.2)
+        site.pages["/hang"] = "<script>for (;;);</script>"
+        assert "timed out after 0.5s" in run("browser: [{goto: /hang}]\ntimeout: 500ms").summary
+
 
 def test_a_login_lasts_for_screenshots_but_not_for_the_next_runs_checks(site, tmp_path):
     site.pages["/"] = (

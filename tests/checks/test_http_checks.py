@@ -131,7 +131,8 @@ FORM = """<form id="review" method="post" action="/sent"><input type="hidden" na
 <input type="checkbox" name="on" checked><input type="checkbox" name="off"><input name="locked" disabled>
 <fieldset disabled><input name="fenced"></fieldset><template><input name="unborn"></template>
 <input type="hidden" name="urgent" value="0"><input type="checkbox" name="urgent" value="1">
-<select name="first"><option>One<option>Two</select><select name="team"><option value="1">Web<option value="2">Data</select>
+<select name="first"><option>One<option>Two</select>
+<select name="team"><option value="1">Web<option value="2">Data</select>
 <textarea name="note">
 a
 b</textarea><button name="do" value="approve">Approve</button>

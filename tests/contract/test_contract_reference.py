@@ -1,0 +1,61 @@
+"""docs/contract.md ends with tables made from the models. Run this file with Python to write them again."""
+
+import json
+from pathlib import Path
+
+from orchestrator.contract.schema import contract_schema
+
+PAGE = Path(__file__).parents[2] / "docs/contract.md"
+MARKER = "<!-- The rest is written by `python tests/contract/test_contract_reference.py`. -->\n"
+
+
+def kind(schema, linked):
+    if "$ref" in schema:
+        name = schema["$ref"].rpartition("/")[2]
+        linked.append(name)
+        return f"[{name}](#{name.lower()})"
+    if "anyOf" in schema:
+        return " or ".join(dict.fromkeys(kind(each, linked) for each in schema["anyOf"] if each.get("type") != "null"))
+    if "title" in schema:
+        return schema["title"]
+    if "enum" in schema:
+        return ", ".join(f"`{value}`" for value in schema["enum"])
+    if schema.get("type") == "array":
+        return f"list of {kind(schema['items'], linked)}"
+    if isinstance(schema.get("type"), list):  # Pydantic drops the title of a map's values.
+        return "text" if "boolean" in schema["type"] else "number"
+    values = schema.get("additionalProperties")
+    return f"map of {kind(values, linked)}" if isinstance(values, dict) else "map"
+
+
+def default(field, required):
+    if required:
+        return "required"
+    value = field.get("default")
+    if value in (None, [], {}) or isinstance(value, list | dict):
+        return ""
+    return f"`{value if isinstance(value, str) else json.dumps(value)}{'s' * (field.get('title') == 'duration')}`"
+
+
+def page():
+    schema = contract_schema()
+    sections = {"Contract": schema, **schema["$defs"]}
+    names, lines = ["Contract"], []
+    for name in names:
+        section, linked = sections[name], []
+        lines += ["", f"### {name}", ""]
+        lines += [section["description"], ""] if "description" in section else []
+        lines += ["| Key | Type | Default | Meaning |", "|---|---|---|---|"]
+        for key, field in section["properties"].items():
+            cells = (kind(field, linked), default(field, key in section.get("required", ())), field["description"])
+            lines.append(f"| `{key}` | {' | '.join(cells)} |")
+        names += [each for each in dict.fromkeys(linked) if each not in names]
+    return PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER + "\n".join(lines) + "\n"
+
+
+def test_the_reference_is_current():
+    assert PAGE.read_text(encoding="utf-8") == page(), f"Run `python {__file__}`."
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
