@@ -5,6 +5,7 @@ script in the container finds it.
 """
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -100,12 +101,9 @@ def capture(
     return replace(output, text=transcript.finish())
 
 
-def end(connection: Connection, container: str, tag: str, *, user: str = "") -> None:
-    """Ends the commands that carry `tag`, and their descendants: SIGTERM, and a second later SIGKILL.
-
-    `user` is the one they run as. Even root cannot read the environment of another user's process in a container.
-    """
-    _run_end_script(connection, container, user, tag)
+def end(connection: Connection, container: str, tag: str) -> None:
+    """Ends the commands that carry `tag`, whoever runs them, and their descendants: SIGTERM, a second later SIGKILL."""
+    _end_tagged(connection, container, tag, user="")
 
 
 class _Exec:
@@ -157,16 +155,25 @@ def _abandon(command: _Exec, stream: Stream, tag: str, user: str) -> None:
     with suppress(OrchError):
         stream.discard()
         command.reaches(_has_started, START_SECONDS)
-        _run_end_script(command.connection, command.container, user, tag)
-        if not command.reaches(_has_ended, 0.5):
+        found = _end_tagged(command.connection, command.container, tag, user)
+        if not command.reaches(_has_ended, 0.5) and not found:
             age = round((time.monotonic() - command.created) * TICKS_PER_SECOND)
             _run_end_script(command.connection, command.container, user, tag, str(age))
 
 
-def _run_end_script(connection: Connection, container: str, user: str, *arguments: str) -> None:
+def _end_tagged(connection: Connection, container: str, tag: str, user: str) -> bool:
+    """Whether anything carried the tag. The script sees one user's processes, so it runs again as each other one."""
+    said = _run_end_script(connection, container, user, tag)
+    for owner in [line for line in said if re.fullmatch(r"\d+:\d+", line)]:
+        said |= _run_end_script(connection, container, owner, tag)
+    return "found" in said
+
+
+def _run_end_script(connection: Connection, container: str, user: str, *arguments: str) -> set[str]:
     script = Path(__file__).with_name("end.sh").read_text(encoding="utf-8")
     options = {"Cmd": ["sh", "-c", script, "orch-end", *arguments], "User": user, "WorkingDir": "/"}
-    command = _Exec(connection, container, options)
+    command, transcript = _Exec(connection, container, options), Transcript(ignore)
     with closing(Stream(connection, command.action, tty=False)) as stream:
         stream.start(command.id)
-        stream.carry(None, lambda *_: None, SCRIPT_SECONDS)
+        stream.carry(None, transcript.write, SCRIPT_SECONDS)
+    return set(transcript.finish().splitlines())

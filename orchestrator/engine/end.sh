@@ -3,6 +3,8 @@
 #   $1  the exec's tag
 #   $2  optional: its age in clock ticks, when it is known to be running although no process shows the tag
 #
+# Prints "found" if it ended anything, and UID:GID for each process that it was not allowed to examine.
+#
 # It works by session. An exec leads a session of its own, and a process can leave one only by founding another, so a
 # session is the exec's if a member has the tag or a parent in such a session. That finds a child that has cleared its
 # environment, even after its parent has gone.
@@ -21,7 +23,14 @@ look_at() {
 
 has() { case $1 in *"$2"*) ;; *) false ;; esac; }
 
-variables_of() { variables=$newline$(tr '\0' '\n' <"/proc/$1/environ")$newline; }
+# Sets variables. In a container even root may read only those of its own user and group.
+read_variables() { variables=$newline$(tr '\0' '\n' <"/proc/$1/environ")$newline; }
+
+print_owner() {
+    while read -r key _ id _; do
+        case $key in Uid:) uid=$id ;; Gid:) echo "$uid:$id" ;; esac
+    done <"/proc/$1/status"
+}
 
 # Stops each process as it is found, so that none can fork its way out, until a pass finds no more.
 freeze() {
@@ -32,7 +41,7 @@ freeze() {
             pid=${pid#/proc/}
             ! has "$members" " $pid " && look_at "$pid" && [ "$session" -gt 1 ] || continue
             if ! has "$sessions" " $session " && ! has "$members" " $parent "; then
-                variables_of "$pid"
+                read_variables "$pid" || print_owner "$pid"
                 has "$variables" "${newline}ORCH_EXEC=$tag$newline" || continue
             fi
             kill -s STOP "$pid"
@@ -51,7 +60,7 @@ wait_for_members() {
 }
 
 # The command itself dropped its environment (`env -i`, or a server that rewrites its title). It is then an untagged
-# process with no parent in the container, of about the right age. If two fit, neither is touched.
+# process with no parent in the container, of about the right age. In any doubt, none is touched.
 adopt_by_age() {
     look_at $$
     expected=$((started - age)) fitting=
@@ -59,7 +68,7 @@ adopt_by_age() {
         pid=${pid#/proc/}
         [ "$pid" != 1 ] && [ "$pid" != $$ ] && look_at "$pid" && [ "$parent" = 0 ] || continue
         [ "$started" -gt $((expected - 500)) ] && [ "$started" -lt $((expected + 500)) ] || continue
-        variables_of "$pid"
+        read_variables "$pid" || return
         has "$variables" "${newline}ORCH_EXEC=" || fitting="$fitting $session"
     done
     set -- $fitting
@@ -70,6 +79,7 @@ exec 2>/dev/null
 [ "$age" ] && adopt_by_age
 freeze
 [ "$members" = ' ' ] && exit 0
+echo found
 kill -s TERM $members
 kill -s CONT $members
 wait_for_members

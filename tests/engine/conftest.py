@@ -62,13 +62,18 @@ def connection(request, connect):
 
 
 @pytest.fixture
-def container(connection):
+def container_name():
+    return "shared"
+
+
+@pytest.fixture
+def container(connection, container_name):
     """The name of a running container, which the tests on one engine share."""
     api = connection.api
-    if not api.containers(filters={"name": "^shared$"}):
+    if not api.containers(filters={"name": f"^{container_name}$"}):
         config = api.create_host_config(init=True, network_mode="none")
-        api.start(api.create_container("toolbox:1", ["sleep", "infinity"], name="shared", host_config=config))
-    return "shared"
+        api.start(api.create_container("toolbox:1", ["sleep", "infinity"], name=container_name, host_config=config))
+    return container_name
 
 
 @pytest.fixture

@@ -141,9 +141,8 @@ def test_end_lets_a_command_tidy_up_and_spares_the_others(connection, container,
         other = pool.submit(capture, connection, container, ["sleep", "602"], tag="step-2", user="1234")
         eventually(lambda: {"sleep 601", "sleep 602"} <= set(processes()))
         end(connection, container, "step")
-        end(connection, container, "step", user="1234")
         left = processes()
-        end(connection, container, "step-2", user="1234")
+        end(connection, container, "step-2")
     assert (ours.result(), left) == (Output(9, "tidied\n"), ["sleep 602"])
     assert other.result().exit_code == 128 + signal.SIGTERM
 

@@ -15,7 +15,7 @@ from orchestrator.settings import Settings
 # Echoes, unless the first thing it hears is "quit" or "deaf". It needs no Perl module, as the image has none.
 SERVER = """
 socket(S, 2, 1, 0); bind(S, pack("SnC4x8", 2, 7000, 127, 0, 0, 1)) or die; listen(S, 50);
-exit if fork; close STDOUT; close STDERR; $SIG{CHLD} = "IGNORE"; $0 = "server";
+$0 = "server"; exit if fork; $SIG{CHLD} = "IGNORE";
 while (accept(C, S)) {
     next if fork;
     while (sysread(C, $_, 65536)) { /^quit/ and syswrite(C, "bye") and exit; /^deaf/ and sleep; syswrite(C, $_) }
@@ -25,13 +25,14 @@ while (accept(C, S)) {
 
 
 @pytest.fixture
-def container(connection):
-    api = connection.api
-    if not api.containers(filters={"name": "^server$"}):
-        config = api.create_host_config(init=True, network_mode="none")
-        api.start(api.create_container("toolbox:1", ["sleep", "infinity"], name="server", host_config=config))
-        assert capture(connection, "server", ["bash", "-c", 'perl -e "$0" >/dev/null 2>&1', SERVER]).exit_code == 0
+def container_name():
     return "server"
+
+
+@pytest.fixture(autouse=True)
+def server(connection, container, processes):
+    if "server" not in processes():
+        assert capture(connection, container, ["bash", "-c", 'perl -e "$0" >/dev/null 2>&1', SERVER]).exit_code == 0
 
 
 @pytest.fixture

@@ -42,6 +42,7 @@ class SecondEngine:
         """Copies images, with their tags, from the engine that was current when this one was made."""
         with closing(Connection(self._main)) as source, closing(Connection(self.socket_endpoint)) as target:
             for image in images:
+                source.api.inspect_image(image)  # Or a missing image would show as a broken upload.
                 messages = list(target.api.load_image(source.api.get_image(image)))
                 assert not any("error" in message for message in messages), messages
 
