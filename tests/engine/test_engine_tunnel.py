@@ -29,7 +29,7 @@ def container_name():
     return "server"
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def server(connection, container, processes):
     if "server" not in processes():
         assert capture(connection, container, ["bash", "-c", 'perl -e "$0" >/dev/null 2>&1', SERVER]).exit_code == 0
@@ -41,7 +41,7 @@ def relays(processes):
 
 
 @pytest.fixture
-def tunnel(connection, container):
+def tunnel(connection, container, server):
     with closing(Tunnel(connection, lambda: container, "127.0.0.1", 7000)) as tunnel:
         yield tunnel
 
@@ -76,7 +76,7 @@ def test_a_refused_connection_is_closed_with_no_message_in_it(connection, contai
         assert client.recv(100) == b""
 
 
-def test_the_container_is_looked_up_for_each_connection(connection, container):
+def test_the_container_is_looked_up_for_each_connection(connection, container, server):
     with closing(Tunnel(connection, [container, "gone"].pop, "127.0.0.1", 7000)) as tunnel:
         with dial(tunnel) as client:
             assert client.recv(100) == b""
