@@ -35,7 +35,7 @@ class DatabaseTranslation(Translation):
         super().translate()
 
     def _identity(self) -> None:
-        variables = self._variables = literal(self.project.environment(self.service))
+        variables = self._variables = self.project.environment(self.service)
         for key, name in [("user", "POSTGRES_USER"), ("name", "POSTGRES_DB"), ("password", "POSTGRES_PASSWORD")]:
             value, file = variables.pop(name, ""), variables.pop(f"{name}_FILE", "")
             if value := self._secret(file) if file else value:
@@ -43,14 +43,13 @@ class DatabaseTranslation(Translation):
         self.result.setdefault("name", self.result.setdefault("user", "postgres"))
         if variables.get("PGPORT", "5432") != "5432":
             raise ValueError("orch does not honour PGPORT: in its network, Postgres listens on 5432")
-        kept = {name: value for name, value in variables.items() if name != "PGDATA"}
-        self.result["environment"] = {name: value.replace("$", "$$") for name, value in kept.items()}
+        self.result["environment"] = {name: value for name, value in variables.items() if name != "PGDATA"}
 
     def _secret(self, path: str) -> str:
         for entry in self.service.get("secrets", []):
             if (mount := mounts.granted(self.project, "secrets", entry))["target"] == path:
                 self._read.add(path)
-                return (self.project.root / str(mount["source"])).read_text("utf-8").rstrip("\n")
+                return (self.project.root / str(mount["source"])).read_text("utf-8").rstrip("\n").replace("$", "$$")
         raise ValueError(f"{path} is not one of the service's `secrets`")
 
     def _take(self, key: str, value: Any) -> None:
@@ -68,7 +67,7 @@ class DatabaseTranslation(Translation):
             case "volumes":
                 for entry in value:
                     if entry["type"] == "bind" and not self._holds_data(entry["target"]):
-                        self._script(mounts.volume(self.project, self.service, entry))
+                        self._script(mounts.volume(self.project, entry))
             case "secrets" | "configs":
                 for entry in value:
                     if (mount := mounts.granted(self.project, key, entry))["target"] not in self._read:

@@ -1,13 +1,9 @@
 """A Compose service's volumes, secrets, configs and synced files, as mounts private to one environment."""
 
 import posixpath
-import re
 from pathlib import PurePosixPath
 
 from orchestrator.contract.compose_project import Entries, Project, literal
-from orchestrator.git.run import attempt
-
-_DATA_FOLDER = re.compile(r"/var/lib/.+|/bitnami(/.*)?|.*/data(/db)?")
 
 
 def only(entries: Entries, *known: str) -> None:
@@ -17,7 +13,7 @@ def only(entries: Entries, *known: str) -> None:
             raise ValueError(f"orch does not honour `{key}`")
 
 
-def volume(project: Project, service: Entries, entry: Entries) -> Entries:
+def volume(project: Project, entry: Entries) -> Entries:
     only(entry, "type", "source", "target", "read_only", "consistency", "bind", "volume")
     only(entry.get("bind", {}), "create_host_path", "selinux")
     only(entry.get("volume", {}))
@@ -26,8 +22,6 @@ def volume(project: Project, service: Entries, entry: Entries) -> Entries:
         if mount["source"].endswith("/docker.sock"):
             raise ValueError("the Docker socket controls every environment, so it cannot be isolated")
         mount["source"] = project.path(entry["source"])
-        if "build" not in service and _is_state(project, mount):
-            return mount | {"type": "volume", "source": "data-" + re.sub(r"[^A-Za-z0-9_.]", "-", mount["source"])}
     elif mount["type"] == "volume":
         declared = project.model.get("volumes", {}).get(mount.get("source")) or {}
         if declared.get("driver_opts") or declared.get("driver", "local") != "local":
@@ -35,15 +29,6 @@ def volume(project: Project, service: Entries, entry: Entries) -> Entries:
     elif mount["type"] != "tmpfs":
         raise ValueError(f"orch does not honour mounts of type `{mount['type']}`")
     return mount
-
-
-def _is_state(project: Project, mount: Entries) -> bool:
-    """Whether a bind is only where a server keeps its data, which the user's own Compose project would share."""
-    if mount.get("read_only") or not _DATA_FOLDER.fullmatch(mount["target"].rstrip("/")):
-        return False
-    if not (project.root / mount["source"]).exists():
-        return True
-    return attempt(project.root, "check-ignore", "--quiet", "--", mount["source"]).returncode == 0
 
 
 def tmpfs(entry: Entries) -> str:

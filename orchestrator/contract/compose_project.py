@@ -48,7 +48,7 @@ class Project:
         self._folder = paths[0].parent
         self.sources = Sources(self.root)
         self.sources.add_project(paths, self._folder)
-        self._program = _program()
+        self._program = compose_program()
         # Compose sees a mark in place of each secret. One that the host lacks stays unset, so that defaults apply.
         self._marks = {name: f"orch{os.urandom(8).hex()}" for name in pass_env if name in os.environ}
         self._environments: dict[str, Entries] = {}
@@ -119,7 +119,8 @@ class Project:
         return model
 
 
-def _program() -> list[str]:
+def compose_program() -> list[str]:
+    """The command that runs Docker Compose v2 or later."""
     candidates = []
     if docker := shutil.which("docker"):
         # The plugin is often in the user's own folder, which `docker` cannot find without the real HOME.

@@ -164,7 +164,7 @@ class Translation:
             if entry.get("tmpfs"):
                 self._add("tmpfs", [mounts.tmpfs(entry)])
             else:
-                self._add("volumes", [mounts.volume(self.project, self.service, entry)])
+                self._add("volumes", [mounts.volume(self.project, entry)])
 
     def _build(self, build: Entries) -> Entries:
         only(build, "context", "dockerfile", "args", "target", "tags", "cache_from")
@@ -172,10 +172,12 @@ class Translation:
             raise ValueError("its context is not a folder of the worktree")
         context = self.project.path(build["context"])
         dockerfile = self.project.path(posixpath.join(build["context"], build.get("dockerfile", "Dockerfile")))
+        args = {name: value for name, value in build.get("args", {}).items() if value is not None}
+        literal(args)  # Refuses a secret, which the image would keep.
         return {
             "context": context,
             "dockerfile": posixpath.relpath(f"/{dockerfile}", f"/{context}"),
-            "args": literal({name: value for name, value in build.get("args", {}).items() if value is not None}),
+            "args": args,
             "target": literal(build.get("target")),
         }
 

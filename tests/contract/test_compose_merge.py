@@ -1,9 +1,11 @@
 import os
+import shlex
 import shutil
 
 import pytest
 from support.projects import repository
 
+from orchestrator.contract.compose_project import compose_program
 from orchestrator.contract.loader import load
 from orchestrator.errors import OrchError
 
@@ -81,7 +83,7 @@ def test_an_everyday_file_becomes_the_model(contract):
         files={".env": "FROM_DOTENV=yes", "init.sql": "", "jobs/Dockerfile": ""},
     )
     app, database, services = found.app, found.database, found.services
-    assert (app.image, app.build.context, app.build.target, app.build.args) == (None, ".", "dev", {"PRICE": "$5"})
+    assert (app.image, app.build.context, app.build.target, app.build.args) == (None, ".", "dev", {"PRICE": "$$5"})
     assert app.command == ["sh", "-c", "serve $$HOME 'a b'"]
     assert (app.port, app.ports, app.user, app.workspace) == (8000, [9229], None, False)
     assert app.aliases == ["web", "shop-web", "site"]
@@ -101,9 +103,9 @@ def test_an_everyday_file_becomes_the_model(contract):
     assert (runner.aliases, list(runner.depends_on), runner.port, runner.once) == (["job.runner"], ["app"], None, False)
     cache = services["cache"]
     assert (cache.port, cache.aliases, cache.healthcheck.test) == (6379, ["kv"], ["redis-cli", "ping"])
-    assert mounts(cache) == [("volume", "data-state-redis", "/data", False)]
+    assert mounts(cache) == [("bind", "state/redis", "/data", False)]
 
-    assert (database.user, database.name, database.password) == ("shop", "sales", "pa$s")
+    assert (database.user, database.name, database.password) == ("shop", "sales", "pa$$s")
     assert (database.image, database.aliases) == ("pgvector/pgvector:pg17", ["postgres", "shop-db"])
     assert database.settings == {"max_connections": "50", "log_statement": "all", "shared_buffers": "64MB"}
     assert (database.init, database.environment, database.shm_size) == ({"1.sql": "init.sql"}, {"TZ": "UTC"}, 2**30)
@@ -316,3 +318,18 @@ def test_the_first_generation_of_compose_will_not_do(contract, tmp_path, monkeyp
     with pytest.raises(OrchError) as caught:
         contract(WEB)
     assert caught.value.code == "runtime-missing"
+
+
+def test_a_compose_that_always_reads_env_files_lets_none_in_from_outside(contract, refusal, tmp_path, monkeypatch):
+    """Releases such as 2.26 lack --no-env-resolution. This one is the real program behind a refusal of that flag."""
+    tools = tmp_path / "bin"
+    tools.mkdir()
+    (tools / "git").symlink_to(shutil.which("git"))
+    real = shlex.join(compose_program())
+    script = f'#!/bin/sh\ncase "$*" in *--no-env-resolution*) echo unknown flag >&2; exit 1;; esac\nexec {real} "$@"\n'
+    (tools / "docker-compose").write_text(script)
+    (tools / "docker-compose").chmod(0o755)
+    monkeypatch.setenv("PATH", os.fspath(tools))
+    assert contract("services: {web: {build: ., env_file: a}}", files={"a": "A=b"}).app.environment == {"A": "b"}
+    (tmp_path / "outside").write_text("A=b")
+    assert "is outside the worktree" in refusal("services: {web: {build: ., env_file: ../outside}}")

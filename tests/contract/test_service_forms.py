@@ -1,11 +1,9 @@
-import json
-
 import jsonschema
 import pytest
 import yaml
 
 from orchestrator.contract.loader import parse
-from orchestrator.contract.model import Contract
+from orchestrator.contract.schema import contract_schema
 from orchestrator.errors import OrchError
 
 SHORT = """
@@ -44,7 +42,7 @@ def test_short_forms_mean_what_they_do_in_compose(tmp_path):
 
 
 def test_the_schema_accepts_the_short_forms():
-    schema = json.loads(json.dumps(Contract.model_json_schema()))
+    schema = contract_schema()
     jsonschema.validate(yaml.safe_load(text(SHORT)), schema)
     jsonschema.validate(yaml.safe_load(text("healthcheck: {disable: true}")), schema)
     with pytest.raises(jsonschema.ValidationError):

@@ -1,0 +1,15 @@
+version: 1
+
+app:
+  image: debian:trixie-slim  # the worktree is mounted at /workspace
+  command: ./serve  # must listen on 0.0.0.0, at $PORT, and use $DATABASE_URL
+  port: 8000
+
+# install: {run: ./install, inputs: [lockfile]}
+# migrate: {run: ./migrate}
+# seed: {run: ./seed}
+
+# Ready means that these pass. Add the login and the first real task, for example:
+#   - {name: login, http: {path: /login, submit: {email: reviewer@example.test, password: fixture}}, expect: {text: Sign out}}
+verify:
+  - {name: home, http: /}

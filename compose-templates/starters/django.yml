@@ -1,0 +1,25 @@
+version: 1
+
+app:
+  image: python:3.13-slim
+  command: python manage.py runserver 0.0.0.0:8000
+  port: 8000
+  reload: true  # the server picks up edits by itself
+
+install:  # cached until its inputs change; it sees no other file
+  run: pip install --no-cache-dir -r requirements.txt
+  inputs: [requirements.txt]
+
+migrate:
+  run: python manage.py migrate --noinput
+  status: python manage.py migrate --check
+
+seed:  # an account to log in with
+  run: >-
+    DJANGO_SUPERUSER_USERNAME=reviewer@example.test DJANGO_SUPERUSER_EMAIL=reviewer@example.test
+    DJANGO_SUPERUSER_PASSWORD=fixture python manage.py createsuperuser --noinput
+
+# Ready means that these pass. Add the login and the first real task, for example:
+#   - {name: login, http: {path: /login, submit: {email: reviewer@example.test, password: fixture}}, expect: {text: Sign out}}
+verify:
+  - {name: home, http: /}

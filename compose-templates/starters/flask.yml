@@ -1,0 +1,18 @@
+version: 1
+
+app:
+  image: python:3.13-slim
+  command: python -m flask --app app run --host 0.0.0.0 --port 5000
+  port: 5000
+
+install:  # cached until its inputs change; it sees no other file
+  run: pip install --no-cache-dir -r requirements.txt
+  inputs: [requirements.txt]
+
+migrate:
+  run: python -m alembic upgrade head
+
+# Ready means that these pass. Add the login and the first real task, for example:
+#   - {name: login, http: {path: /login, submit: {email: reviewer@example.test, password: fixture}}, expect: {text: Sign out}}
+verify:
+  - {name: home, http: /}

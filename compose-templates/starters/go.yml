@@ -1,0 +1,19 @@
+version: 1
+
+app:
+  image: golang:1.24
+  command: go run -buildvcs=false .
+  port: 8080
+  startTimeout: 3m  # the first start compiles everything
+
+install:  # cached until its inputs change; it sees no other file
+  run: go mod download && go install -tags postgres github.com/golang-migrate/migrate/v4/cmd/migrate@v4.18.3
+  inputs: [go.mod, go.sum]
+
+migrate:
+  run: migrate -path migrations -database "$DATABASE_URL" up
+
+# Ready means that these pass. Add the login and the first real task, for example:
+#   - {name: login, http: {path: /login, submit: {email: reviewer@example.test, password: fixture}}, expect: {text: Sign out}}
+verify:
+  - {name: home, http: /}

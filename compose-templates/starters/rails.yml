@@ -1,0 +1,22 @@
+version: 1
+
+app:
+  image: ruby:3.3
+  command: bundle exec rails server --binding 0.0.0.0 --port 3000 --pid /tmp/server.pid
+  port: 3000
+
+install:  # cached until its inputs change; it sees no other file
+  run: bundle install
+  inputs: [Gemfile, Gemfile.lock]
+
+migrate:
+  run: bundle exec rails db:migrate
+  status: bundle exec rails db:abort_if_pending_migrations
+
+seed:
+  run: bundle exec rails db:seed
+
+# Ready means that these pass. Add the login and the first real task, for example:
+#   - {name: login, http: {path: /login, submit: {email: reviewer@example.test, password: fixture}}, expect: {text: Sign out}}
+verify:
+  - {name: home, http: /}

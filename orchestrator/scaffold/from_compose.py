@@ -1,0 +1,188 @@
+"""Projects that have a Compose file."""
+
+import posixpath
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from orchestrator import paths
+from orchestrator.contract import compose_mounts
+from orchestrator.contract.compose import Refusals, translate
+from orchestrator.contract.compose_database import is_postgres
+from orchestrator.contract.compose_files import default_files
+from orchestrator.contract.compose_project import Entries, Project
+from orchestrator.errors import OrchError
+from orchestrator.scaffold import container, stacks
+from orchestrator.scaffold.draft import Draft
+from orchestrator.scaffold.folder import Folder
+from orchestrator.scaffold.sheet import Sheet
+from orchestrator.scaffold.wiring import EXAMPLES
+
+_DEVELOPMENT_FILE = r"(docker/)?(docker-)?compose[.-](dev|development|local)\.ya?ml|docker/(docker-)?compose\.ya?ml"
+_APP_NAMES = ("web", "app", "api", "backend", "server", "django", "rails")
+_ONE_SHOT = re.compile(r"migrat|seed|\binit\b|setup|create.?bucket")
+_MIGRATES = re.compile(r"migrat|(alembic|db)\W+upgrade|db:(prepare|setup)|db push|prestart")
+
+
+def find(start: Folder) -> tuple[Project, list[str]] | None:
+    """The nearest project, and what `compose.files` must be for it."""
+    for folder in start.upwards():
+        files = [
+            file.relative_to(start.root).as_posix() for file in default_files(start.root, start.root / folder.path)
+        ]
+        if files and folder.path == ".":
+            return Project(start.root), []
+        if files := files or [folder.from_root(name) for name in folder.matching(_DEVELOPMENT_FILE)[:1]]:
+            return Project(start.root, files), files
+    return None
+
+
+def database_image(project: Project) -> str | None:
+    images = [each["image"] for each in project.services.values() if is_postgres(each) and "build" not in each]
+    return next((image for image in images if "bitnami" not in image), None)
+
+
+def detect(start: Folder, project: Project, files: list[str]) -> Draft | None:
+    """None if the project runs only what the app needs, such as its database, and not the app."""
+    databases = [name for name, service in project.services.items() if is_postgres(service)]
+    if not (app := _app(start, project, databases)):
+        return None
+    service = project.services[app]
+    folder = start.to(_code(start, project, service) or ".")
+    stack = stacks.framework(folder)
+    sheet = Sheet().add("starters/compose")
+    draft = replace(stack, sheet=sheet, todo=[], guessed=[]) if stack else Draft(folder, sheet)
+    databases.sort(key=lambda name: (name not in service.get("depends_on", {}), "test" in name))
+    section: Entries = ({"files": files} if files else {}) | {"app": app}
+    section |= {"database": databases[0]} if databases else {}
+    draft.guessed.append(
+        f"The Compose service `{app}` is the app, and "
+        + (f"`{databases[0]}` its database." if databases else "as none is Postgres, orch adds the database.")
+    )
+    document = _settle(draft, project, section)
+    for key, value in section.items():
+        sheet.set(("compose", key), value)
+
+    dockerfile = _dockerfile(start, project, service)
+    if not document["app"].get("ports"):
+        sheet.set("app.port", port := container.exposed_port(dockerfile) or draft.port)
+        draft.guessed.append(f"The app listens on port {port}.")
+    with suppress(ValueError):  # Its `env_file` may be one that was replaced.
+        for name, hosts in project.environment(service).items():
+            if name.endswith("ALLOWED_HOSTS") and not re.search(r"\*|(?<!\w)\.localhost", hosts):
+                sheet.set(("app", "environment", name), "*", "an environment's address is <id>.localhost")
+    for name, each in document["services"].items():
+        if _ONE_SHOT.search(name.replace("_", "-")) and not each.get("once") and not each.get("ports"):
+            sheet.set(("services", name, "once"), True)
+            draft.guessed.append(f"`{name}` runs once and exits.")
+    commands = [
+        *re.findall(r"(?im)^(?:CMD|ENTRYPOINT).*", dockerfile),
+        *(f"{name} {each.get('command')}" for name, each in document["services"].items()),
+    ]
+    if _MIGRATES.search(" ".join([*commands, str(service.get("command"))])):
+        draft.checks = []  # They log in as the user of a `seed`, which would run before these migrations.
+    else:
+        container.keep_fixture(stack, sheet, dockerfile)
+        draft.guessed += [
+            f"`{step}` is {draft.framework}'s usual one." for step in ("migrate", "seed") if step in sheet
+        ]
+    if not (start.root / ".env").exists() and (examples := start.to(".").present(*EXAMPLES)):
+        draft.todo.append(f"Copy {examples[0]} to .env if the Compose file takes `${{...}}` values from it.")
+    return draft
+
+
+def _code(start: Folder, project: Project, service: Entries) -> str | None:
+    """The folder of the worktree that a service runs, if it runs one."""
+    binds = [each["source"] for each in service.get("volumes", []) if each["type"] == "bind"]
+    for path in [*([service["build"]["context"]] if "build" in service else []), *binds]:
+        with suppress(ValueError):
+            found = project.path(path)
+            if "build" in service or start.to(found).matching(stacks.MANIFESTS):
+                return found
+    return None
+
+
+def _app(start: Folder, project: Project, databases: list[str]) -> str | None:
+    code = {name: _code(start, project, service) for name, service in project.services.items() if name not in databases}
+
+    def is_near(path: str) -> bool:
+        return paths.beneath(path, start.path) is not None or paths.beneath(start.path, path) is not None
+
+    def rank(name: str) -> tuple[bool, ...]:
+        service = project.services[name]
+        return (
+            code[name] == start.path != ".",
+            not re.search(rf"{_ONE_SHOT.pattern}|worker|celery|beat|flower|sidekiq|cron|nginx|proxy|test", name),
+            any(database in service.get("depends_on", {}) for database in databases),
+            bool(service.get("ports") or service.get("expose")),
+            name in _APP_NAMES,
+        )
+
+    def is_published_app(name: str) -> bool:
+        return name in _APP_NAMES and bool(project.services[name].get("ports"))
+
+    candidates = [name for name, path in code.items() if (is_near(path) if path else is_published_app(name))]
+    return max(candidates, key=rank, default=None)
+
+
+def _dockerfile(start: Folder, project: Project, service: Entries) -> str:
+    with suppress(ValueError):
+        if build := service.get("build"):
+            return start.to(".").read(project.path(posixpath.join(build["context"], build.get("dockerfile", ""))))
+    return ""
+
+
+def _needed(project: Project, section: Entries) -> set[str]:
+    needed, pending = set(), [section["app"], section.get("database")]
+    while pending:
+        if (name := pending.pop()) in project.services and name not in needed:
+            needed.add(name)
+            pending += project.services[name].get("depends_on", {})
+    return needed
+
+
+def _settle(draft: Draft, project: Project, section: Entries) -> Entries:
+    """Overrides or excludes what orch refuses. Returns the merged document, or raises if the app cannot run."""
+    document: Entries = {"compose": section}
+    refusals: Refusals = translate(document, project)[1]
+    needed = _needed(project, section)
+    for name, keys in refusals.items():
+        fixes = {key: _override(draft.folder, project, name, key) for key in keys}
+        place = {section["app"]: ("app",), section.get("database"): ("database",)}.get(name, ("services", name))
+        # Without its socket or its capabilities a service would only fail, so one that is optional is left out.
+        if name not in needed and (set(keys) != {"env_file"} or None in fixes.values()):
+            section.setdefault("exclude", []).append(name)
+            draft.guessed += [f"`{name}` is left out, for its `{key}`: {reason}." for key, reason in keys.items()]
+            continue
+        for key, fix in fixes.items():
+            for new, value in (fix or {}).items():
+                draft.sheet.set((*place, new), value, f"in place of the Compose file's `{key}`")
+                parent = document.setdefault("services", {}) if len(place) > 1 else document
+                parent.setdefault(place[-1], {})[new] = value
+                draft.todo.append(f"Check `{'.'.join(place)}.{new}`, which replaces `{name}.{key}`: {keys[key]}.")
+    merged, refusals = translate(document, project)
+    if causes := [f"`{name}.{key}`: {reason}" for name, keys in refusals.items() for key, reason in keys.items()]:
+        raise OrchError("invalid-contract", f"{'; '.join(causes)}.", "Change that in the Compose file.")
+    return merged
+
+
+def _override(folder: Folder, project: Project, name: str, key: str) -> Entries | None:
+    """The contract's keys that take the place of one that is refused, if any can."""
+    service = project.services[name]
+    if key == "build" and is_postgres(service):
+        base = re.findall(r"(?im)^FROM\s+([\w./:-]+)\s*$", _dockerfile(folder, project, service))
+        return {"image": base[-1]} if base else None
+    if key in ("extra_hosts", "cap_add", "security_opt"):
+        return {key: []}
+    if key not in ("env_file", "volumes") or is_postgres(service):
+        return None
+    kept: list[object] = []
+    for entry in service[key]:
+        with suppress(ValueError):
+            if key == "volumes":
+                kept.append(compose_mounts.volume(project, entry))
+            else:
+                path = project.path(entry["path"])
+                options = [path, *(path + ending.removeprefix(".env") for ending in EXAMPLES)]
+                kept += [each for each in options if (project.root / each).is_file()][:1]
+    return {key: kept}

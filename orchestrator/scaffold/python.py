@@ -1,0 +1,153 @@
+"""Django, FastAPI and Flask projects."""
+
+import posixpath
+import re
+import shlex
+
+from orchestrator.scaffold.draft import Draft
+from orchestrator.scaffold.folder import Folder
+
+MANIFESTS = r"manage\.py|pyproject\.toml|Pipfile|requirements[\w.-]*\.txt"
+_PY = r".*\.py"
+_DRIVERS = ("asyncpg", "psycopg2", "psycopg", "pg8000")
+_PIP = "pip install --no-cache-dir"
+_REQUIREMENTS = [
+    *(f"requirements/{name}.txt" for name in ("local", "dev", "development")),
+    "requirements.txt",
+    "requirements/base.txt",
+]
+
+
+def detect(folder: Folder) -> Draft | None:
+    manifests = rf"{MANIFESTS}|requirements/.*\.txt"
+    if not folder.matching(manifests):
+        return None
+    holder = next((each for each in folder.upwards() if set(each.matching(manifests)) - {"manage.py"}), folder)
+    dependencies = "\n".join(map(holder.read, holder.matching(manifests))).lower()
+    if manage := [file for file, _ in folder.search("django", r"(\w+/)?manage\.py")]:
+        draft = _django(folder.to(folder.from_root(posixpath.dirname(manage[0]))))
+    elif framework := next((name for name in ("fastapi", "flask") if name in dependencies), None):
+        draft = _server(folder, framework, dependencies)
+    else:
+        return None
+    draft.dependencies = dependencies
+    draft.serve(_image(holder, dependencies))
+    _install(draft, holder)
+    return draft
+
+
+def _image(folder: Folder, dependencies: str) -> str:
+    version = folder.pinned_version("python", ".python-version", "runtime.txt") or folder.first(
+        r"^FROM python:(3\.\d+)", "Dockerfile"
+    )
+    if not version:
+        wanted = folder.first(r"""^(?:requires-python|python_version)\s*=\s*["'](.+?)["']""", "pyproject.toml|Pipfile")
+        version = _newest(wanted or "")
+    # Without its binary wheel psycopg needs a compiler or libpq, which only the full image has.
+    compiles = re.search(r"psycopg", dependencies) and not re.search(r"psycopg.*binary", dependencies)
+    return f"python:{version}" + ("" if compiles or "git+" in dependencies else "-slim")
+
+
+def _newest(wanted: str) -> str:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        allowed = SpecifierSet(f"=={wanted}.*" if wanted[:1].isdigit() else wanted)
+    except InvalidSpecifier:
+        return "3.13"
+    versions = [f"3.{minor}" for minor in (13, 14, 12, 11, 10, 9, 8)]
+    return next((each for each in versions if any(f"{each}.{patch}" in allowed for patch in range(30))), "3.13")
+
+
+def _install(draft: Draft, holder: Folder) -> None:
+    """Into the image's own Python, so that nothing has to be copied for each environment."""
+    way = posixpath.relpath(f"/{holder.path}", f"/{draft.folder.path}")
+    enter = "" if way == "." else f"cd {shlex.quote(way)} && "
+    uv, poetry, pipenv = (f"{enter}{_PIP} --quiet {tool} && " for tool in ("uv", "poetry", "pipenv"))
+    inputs: list[str] | None
+    if holder.present("pyproject.toml") and (
+        top := next((up for up in holder.upwards() if up.present("uv.lock")), None)
+    ):
+        export = "uv export --frozen --no-emit-workspace --quiet -o /tmp/pins.txt"
+        run = f"{uv}{export} && uv pip install --system --no-cache -r /tmp/pins.txt"
+        way = posixpath.relpath(f"/{top.path}", f"/{draft.folder.path}")
+        inputs = ["uv.lock", *top.matching(r"(.*/)?pyproject\.toml")]
+        draft.sheet.set("install.check", f"{uv}uv lock --check")
+    elif holder.present("poetry.lock"):
+        run = f"{poetry}POETRY_VIRTUALENVS_CREATE=false poetry install --no-root --no-interaction"
+        inputs = ["pyproject.toml", "poetry.lock"]
+    elif holder.present("Pipfile.lock"):
+        run, inputs = f"{pipenv}pipenv install --system --deploy --dev", ["Pipfile", "Pipfile.lock"]
+    elif files := holder.present(*_REQUIREMENTS) or holder.matching(r"requirements[\w./-]*\.txt"):
+        run, text = f"{enter}{_PIP} -r {shlex.quote(files[0])}", holder.read(files[0])
+        inputs = (
+            holder.matching(r"(requirements|constraints)[\w./-]*\.txt") if re.search(r"(?m)^-[rc]", text) else files[:1]
+        )
+        if re.search(r"(?m)^(-e\s+)?\.", text):  # It installs the project itself.
+            inputs = None
+        elif "--hash=" in text and len(inputs) == 1:
+            draft.sheet.set("install.wheels", holder.from_root(files[0]), "fetched by the host, and checked")
+    elif holder.present("pyproject.toml"):
+        run, inputs = f"{uv}uv pip install --system --no-cache -r pyproject.toml", ["pyproject.toml"]
+    else:
+        draft.sheet.drop("install")
+        draft.todo.append("Add `install`: no list of Python dependencies was found.")
+        return
+    draft.install(run, inputs and [posixpath.join(way, name) for name in inputs])
+    if draft.folder.matching(r"src/.*\.py"):
+        draft.sheet.set("app.environment.PYTHONPATH", "src")
+
+
+def _django(folder: Folder) -> Draft:
+    draft = Draft.start(folder, "django", framework="Django")
+    admin = folder.first(r"""path\(\s*["']([\w/-]+/)["'],\s*admin\.site\.urls""", r"(.*/)?urls\.py")
+    unusual_user = folder.first(r"""REQUIRED_FIELDS\b.*[\[(]\s*["'](?!(?:email|username)["'],?\s*[\])])""", _PY)
+    if admin and not unusual_user:
+        login = {"username": "reviewer@example.test", "password": "fixture"}
+        request = {"path": f"/{admin}login/?next=/{admin}", "submit": login}
+        draft.checks = [{"name": "login", "http": request, "expect": {"path": f"/{admin}"}}]
+        draft.guessed.append(f"The login is the admin site's, at /{admin}, with a superuser that `seed` makes.")
+    else:
+        draft.sheet.drop("seed")
+    hosts = folder.first(r"""^ALLOWED_HOSTS = \[(\s*["'][^\]]*)\]""", r"(.*/)?settings\.py")
+    if hosts and not re.search(r"""["'](\*|\.localhost)["']""", hosts):
+        draft.todo.append("Add `.localhost` to Django's ALLOWED_HOSTS: an environment's address is <id>.localhost.")
+    if not folder.first(r"(?i)postg|DATABASE_URL|env\.db", r".*(settings|config).*\.py"):
+        draft.todo.append("Make Django's DATABASES read DATABASE_URL: its settings do not seem to use Postgres.")
+    return draft
+
+
+def _server(folder: Folder, framework: str, dependencies: str) -> Draft:
+    name = "FastAPI" if framework == "fastapi" else "Flask"
+    draft = Draft.start(folder, framework, framework=name, port=8000 if framework == "fastapi" else 5000)
+    target, factory = _entry_point(folder, name)
+    if not target:
+        draft.todo.append(f"Check `app.command`: no {name} app was found in the source.")
+    elif framework == "fastapi":
+        server = f"python -m uvicorn {target}{' --factory' * factory}"
+        draft.sheet.set("app.command", f"{server} --host 0.0.0.0 --port {draft.port}")
+    else:
+        draft.sheet.set("app.command", f"python -m flask --app {target} run --host 0.0.0.0 --port {draft.port}")
+
+    settings = folder.matching(r"(.*/)?alembic\.ini")[:1]
+    if settings and target and re.search("flask[-_]migrate", dependencies):
+        draft.sheet.set("migrate.run", f"python -m flask --app {target} db upgrade")
+    elif settings and settings != ["alembic.ini"]:
+        draft.sheet.set("migrate.run", f"python -m alembic -c {shlex.quote(settings[0])} upgrade head")
+    elif not settings and "[tool.alembic]" not in dependencies:
+        draft.sheet.drop("migrate")
+    if re.search("sqlalchemy|sqlmodel|alembic", dependencies):
+        written = folder.first(r"postgresql\+(\w+)://", rf"\.env.*|{_PY}")
+        if driver := written or next((driver for driver in _DRIVERS if driver in dependencies), None):
+            draft.database_url = f"postgresql+{driver}://${{PGUSER}}:${{PGPASSWORD}}@${{PGHOST}}/${{PGDATABASE}}"
+    return draft
+
+
+def _entry_point(folder: Folder, name: str) -> tuple[str | None, bool]:
+    """`module:attribute`, and whether that is a factory."""
+    patterns = [rf"^(\w+)(?::[^=\n]+)? *= *(?:(?:\w+\.)?{name}|create_app)\(", r"^def (create_app|make_app)\("]
+    for factory, pattern in enumerate(patterns):
+        for file, found in folder.search(pattern, r"[\w/]+\.py"):
+            module = file.removeprefix("src/").removesuffix(".py").removesuffix("/__init__")
+            return f"{module.replace('/', '.')}:{found[1]}", bool(factory)
+    return None, False

@@ -1,0 +1,255 @@
+import json
+
+import jsonschema
+import pytest
+import yaml
+from support.projects import repository
+
+from orchestrator import scaffold
+from orchestrator.bundled import bundled
+from orchestrator.contract.loader import load, parse
+from orchestrator.errors import OrchError
+from orchestrator.scaffold.sheet import Sheet
+
+TEMPLATES = bundled("compose-templates")
+DJANGO = {
+    "manage.py": "from django.core.management import execute_from_command_line",
+    "requirements.txt": "Django\npsycopg[binary]\n",
+    "shop/settings.py": """
+        SECRET_KEY = os.environ["SECRET_KEY"]
+        DATABASES = {"ENGINE": "postgresql", "HOST": os.getenv("DB_HOST"), "PASSWORD": env.str('DB_PASSWORD')}
+        ROOT_URLCONF = "shop.urls"
+        """,
+    "shop/urls.py": "urlpatterns = [path('staff/', admin.site.urls)]",
+}
+FASTAPI = {
+    "pyproject.toml": '[project]\nrequires-python = ">=3.10,<3.13"\ndependencies = ["fastapi", "alembic", "asyncpg"]',
+    "uv.lock": "",
+    "alembic.ini": "",
+    "src/shop/main.py": 'api = FastAPI()\n@app.get("/healthz")\ndef health(): ...',
+}
+
+
+def beneath(folder, files):
+    return {f"{folder}/{name}": text for name, text in files.items()}
+
+
+def package(**keys):
+    return json.dumps(keys)
+
+
+@pytest.fixture
+def init(tmp_path):
+    def run(files, folder="."):
+        root = repository(tmp_path, files)
+        made = scaffold.write(root / folder)
+        return load(root).contract, made
+
+    return run
+
+
+def pages(contract):
+    return [check.http.path for check in contract.verify]
+
+
+@pytest.mark.parametrize("name", sorted(file.stem for file in TEMPLATES.glob("starters/*.yml")))
+def test_a_starter_loads_as_it_is_and_with_every_sidecar(tmp_path, name):
+    (tmp_path / "compose.yaml").write_text("services: {web: {build: .}}")
+    text = (TEMPLATES / f"starters/{name}.yml").read_text()
+    assert pages(parse(text.encode(), tmp_path).contract) == ["/"]
+    sheet = Sheet().add(f"starters/{name}")
+    assert sheet.text() == text
+    for file in TEMPLATES.glob("sidecars/*.yml"):
+        sheet.add(f"sidecars/{file.stem}")
+    assert set(parse(sheet.text().encode(), tmp_path).contract.services) == {"redis", "mail", "s3"}
+
+
+def test_django_gets_a_real_login_and_a_schema_that_fits(init, tmp_path):
+    contract, made = init(DJANGO | {".python-version": "3.12.4\r\n"})
+    assert (contract.app.image, contract.install.inputs) == ("python:3.12-slim", ["requirements.txt"])
+    assert contract.app.environment.keys() == {"SECRET_KEY", "DB_HOST", "DB_PASSWORD"}
+    assert contract.app.environment["DB_HOST"] == "${PGHOST}"
+    assert "createsuperuser" in contract.seed.run
+    assert (pages(contract), contract.verify[0].expect.path) == (["/staff/login/?next=/staff/"], "/staff/")
+    assert (made.path, made.todo) == (tmp_path / "orch.yml", [])
+    assert "Django" in made.guessed[0]
+    text = made.path.read_text()
+    schema = text.splitlines()[0].removeprefix("# yaml-language-server: $schema=")
+    jsonschema.validate(yaml.safe_load(text), json.loads((tmp_path / schema).read_text()))
+    assert len(text.splitlines()) < 40
+
+
+@pytest.mark.parametrize("start", [".", "services/api", "services/api/src"])
+def test_a_monorepo_app_is_found_from_above_and_below(init, start):
+    front = {"web/package.json": package(scripts={"dev": "vite"})}
+    contract, _ = init(beneath("services/api", FASTAPI) | front, start)
+    assert (contract.app.working_dir, contract.app.image) == ("services/api", "python:3.12-slim")
+    assert "uvicorn shop.main:api " in contract.app.command
+    assert contract.install.inputs == ["services/api/uv.lock", "services/api/pyproject.toml"]
+    assert contract.app.environment["DATABASE_URL"].startswith("postgresql+asyncpg://${PGUSER}")
+    assert (contract.app.environment["PYTHONPATH"], pages(contract)) == ("src", ["/healthz"])
+
+
+def test_flask_with_sidecars_and_no_private_value(init):
+    contract, made = init(
+        {
+            "requirements.txt": "flask==3 --hash=sha256:0\nFlask-Migrate\npsycopg2\nredis",
+            "migrations/alembic.ini": "",
+            "shop/__init__.py": """
+                def create_app():
+                    @app.route("/login", methods=["GET", "POST"])
+                    @app.route("/signin", methods=["POST"])
+                """,
+            ".gitignore": ".env",
+            ".env": "REPORTS=postgres://u:private@elsewhere.test/x\nTOKEN=private",
+            ".env.example": "SMTP_HOST=\nSMTP_PORT=25\nCELERY_BROKER_URL=redis://localhost\nS3_ENDPOINT=\nSECRET_KEY=x",
+        }
+    )
+    assert (contract.app.image, contract.install.wheels) == ("python:3.13", "requirements.txt")
+    assert contract.migrate.run == "python -m flask --app shop:create_app db upgrade"
+    assert (set(contract.services), contract.app.env_file) == ({"redis", "mail", "s3"}, [".env.example"])
+    variables = contract.app.environment
+    assert (variables["REPORTS"], variables["CELERY_BROKER_URL"]) == ("${DATABASE_URL}", "${REDIS_URL}")
+    assert (variables["SMTP_HOST"], variables["SMTP_PORT"], variables["S3_ENDPOINT"]) == ("mail", "1025", "${S3_URL}")
+    assert "private" not in made.path.read_text()
+    assert pages(contract) == ["/login"]
+    assert "log in at /login" in made.todo[-1]
+
+
+def test_next_with_prisma_in_a_workspace(init):
+    app = {
+        "package.json": package(scripts={"dev": "next dev", "seed": "x"}, devDependencies={"prisma": "6"}),
+        "prisma/schema.prisma": 'generator client {\n  output = "../made"\n}',
+        "prisma/migrations/1/migration.sql": "",
+        "app/page.tsx": "",
+        "app/(auth)/login/page.tsx": "",
+    }
+    top = package(scripts={"dev": "turbo dev"}, packageManager="pnpm@9.1.0+sha512.0")
+    contract, _ = init(
+        {"package.json": top, "pnpm-lock.yaml": "", "pnpm-workspace.yaml": "", ".nvmrc": "v22.1"}
+        | beneath("apps/a b", app)
+    )
+    assert (contract.app.image, contract.app.working_dir, contract.app.reload) == ("node:22", "apps/a b", True)
+    assert contract.app.command == "npm run dev -- --hostname 0.0.0.0 --port 3000"
+    assert contract.install.run.startswith("(cd ../.. && npm install --global pnpm@9.1.0 && pnpm install --frozen")
+    assert {"pnpm-lock.yaml", "apps/a b/package.json", "apps/a b/prisma/schema.prisma"} < set(contract.install.inputs)
+    assert contract.install.outputs == ["node_modules", "apps/a b/node_modules", "apps/a b/made"]
+    assert (contract.migrate.run, contract.seed.run) == ("npx prisma migrate deploy", "npm run seed")
+    assert pages(contract) == ["/", "/login"]
+
+
+def test_drizzle_with_a_compose_file_for_the_database_alone(init):
+    contract, _ = init(
+        {
+            "package.json": package(scripts={"start": "node server.js"}, dependencies={"drizzle-kit": "0"}),
+            "package-lock.json": "",
+            "server.js": "app.get('/', home); app.listen(4000)",
+            "drizzle/0000.sql": "",
+            "compose.yaml": "services: {db: {image: 'postgres:16', ports: ['5432:5432']}}",
+        }
+    )
+    assert (contract.compose, contract.database.image, contract.app.port) == (None, "postgres:16", 4000)
+    assert (contract.install.run, contract.migrate.run) == ("npm ci", "npx drizzle-kit migrate")
+
+
+def test_rails_passes_over_its_production_dockerfile(init):
+    contract, made = init(
+        {
+            "Gemfile": 'ruby file: ".ruby-version"\ngem "rails"\ngem "sidekiq"',
+            ".ruby-version": "ruby-3.3.5",
+            "package.json": package(scripts={"dev": "x"}),
+            "config/routes.rb": 'draw do\n  devise_for :users\n  get "up" => "x"\n  # root "a#b"\nend',
+            "db/seeds.rb": "# nothing yet",
+            "Dockerfile": "FROM ruby AS base\nFROM base\nCOPY . .\nCMD serve",
+        }
+    )
+    assert (contract.app.image, contract.seed, list(contract.services)) == ("ruby:3.3.5", None, ["redis"])
+    assert pages(contract) == ["/up", "/users/sign_in"]
+    assert any("Dockerfile" in line for line in made.guessed)
+
+
+@pytest.mark.parametrize(
+    ("files", "start"), [({"db/1.up.sql": ""}, "migrate -path db "), ({"sql/1.sql": "-- +goose Up"}, "goose -dir sql ")]
+)
+def test_go(init, files, start):
+    source = 'func main() {\nmux.HandleFunc("GET /login", x)\nhttp.ListenAndServe(":9000", mux)}'
+    contract, _ = init({"go.mod": "go 1.25.1", "cmd/cli/main.go": "func main() {}", "cmd/web/main.go": source} | files)
+    assert (contract.app.image, contract.app.port, pages(contract)) == ("golang:1.25", 9000, ["/login"])
+    assert contract.app.command.endswith(" ./cmd/web")
+    assert contract.migrate.run.startswith(start)
+    assert f"/cmd/{start.split()[0]}@v" in contract.install.run
+
+
+def test_a_dockerfile_that_runs_the_app_is_used(init):
+    dockerfile = 'FROM python\nCOPY . .\nEXPOSE 7000\nCMD ["uv", "run", "serve"]'
+    contract, _ = init(DJANGO | {"Dockerfile": dockerfile})
+    assert (contract.app.build.context, contract.app.port, contract.install) == (".", 7000, None)
+    assert contract.migrate.run == "uv run python manage.py migrate --noinput"
+
+
+def test_an_unknown_project_gets_a_contract_to_fill_in(init):
+    contract, made = init({"README": "", "package.json": "{broken"})
+    assert contract.app.command == "./serve"
+    assert "Fill in `app`" in made.todo[0]
+
+
+def test_compose_services_that_cannot_be_isolated_are_left_out(init):
+    compose = """
+        services:
+          worker: {build: ., env_file: .env, depends_on: [pg]}
+          site:
+            build: .
+            env_file: .env
+            extra_hosts: ["h:host-gateway"]
+            volumes: [".:/app", "~/.aws:/aws"]
+            ports: ["80:8000"]
+            depends_on: [pg]
+          create_buckets: {image: mc}
+          proxy: {image: traefik, network_mode: host}
+          pg: {build: ./pg, volumes: ["data:/var/lib/postgresql/data"]}
+        volumes: {data: {}}
+        """
+    files = {"docker-compose.yml": compose, ".env.example": "A=b", "pg/Dockerfile": "FROM postgres:15\nCOPY a b"}
+    files["Dockerfile"] = "FROM python\nRUN pip install --upgrade flask-migrate"
+    contract, made = init(DJANGO | files)
+    assert (contract.compose.app, contract.compose.database, contract.compose.exclude) == ("site", "pg", ["proxy"])
+    assert contract.app.env_file == contract.services["worker"].env_file == [".env.example"]
+    assert [volume.target for volume in contract.app.volumes] == ["/app"]
+    assert (contract.database.image, contract.services["create_buckets"].once) == ("postgres:15", True)
+    assert "manage.py migrate" in contract.migrate.run
+    assert any("`proxy` is left out" in line for line in made.guessed)
+    assert any("~/.aws is outside" in line for line in made.todo)
+
+
+def test_a_compose_file_that_migrates_is_left_to_do_so(init):
+    compose = "services: {web: {build: ., command: sh -c 'migrate && serve', environment: [ALLOWED_HOSTS=localhost]}}"
+    contract, _ = init(beneath("api", DJANGO | {"compose.yaml": compose, "Dockerfile": "EXPOSE 81"}), "api")
+    assert (contract.compose.files, contract.app.port) == (["api/compose.yaml"], 81)
+    assert contract.app.environment == {"ALLOWED_HOSTS": "*"}
+    assert (contract.migrate, contract.seed, pages(contract)) == (None, None, ["/staff/login/"])
+
+
+def test_a_compose_app_that_cannot_be_isolated_falls_back_and_says_why(init):
+    contract, made = init(DJANGO | {"compose.yaml": "services: {web: {build: ., privileged: true}}"})
+    assert (contract.compose, contract.app.image) == (None, "python:3.13-slim")
+    assert "`web.privileged`: it cannot be isolated" in made.todo[0]
+
+
+@pytest.mark.parametrize("name", ["orch.yml", "initializer-contract.yml"])
+def test_a_contract_of_defaults_is_completed(init, tmp_path, name):
+    old = b"\xef\xbb\xbf# ours\r\nversion: 1\r\nname: he-03\r\ncleanup: {requireEnvironmentId: true}"
+    (tmp_path / name).write_bytes(old)
+    contract, made = init(DJANGO | {"orch.schema.json": "mine"})
+    data = made.path.read_bytes()
+    assert (made.path.name, contract.name, contract.app.port) == (name, "he-03", 8000)
+    assert data.startswith(old)
+    assert data.count(b"\n") == data.count(b"\r\n")
+    assert (tmp_path / "orch.schema.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize("old", ["version: 1\napp: {image: x}\n", "version: 2\n", "{version: 1}", "a: ["])
+def test_nothing_else_is_overwritten(init, tmp_path, old):
+    with pytest.raises(OrchError):
+        init(DJANGO | {"orch.yml": old})
+    assert (tmp_path / "orch.yml").read_text() == old
+    assert not (tmp_path / "orch.schema.json").exists()
