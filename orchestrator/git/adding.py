@@ -5,6 +5,7 @@ the worktree stays locked with the reason `MAKING`, by which a later run knows t
 """
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.errors import OrchError
@@ -22,11 +23,11 @@ from orchestrator.git.listing import (
     records,
     removal_mark,
 )
-from orchestrator.git.run import git
+from orchestrator.git.run import attempt, git
 from orchestrator.git.worktree import Worktree
 from orchestrator.locks import held
 
-__all__ = ["Base", "add", "find", "folder_for", "is_half_made", "resolve_base"]
+__all__ = ["Base", "add", "discard_stumps", "existing", "folder_for", "folder_lock", "is_half_made", "resolve_base"]
 
 MAKING = "orch is making this worktree"
 GIT_IS_MAKING = "initializing"
@@ -34,11 +35,11 @@ GIT_IS_MAKING = "initializing"
 
 def add(origin: Worktree, environment_id: str, base: Base, note: Progress) -> Worktree:
     """`wt-ID` beside the primary checkout, on `agent/ID`."""
-    path, branch = folder_for(origin, environment_id), f"agent/{environment_id}"
-    with held(f"adding-{origin.repository}-{environment_id}"):
+    path, branch = folder_for(origin, environment_id), _branch_for(environment_id)
+    with held(folder_lock(path)):
         with held(repository_lock(origin)):
-            _discard_stumps(origin, path)
-            worktree = _existing(origin, path, branch)
+            discard_stumps(origin, path)
+            worktree = _resumable(origin, path, branch)
         if worktree:
             _resume(worktree, note)
         else:
@@ -52,13 +53,26 @@ def folder_for(origin: Worktree, environment_id: str) -> Path:
     return (primary.path if primary else origin.common_dir).parent / f"wt-{environment_id}"
 
 
-def find(origin: Worktree, environment_id: str) -> Worktree | None:
-    """The worktree that git lists at `wt-ID`, even if it is half made or half removed."""
-    return _listed_at(origin, folder_for(origin, environment_id))
+def existing(origin: Worktree, environment_id: str) -> Worktree | None:
+    """The worktree that `add` made for this ID, even if it is half made or half removed."""
+    path = folder_for(origin, environment_id)
+    with held(repository_lock(origin)):
+        discard_stumps(origin, path)
+        worktree = _listed_at(origin, path)
+    return worktree if worktree and _is_on(worktree, f"refs/heads/{_branch_for(environment_id)}") else None
+
+
+def folder_lock(path: Path) -> str:
+    """The lock held while the worktree there is made or removed. It is taken before the repository's."""
+    return f"worktree-{path}"
 
 
 def is_half_made(worktree: Worktree) -> bool:
     return lock_reason(worktree.git_dir) in (MAKING, GIT_IS_MAKING)
+
+
+def _branch_for(environment_id: str) -> str:
+    return f"agent/{environment_id}"
 
 
 def _primary(origin: Worktree) -> Worktree | None:
@@ -73,8 +87,11 @@ def _listed_at(origin: Worktree, path: Path) -> Worktree | None:
     return next((worktree for worktree in linked_worktrees(origin.common_dir) if worktree.path == path), None)
 
 
-def _discard_stumps(origin: Worktree, path: Path) -> None:
-    """Drops the records that a killed git left unusable. One of them can make every `git worktree` command fail."""
+def discard_stumps(origin: Worktree, path: Path) -> None:
+    """Drops the records that a killed git left unusable, as one can make every `git worktree` command fail.
+
+    They are those of orch's own making, and that of `path`. The caller holds the repository's lock.
+    """
     for record in records(origin.common_dir):
         folder, reason = recorded_path(record), lock_reason(record)
         whole = folder and read_line(record / "commondir") and (read_line(record / "HEAD") or "").strip("0")
@@ -83,12 +100,14 @@ def _discard_stumps(origin: Worktree, path: Path) -> None:
         ours = folder == path or (folder is None and record.name == path.name)
         never_used = not (record / "index").exists() and (reason == MAKING or ours)
         if never_used or (ours and reason is None and not path.exists()):
-            if folder and pointed_at(folder) == record:
-                (folder / ".git").unlink()
+            if folder and pointed_at(folder) in (record, None):
+                with suppress(OSError):  # A folder that someone has put a file in stays.
+                    (folder / ".git").unlink(missing_ok=True)
+                    folder.rmdir()
             shutil.rmtree(record)
 
 
-def _existing(origin: Worktree, path: Path, branch: str) -> Worktree | None:
+def _resumable(origin: Worktree, path: Path, branch: str) -> Worktree | None:
     """The worktree to resume, or None if the way is clear for a new one."""
     ref = f"refs/heads/{branch}"
     holder = git(origin.path, "for-each-ref", "--format=%(worktreepath)", ref)
@@ -100,7 +119,7 @@ def _existing(origin: Worktree, path: Path, branch: str) -> Worktree | None:
     empty = not path.is_symlink() and (not path.exists() or (path.is_dir() and not any(path.iterdir())))
     if worktree is None and empty:
         return None
-    if worktree and (holder or _is_rebasing(worktree, ref)):
+    if worktree and _is_on(worktree, ref):
         found = pointed_at(path)
         interrupted = is_half_made(worktree) or removal_mark(worktree).exists()
         deleted = empty and lock_reason(worktree.git_dir) is None
@@ -113,8 +132,11 @@ def _existing(origin: Worktree, path: Path, branch: str) -> Worktree | None:
     )
 
 
-def _is_rebasing(worktree: Worktree, ref: str) -> bool:
-    return any(read_line(worktree.git_dir / kind / "head-name") == ref for kind in ("rebase-merge", "rebase-apply"))
+def _is_on(worktree: Worktree, ref: str) -> bool:
+    """Also while HEAD is detached for a rebase of it, and whether or not the folder is there."""
+    if any(read_line(worktree.git_dir / kind / "head-name") == ref for kind in ("rebase-merge", "rebase-apply")):
+        return True
+    return attempt(worktree.git_dir, "--git-dir=.", "symbolic-ref", "-q", "HEAD").stdout.strip() == ref
 
 
 def _register(origin: Worktree, path: Path, branch: str, base: Base, note: Progress) -> Worktree:
@@ -123,11 +145,10 @@ def _register(origin: Worktree, path: Path, branch: str, base: Base, note: Progr
         target = ["--", str(path), branch]
     else:
         target = ["--no-track", "-b", branch, "--", str(path), base()]
-        # Left by a git that was killed while making this branch.
-        if (stale := origin.common_dir / "refs" / "heads" / f"{branch}.lock").exists():
-            stale.unlink()
+        with suppress(FileNotFoundError, NotADirectoryError):  # Left by a git that was killed while making the branch.
+            (origin.common_dir / "refs" / "heads" / f"{branch}.lock").unlink()
     with held(repository_lock(origin)):
-        _discard_stumps(origin, path)
+        discard_stumps(origin, path)
         git(origin.path, "worktree", "add", "-q", "--no-checkout", "--lock", "--reason", MAKING, *target)
     return Worktree.at(path)
 

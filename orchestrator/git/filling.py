@@ -78,11 +78,11 @@ def run_post_checkout(worktree: Worktree, note: Progress) -> None:
 def _fill_gaps(index: ScratchIndex) -> None:
     worktree = index.worktree
     tree = index.git("write-tree")
-    gaps = [name for name in index.changed() if is_vacant(worktree.path, name) or _is_cut_short(worktree, tree, name)]
+    gaps = [name for name in index.changed() if is_vacant(worktree.path, name) or is_cut_short(worktree, tree, name)]
     index.git("checkout-index", "-z", "--force", "--index", "--stdin", feed=gaps)
 
 
-def _is_cut_short(worktree: Worktree, tree: str, name: str) -> bool:
+def is_cut_short(worktree: Worktree, tree: str, name: str) -> bool:
     """Whether the file is only the start of what git was writing, and so holds nothing of its own."""
     path = worktree.path / name
     if path.resolve() != path or not path.is_file():

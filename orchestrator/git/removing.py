@@ -2,14 +2,13 @@
 
 import os
 import shlex
-from pathlib import Path
 
 from orchestrator.errors import OrchError
-from orchestrator.git.adding import is_half_made
+from orchestrator.git.adding import discard_stumps, folder_lock, is_half_made
 from orchestrator.git.base import repository_lock
 from orchestrator.git.listing import check_not_copy, lock_reason, pointed_at, reattach, removal_mark
 from orchestrator.git.run import git
-from orchestrator.git.unsaved import unsaved
+from orchestrator.git.unsaved import mark_for_removal, unsaved
 from orchestrator.git.worktree import Worktree
 from orchestrator.locks import held
 
@@ -40,14 +39,14 @@ def check_removable(worktree: Worktree) -> None:
 
 def remove(worktree: Worktree) -> None:
     """Checks once more, then removes. Ignored files go too: archive `keepsakes` first."""
-    check_removable(worktree)
-    mark = removal_mark(worktree)
-    mark.parent.mkdir(exist_ok=True)
-    mark.touch()
-    # Git's own check is weaker than ours, yet refuses clean submodules and the remains of a removal cut short.
-    force = ["--force"] * (2 if is_half_made(worktree) else 1)
-    with held(repository_lock(worktree)):
-        git(worktree.common_dir, "--git-dir=.", "worktree", "remove", *force, "--", str(worktree.path))
+    with held(folder_lock(worktree.path)):
+        check_removable(worktree)
+        mark_for_removal(worktree)
+        # Git's own check is weaker than ours, yet refuses clean submodules and the remains of a removal cut short.
+        force = ["--force"] * (2 if is_half_made(worktree) else 1)
+        with held(repository_lock(worktree)):
+            discard_stumps(worktree, worktree.path)
+            git(worktree.common_dir, "--git-dir=.", "worktree", "remove", *force, "--", str(worktree.path))
 
 
 def _check_folder(worktree: Worktree) -> None:
@@ -66,5 +65,5 @@ def _check_folder(worktree: Worktree) -> None:
         )
 
     for parent, folders, files in os.walk(worktree.path, onerror=lambda error: refuse(error.filename)):
-        if (folders or files) and not os.access(Path(parent), os.W_OK | os.X_OK):
+        if (folders or files) and not os.access(parent, os.W_OK | os.X_OK):
             refuse(parent)

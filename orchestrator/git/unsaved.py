@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.git.adding import is_half_made
+from orchestrator.git.filling import is_cut_short
 from orchestrator.git.history import lost_with_repository, lost_with_worktree, submodule_git_dirs, unfinished_operation
 from orchestrator.git.includes import unchanged_copies
 from orchestrator.git.listing import pointed_at, reattach, removal_mark
@@ -16,9 +17,9 @@ from orchestrator.paths import is_cache
 
 def unsaved(worktree: Worktree) -> list[str]:
     """One line for each change or commit that exists nowhere else."""
-    if _only_removal_remains(worktree):
-        return []
     lines = lost_with_worktree(worktree)
+    if _only_removal_remains(worktree):
+        return lines
     doomed = submodule_git_dirs(worktree.git_dir)
     if worktree.path.is_dir():
         deletions = not (removal_mark(worktree).exists() or is_half_made(worktree))
@@ -66,6 +67,13 @@ def files_under(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in folders if Path(parent, name).is_symlink())
 
 
+def mark_for_removal(worktree: Worktree) -> None:
+    """Records which files were found safe to lose, and when. Half deleted, they could not be judged again."""
+    mark = removal_mark(worktree)
+    mark.parent.mkdir(exist_ok=True)
+    mark.write_bytes(b"\0".join(map(bytes, _doomed_files(worktree))))
+
+
 def _only_removal_remains(worktree: Worktree) -> bool:
     """Whether a removal was cut short and nothing has been written since. It readies the remains for git."""
     mark = removal_mark(worktree)
@@ -73,13 +81,14 @@ def _only_removal_remains(worktree: Worktree) -> bool:
         return False
     if worktree.path.is_dir():
         reattach(worktree)
-    began = mark.stat().st_mtime_ns
+    judged, began = set(mark.read_bytes().split(b"\0")), mark.stat().st_mtime_ns
+    return all(bytes(file) in judged and file.lstat().st_ctime_ns <= began for file in _doomed_files(worktree))
+
+
+def _doomed_files(worktree: Worktree) -> list[Path]:
+    """All that a removal deletes, but for what orch itself writes."""
     files = (*files_under(worktree.path), *files_under(worktree.git_dir))
-    return not any(
-        file.lstat().st_ctime_ns > began
-        for file in files
-        if file != worktree.path / ".git" and file.parent != mark.parent
-    )
+    return [file for file in files if file != worktree.path / ".git" and file.parent != worktree.git_dir / "orch"]
 
 
 def _changes(worktree: Worktree, *, deletions: bool) -> list[str]:
@@ -92,6 +101,8 @@ def _changes(worktree: Worktree, *, deletions: bool) -> list[str]:
         else:
             index.git("read-tree", "HEAD")
         changed = index.changed()
+        if not checked_out:
+            changed = {name: letter for name, letter in changed.items() if not is_cut_short(worktree, "HEAD", name)}
         lines += [f"modified: {name}" for name, letter in changed.items() if letter != "D"]
         lines += [f"deleted: {name}" for name, letter in changed.items() if letter == "D" and deletions]
         lines += [f"modified, behind a filter: {name}" for name in _filtered_away(index) if name not in changed]
