@@ -81,11 +81,11 @@ def health_test(value: Any) -> Any:
 
 
 def healthcheck(value: Any) -> Any:
-    """None for one that is switched off."""
+    """One that is switched off stays, with no test, as it also switches off the image's."""
     if not isinstance(value, dict):
         return value
     off = str(value.get("disable")).lower() == "true" or value.get("test") in ("NONE", ["NONE"])
-    return None if off else value
+    return {**value, "test": [], "disable": True} if off else value
 
 
 def unless_zero(duration: Any) -> Any:

@@ -51,8 +51,8 @@ def test_the_schema_accepts_the_short_forms():
 
 def test_health_checks_can_be_lists_or_switched_off(tmp_path):
     assert load(tmp_path, "healthcheck: {test: [CMD, a, b c], start_period: 0s}").healthcheck.test == ["a", "b c"]
-    assert load(tmp_path, "healthcheck: {test: [NONE]}").healthcheck is None
-    assert load(tmp_path, "healthcheck: {disable: true}").healthcheck is None
+    assert load(tmp_path, "healthcheck: {test: [NONE]}").healthcheck.disable
+    assert load(tmp_path, "healthcheck: {disable: true}").healthcheck.test == []
     assert load(tmp_path, "startTimeout: 5\n  healthcheck: {test: x, start_period: 9m}").start_timeout == 5
 
 
