@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from orchestrator.receipt import Receipt
+    from orchestrator.records import Record
 
 Code = Literal[
     "internal",
@@ -78,8 +79,12 @@ class OrchError(Exception):
         self.repair = repair
         self.output = output
         """What the failed command or container printed."""
+        self.phase: str | None = None
+        self.evidence_id: str | None = None
         self.receipt: Receipt | None = None
         """The receipt of the run that failed, once there is one."""
+        self.partial: Record | None = None
+        """For a command that has no receipt, its result as far as it got."""
 
     @property
     def exit_code(self) -> int:

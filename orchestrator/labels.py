@@ -89,6 +89,8 @@ class ServiceFacts:
     protected: list[str] = field(default_factory=list)
     """The contract's `protectedBranches`."""
     once: bool = False
+    code: bool = False
+    """It runs the project's code."""
 
     def labels(self) -> dict[str, str]:
         return {SERVICE: json.dumps(asdict(self), separators=(",", ":"))}

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -111,11 +111,24 @@ class StateFolder:
         return evidence_id
 
     def trace(
-        self, kind: str, name: str, result: str, *, seconds: float = 0, evidence_id: str | None = None, **more: object
+        self,
+        kind: str,
+        name: str,
+        result: str,
+        *,
+        seconds: float = 0,
+        evidence_id: str | None = None,
+        detail: str = "",
+        screenshots: Sequence[str] = (),
+        folder: Path | None = None,
     ) -> None:
-        """Adds a line to the trace, in one append, so that lines from several processes never mix."""
-        entry = {"time": now(), "environmentId": self.environment, "kind": kind, "name": name, "result": result}
-        entry_with_evidence = {**entry, "seconds": round(seconds, 3), "evidenceId": evidence_id, **more}
-        self.create()
-        with (self.path / "trace.jsonl").open("ab", buffering=0) as trace:
-            trace.write(json.dumps(entry_with_evidence).encode() + b"\n")
+        """Adds a line to the trace, in one append, so that lines from several processes never mix.
+
+        The caller masks the text. `folder` is an archive, for an environment whose own folder has gone.
+        """
+        entry: Json = {"time": now(), "environmentId": self.environment, "kind": kind, "name": name, "result": result}
+        entry |= {"seconds": round(seconds, 3), "evidenceId": evidence_id, "detail": detail, "screenshots": screenshots}
+        if not folder:
+            self.create()
+        with ((folder or self.path) / "trace.jsonl").open("ab", buffering=0) as trace:
+            trace.write(json.dumps(entry).encode() + b"\n")

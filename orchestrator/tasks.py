@@ -1,8 +1,8 @@
 """Work that overlaps. Nearly all of it waits on the engine, so threads are enough."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterable
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -47,6 +47,16 @@ class Tasks:
             if key not in self._futures:
                 self._futures[key] = spawn(work)
             return self._futures[key]
+
+    def forget(self, is_void: Callable[[Hashable], bool]) -> None:
+        """Has the work with such keys done again when it is next needed."""
+        with self._lock:
+            self._futures = {key: future for key, future in self._futures.items() if not is_void(key)}
+
+    def wait_for(self, futures: Sequence[Future[Any]]) -> None:
+        """Raises the first failure at once."""
+        for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+            future.result()
 
     def pause(self, seconds: float = 0) -> None:
         """Waits, and ends the calling task if the run has been cancelled."""

@@ -38,19 +38,13 @@ def save(worktree: Worktree, environment_id: str, name: str) -> str:
     return commit
 
 
-def exists(worktree: Worktree, environment_id: str, name: str) -> bool:
-    return commit_of(worktree, ref_of(environment_id, name)) is not None
+def find(worktree: Worktree, environment_id: str, name: str) -> str | None:
+    """The checkpoint's commit."""
+    return commit_of(worktree, ref_of(environment_id, name))
 
 
-def restore(worktree: Worktree, environment_id: str, name: str) -> None:
+def restore(worktree: Worktree, commit: str) -> None:
     """Makes the files and the index what they were. The branch stays, so later commits show as staged reversals."""
-    commit = commit_of(worktree, ref_of(environment_id, name))
-    if commit is None:
-        raise OrchError(
-            "not-found",
-            f"{environment_id} has no checkpoint of its files named {name}.",
-            f"List them with `git for-each-ref refs/orch/checkpoints/{environment_id}`.",
-        )
     if operation := unfinished_operation(worktree.git_dir):
         raise OrchError(
             "unsaved-work",

@@ -29,7 +29,9 @@ class Worktree:
 
     @classmethod
     def at(cls, folder: Path) -> "Worktree":
-        done = attempt(folder, "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")
+        done = attempt(
+            folder, "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"
+        )
         if "dubious ownership" in done.stderr:
             raise OrchError("git-failed", f"git does not trust {folder}.", "Follow git's advice.", output=done.stderr)
         if done.returncode:
@@ -73,6 +75,9 @@ class Worktree:
         if any(fnmatchcase(branch, pattern) for pattern in ("main", "master", *patterns)):
             return True
         return branch in git(self.path, "for-each-ref", "--format=%(symref:lstrip=3)", "refs/remotes/*/HEAD").split()
+
+    def ignores(self, path: Path) -> bool:
+        return attempt(self.path, "check-ignore", "-q", "--", str(path)).returncode == 0
 
     def included(self) -> list[str]:
         """The ignored files that `.worktreeinclude` names."""

@@ -2,7 +2,7 @@ import pytest
 from support.clones import files, linked, own_git_config, project, sh
 
 from orchestrator.errors import OrchError
-from orchestrator.git.checkpoints import exists, restore, save, snapshot_commit
+from orchestrator.git.checkpoints import find, restore, save, snapshot_commit
 
 WORK = """
 echo staged > a.txt && git add a.txt && echo unstaged >> a.txt
@@ -26,10 +26,10 @@ def test_saving_touches_nothing_and_needs_no_identity_hook_or_key(worktree, tmp_
     own_git_config(tmp_path, monkeypatch).write_text("[user]\nuseConfigOnly = true\n[commit]\ngpgSign = true\n")
     sh(worktree.common_dir / "hooks", "for h in reference-transaction post-index-change; do ln -s /bin/false $h; done")
     before = state(worktree), worktree.commit(), (worktree.git_dir / "index").read_bytes()
-    assert not exists(worktree, "task", "one")
+    assert not find(worktree, "task", "one")
     commit = save(worktree, "task", "one")
     candidate = snapshot_commit(worktree, "Candidate")
-    assert exists(worktree, "task", "one")
+    assert find(worktree, "task", "one")
     assert (state(worktree), worktree.commit(), (worktree.git_dir / "index").read_bytes()) == before
     assert sh(worktree.path, f"git ls-tree -r --name-only {commit}") == "-rf\n.gitignore\na.txt\nlink\nnew file"
     assert sh(worktree.path, f"git diff {commit} {candidate}; git rev-parse {candidate}^") == worktree.commit()
@@ -49,7 +49,7 @@ def test_restores_files_and_index_without_moving_the_branch(worktree, since):
     save(worktree, "task", "one")
     sh(worktree.path, since)
     head = worktree.commit()
-    restore(worktree, "task", "one")
+    restore(worktree, find(worktree, "task", "one"))
     assert state(worktree) == before
     assert (worktree.commit(), worktree.branch()) == (head, "agent/task")
     assert not (worktree.path / "deep").exists()
@@ -65,7 +65,7 @@ def test_never_overwrites_an_ignored_file(worktree, since):
     sh(worktree.path, f"echo data >> .gitignore && {since}")
     before = state(worktree)
     with pytest.raises(OrchError, match="would overwrite ignored files"):
-        restore(worktree, "task", "one")
+        restore(worktree, find(worktree, "task", "one"))
     assert state(worktree) == before
 
 
@@ -83,7 +83,7 @@ def test_a_conflict_is_saved_but_not_restored_over(worktree):
     sh(worktree.path, "echo 2 > a.txt && git commit -qam 2 && ! git merge -q side")
     assert "<<<<<<<" in sh(worktree.path, f"git show {save(worktree, 'task', 'one')}:a.txt")
     with pytest.raises(OrchError, match="merge is unfinished"):
-        restore(worktree, "task", "one")
+        restore(worktree, find(worktree, "task", "one"))
 
 
 def test_a_sparse_checkout_is_no_deletion(worktree):
@@ -97,7 +97,7 @@ def test_works_before_the_first_commit(worktree):
     sh(worktree.path, "git switch -q --orphan fresh && echo 1 > draft")
     save(worktree, "task", "one")
     sh(worktree.path, "rm draft")
-    restore(worktree, "task", "one")
+    restore(worktree, find(worktree, "task", "one"))
     assert list(files(worktree.path)) == ["draft"]
 
 
@@ -105,5 +105,4 @@ def test_refuses_bad_and_unknown_names(worktree):
     for name in ("", "../../heads/main", "-f", "a..b", "x.lock", "a b"):
         with pytest.raises(OrchError, match="cannot name"):
             save(worktree, "task", name)
-    with pytest.raises(OrchError, match="no checkpoint"):
-        restore(worktree, "task", "never")
+    assert find(worktree, "task", "never") is None

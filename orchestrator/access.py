@@ -1,0 +1,117 @@
+"""How this process reaches an environment's services: by published port, or else through the engine."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from orchestrator import inventory
+from orchestrator.engine.client import Engine
+from orchestrator.errors import OrchError
+from orchestrator.inventory import DATABASE, Holding, Thing
+from orchestrator.variables import CLIENT_NAME, Credentials, for_commands
+
+if TYPE_CHECKING:
+    import psycopg
+
+    from orchestrator.engine.tunnel import Tunnel
+
+_environ_lock = threading.Lock()
+
+
+class Access:
+    """Close it to end its tunnels."""
+
+    def __init__(self, engine: Engine, holding: Callable[[], Holding]) -> None:
+        self._engine, self._holding = engine, holding
+        self._tunnels: dict[tuple[str, int], Tunnel] = {}
+        self._variables: dict[str, dict[str, str]] = {}
+        self._lock = threading.Lock()
+
+    def service(self, role: str) -> Thing:
+        holding = self._holding()
+        if thing := holding.get("container", role):
+            return thing
+        raise OrchError(
+            "not-found",
+            f"The environment has no service called {role}. It has: {', '.join(sorted(holding.services)) or 'none'}.",
+            "Run `orch up` if it should be there.",
+        )
+
+    def variables(self, role: str) -> dict[str, str]:
+        container = self.service(role).id
+        if container not in self._variables:
+            self._variables[container] = inventory.variables_of(self._engine.existing("container", container))
+        return self._variables[container]
+
+    @property
+    def credentials(self) -> Credentials:
+        return Credentials.of(self.variables(DATABASE))
+
+    def command_variables(self, role: str) -> Mapping[str, str]:
+        """What a command that is run in this service gets on top of the container's own variables."""
+        has_database = self._holding().get("container", DATABASE)
+        return for_commands(self.variables(role), self.credentials) if has_database else {}
+
+    def published(self, role: str, port: int | None = None) -> tuple[str, int]:
+        """The address on the engine's host. `port` defaults to the service's main one."""
+        facts = self.service(role).facts
+        if not (facts and facts.ports):
+            raise OrchError("usage", f"The service {role} has no port.", "Give it a `port` in the contract.")
+        published = next(host for inside, host in facts.ports if port in (None, inside))
+        return "127.0.0.1" if facts.address == "0.0.0.0" else facts.address, published
+
+    def address(self, role: str, port: int | None = None) -> tuple[str, int]:
+        """An address that works from this process. A tunnel takes the published port's number if it can."""
+        host, published = self.published(role, port)
+        if self._engine.connection.loopback_is_ours:
+            return host, published
+        from orchestrator.engine.tunnel import Tunnel
+
+        facts = self.service(role).facts
+        assert facts
+        inside = port or facts.ports[0][0]
+        with self._lock:
+            if (role, inside) not in self._tunnels:
+                self._tunnels[role, inside] = Tunnel(
+                    self._engine.connection, lambda: self.service(DATABASE).id, facts.hosts[0], inside, published
+                )
+            return "127.0.0.1", self._tunnels[role, inside].port
+
+    def connect(self, user: str | None = None, *, role: str = DATABASE) -> psycopg.Connection:
+        """A connection in autocommit mode, by default as the app's role."""
+        import psycopg
+
+        host, port = self.address(role)
+        database = Credentials.of(self.variables(role))
+        with _without_libpq_variables():
+            return psycopg.connect(
+                host=host,
+                port=port,
+                user=user or database.user,
+                password=database.password,
+                dbname=database.name,
+                application_name=CLIENT_NAME,
+                sslmode="disable",
+                gssencmode="disable",
+                connect_timeout=10,
+                autocommit=True,
+            )
+
+    def close(self) -> None:
+        while self._tunnels:
+            self._tunnels.popitem()[1].close()
+
+
+@contextmanager
+def _without_libpq_variables() -> Iterator[None]:
+    """libpq has no switch to ignore them, and no parameter overrules some, such as a PGSERVICE that is unknown."""
+    with _environ_lock:
+        hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("PG")}
+        try:
+            yield
+        finally:
+            os.environ.update(hidden)

@@ -1,0 +1,72 @@
+"""What the worktrees of one clone share: images named by the hash of what made them, and small verdicts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator import labels, locks, settings, state
+from orchestrator.engine.client import Engine
+from orchestrator.identity import host_key
+from orchestrator.labels import CacheEntry
+from orchestrator.records import Json
+
+
+def folder(name: str) -> Path:
+    path = state.root("cache") / name
+    path.mkdir(exist_ok=True)
+    return path
+
+
+@dataclass(frozen=True)
+class CachedImage:
+    engine: Engine
+    entry: CacheEntry
+
+    @classmethod
+    def named(cls, engine: Engine, repository: str, git_dir: str, kind: str, key: str) -> "CachedImage":
+        return cls(engine, CacheEntry(kind, key, repository, git_dir, host_key(), str(settings.home())))
+
+    @property
+    def tag(self) -> str:
+        return f"localhost/orch/{self.entry.repository}:{self.entry.kind}-{self.entry.key[:32]}"
+
+    def find(self) -> Json | None:
+        """The image, if it is there and is what its tag says. Each use is noted for `gc`."""
+        image = self.engine.inspect("image", self.tag)
+        entry = CacheEntry.read(image["Config"].get("Labels")) if image else None
+        if not entry or (entry.kind, entry.key) != (self.entry.kind, self.entry.key):
+            return None
+        use_mark(self.entry).touch()
+        return image
+
+    def lock_name(self) -> str:
+        return f"cache {self.engine.endpoint.url} {self.tag}"
+
+    def obtain(self, build: Callable[[], object], *, rebuild: bool = False) -> tuple[Json, bool]:
+        """The image, and whether it was reused. However many ask at once, `build` is called once."""
+        if not rebuild and (image := self.find()):
+            return image, True
+        with locks.held(self.lock_name()):
+            if not rebuild and (image := self.find()):
+                return image, True
+            build()
+            return self.find() or self.engine.existing("image", self.tag), False
+
+    def commit(self, container: str, parent: Json) -> None:
+        """Saves a container's files as this image, with its parent's command and without its owner."""
+        config = {name: parent["Config"].get(name) or [] for name in ("Entrypoint", "Cmd")}
+        self.engine.commit(container, self.tag, config | {"Labels": labels.disowned() | self.entry.labels()})
+
+
+def use_mark(entry: CacheEntry) -> Path:
+    """A file whose time says when the image was last needed."""
+    return folder("used") / f"{entry.repository}-{entry.kind}-{entry.key[:32]}"
+
+
+def verdict(key: str) -> str | None:
+    """What was found out about the inputs with this hash."""
+    return state.read_json(folder("verdicts") / key).get("verdict")
+
+
+def keep_verdict(key: str, text: str) -> None:
+    state.write_json(folder("verdicts") / key, {"verdict": text})

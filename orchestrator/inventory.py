@@ -1,0 +1,121 @@
+"""What an environment owns, read from the engine's labels. The engine is the state."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+from orchestrator import labels
+from orchestrator.engine.client import Engine
+from orchestrator.labels import Labels, Owner, ServiceFacts
+from orchestrator.records import Json
+
+Kind = Literal["container", "network", "volume"]
+KINDS: tuple[Kind, ...] = ("container", "network", "volume")
+
+APP = "app"
+DATABASE = "db"
+BUILDER = "builder"
+"""The Postgres in which snapshots are built."""
+NETWORK = ""
+SEALED = "sealed"
+"""The network without a route out, on which fixture steps run."""
+WORKSPACE = "workspace"
+"""The volume that holds a copy of the worktree."""
+DATA_PREFIX = "data."
+"""Volumes whose content belongs with the database's. A role with a dot in it cannot be a service's."""
+STEP_PREFIX = "step."
+SCRATCH_PREFIX = "scratch."
+
+
+@dataclass(frozen=True)
+class Thing:
+    """A container, network or volume that belongs to an environment."""
+
+    kind: Kind
+    id: str
+    name: str
+    owner: Owner
+    labels: Labels
+    state: str = ""
+    """For a container, the engine's word: `created`, `running`, `exited` and so on."""
+
+    @classmethod
+    def parse(cls, kind: Kind, document: Json) -> "Thing | None":
+        """Reads a list's entry or an inspection. None means that it is not orch's."""
+        name = name_of(document)
+        found = document.get("Labels") or document.get("Config", {}).get("Labels") or {}
+        if not (owner := Owner.read(name, found)):
+            return None
+        state = document.get("State", "")
+        status = state["Status"] if isinstance(state, dict) else state
+        return cls(kind, document.get("Id", name), name, owner, found, status)
+
+    @property
+    def role(self) -> str:
+        return self.labels[labels.ROLE]
+
+    @property
+    def running(self) -> bool:
+        return self.state == "running"
+
+    @cached_property
+    def facts(self) -> ServiceFacts | None:
+        return ServiceFacts.read(self.labels)
+
+
+@dataclass(frozen=True)
+class Holding:
+    """All that one environment owns on an engine. It is empty when there is no such environment."""
+
+    things: tuple[Thing, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.things)
+
+    @property
+    def owner(self) -> Owner:
+        """Labels never change, so after a move it is the app's container, being the newest, that knows the paths."""
+        return (self.get("container", APP) or self.things[0]).owner
+
+    def get(self, kind: Kind, role: str) -> Thing | None:
+        return next((thing for thing in self.things if (thing.kind, thing.role) == (kind, role)), None)
+
+    def of(self, kind: Kind, prefix: str = "") -> list[Thing]:
+        return [thing for thing in self.things if thing.kind == kind and thing.role.startswith(prefix)]
+
+    @property
+    def services(self) -> dict[str, Thing]:
+        """The app, the database and the sidecars, by role."""
+        return {thing.role: thing for thing in self.of("container") if thing.facts and "." not in thing.role}
+
+    @property
+    def facts(self) -> dict[str, ServiceFacts]:
+        return {role: thing.facts for role, thing in self.services.items() if thing.facts}
+
+
+def find(engine: Engine, kinds: tuple[Kind, ...] = KINDS, **owner: str) -> list[Holding]:
+    """The environments whose owner has the given values."""
+    grouped: dict[tuple[str, str], list[Thing]] = defaultdict(list)
+    for kind in kinds:
+        for document in engine.search(kind, label=labels.select(**owner)):
+            thing = Thing.parse(kind, document)
+            if thing and all(getattr(thing.owner, name) == value for name, value in owner.items()):
+                grouped[thing.owner.environment, thing.owner.repository].append(thing)
+    return [Holding(tuple(grouped[key])) for key in sorted(grouped)]
+
+
+def name_of(document: Json) -> str:
+    """A linked container has further names, each under its parent's."""
+    return str(document.get("Name") or min(document.get("Names") or [""], key=lambda name: name.count("/"))).lstrip("/")
+
+
+def variables_of(inspection: Json) -> dict[str, str]:
+    """The environment of a container or an image."""
+    return dict(entry.partition("=")[::2] for entry in inspection["Config"].get("Env") or [])
+
+
+def started_at(inspection: Json) -> float:
+    """When a container last started, by the engine's clock."""
+    return max(datetime.fromisoformat(inspection["State"]["StartedAt"]).timestamp(), 0)
