@@ -1,0 +1,1 @@
+"""The verbs of an environment's life. Start reading at `up`."""

@@ -1,0 +1,161 @@
+"""`down`: removes what carries the environment's labels, after saving all that could be missed."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from orchestrator import destroy, labels, records, state
+from orchestrator.errors import OrchError
+from orchestrator.git.worktree import Worktree
+from orchestrator.inventory import WORKSPACE, Holding
+from orchestrator.receipt import Cleanup, Receipt, Target
+from orchestrator.records import Record
+from orchestrator.site import Site
+
+_ARCHIVED = ("logs", "screenshots", "trace.jsonl")
+
+
+@dataclass
+class Teardown(Record):
+    """The result of `down`."""
+
+    environment_id: str
+    dry_run: bool
+    status: Literal["planned", "removed", "incomplete"] = "planned"
+    targets: list[Target] = field(default_factory=list)
+    saved: list[str] = field(default_factory=list)
+    """Files that were saved to the archive: those changed inside a copy, and a removed worktree's ignored ones."""
+    archive: str | None = None
+
+
+def down(site: Site, *, with_worktree: bool = False, dry_run: bool = False) -> Teardown:
+    """All that can refuse does so before anything is removed. The caller holds the lock."""
+    holding, folder = site.holding(), site.folder
+    worktree = site.find_worktree(holding.owner) if holding else None
+    doomed = _worktree_to_remove(site, holding, worktree) if with_worktree else None
+    if not holding:
+        _refuse_unknown(site, has_worktree=bool(doomed))
+    removal = destroy.Removal(site, holding.things)
+    mount_points = _mount_points(site, holding, worktree)
+    checkout = [Target("worktree", str(doomed.path), doomed.key, site.id)] if doomed else []
+    own_folder = [destroy.path_target(folder.path, folder.path, site.id)] if _exists(folder.path) else []
+    result = Teardown(site.id, dry_run, targets=[*removal.targets, *mount_points, *checkout, *own_folder])
+    if dry_run or not result.targets:
+        result.status = "planned" if dry_run else "removed"
+        return result
+
+    for target in result.targets:
+        site.emit("target", destroy.describe(target))
+    try:
+        removal.check()
+        for target in own_folder:
+            destroy.check_path(target, folder.path)
+        removal.carry_out("container")
+        result.saved += _save_copy(site, holding)
+        for target in mount_points:
+            destroy.remove_mount_point(target)
+        if doomed:  # The network still stands, so that a rerun after a kill finds the worktree by its labels.
+            result.saved += _save_ignored(site, doomed)
+            destroy.remove_worktree(checkout[0], doomed)
+        removal.carry_out("volume", "network")
+        destroy.require_complete(result.targets, f"orch down {site.id}")
+        archive = _archive(site, result)
+        for target in own_folder:
+            destroy.remove_path(target, folder.path)
+        destroy.require_complete(result.targets, f"orch down {site.id}")
+    except OrchError as error:
+        result.status = "incomplete"
+        if error.code == "cleanup-incomplete":
+            with suppress(OSError):
+                _record(site, result, folder.path)
+        error.partial = result
+        raise
+    result.status = "removed"
+    _record(site, result, archive)
+    return result
+
+
+def _exists(path: Path) -> bool:
+    return path.exists() or path.is_symlink()
+
+
+def _refuse_unknown(site: Site, *, has_worktree: bool) -> None:
+    """Finding nothing is a success only where there is reason to think that nothing is left."""
+    made_on = site.folder.recall().get("engineIdentity")
+    if made_on and made_on != site.engine.identity:
+        raise OrchError(
+            "cleanup-incomplete",
+            f"{site.id} was made on another engine than the one that now answers at {site.engine.endpoint.url}.",
+            f"Run this against that engine. If it is gone for good, delete {site.folder.path}.",
+        )
+    if not (has_worktree or _exists(site.folder.path) or site.folder.archives.exists()):
+        raise site.not_found()
+
+
+def _worktree_to_remove(site: Site, holding: Holding, worktree: Worktree | None) -> Worktree | None:
+    from orchestrator.git import adding, removing
+    from orchestrator.site import environments_of
+
+    if not holding and site.here:  # The environment went first: the one that `orch new` made for this ID is meant.
+        worktree = adding.existing(site.here, site.id)
+    if not worktree:
+        return None
+    if others := sorted(set(environments_of(worktree)) - {site.id}):
+        raise OrchError("ownership-conflict", f"{worktree.path} also backs {others[0]}.", f"orch down {others[0]}")
+    removing.check_removable(worktree)
+    return worktree
+
+
+def _mount_points(site: Site, holding: Holding, worktree: Worktree | None) -> list[Target]:
+    names = sorted({name for volume in holding.of("volume") if (name := volume.labels.get(labels.MOUNT_POINT))})
+    targets = [destroy.mount_point_target(worktree, name, site.id) for name in names] if worktree else []
+    return list(filter(None, targets))
+
+
+def _save_copy(site: Site, holding: Holding) -> list[str]:
+    if not holding.get("volume", WORKSPACE):
+        return []
+    from orchestrator.lifecycle import workspace
+    from orchestrator.objects import Objects
+
+    return workspace.save_changes(Objects(site, holding.owner, holding))
+
+
+def _save_ignored(site: Site, worktree: Worktree) -> list[str]:
+    from orchestrator.git import removing, unsaved
+
+    removing.check_removable(worktree)  # The app could write until a moment ago.
+    if names := unsaved.keepsakes(worktree):
+        folder = site.folder.new_archive() / "ignored"
+        for name in names:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(worktree.path / name, folder / name, follow_symlinks=False)
+        site.emit("note", f"{len(names)} ignored files were saved to {folder}.")
+    return names
+
+
+def _archive(site: Site, result: Teardown) -> Path:
+    """Moves the receipt and its evidence out of the folder that is about to go."""
+    folder, archive = site.folder, site.folder.new_archive()
+    folder.check()
+    for name in ("receipt.json", *_ARCHIVED):
+        if (folder.path / name).exists() and not (folder.path / name).is_symlink():
+            (folder.path / name).rename(archive / name)
+    result.archive = str(archive)
+    return archive
+
+
+def _record(site: Site, result: Teardown, folder: Path) -> None:
+    """Notes the clean-up in the receipt and the trace. Nothing that the old receipt says is acted on."""
+    is_done = result.status == "removed"
+    cleanup = Cleanup(
+        f"orch down {site.id}", "task-only", "done" if is_done else "incomplete", result.targets, result.archive
+    )
+    receipt = Receipt.blank(site.id).to_json() | state.read_json(folder / "receipt.json")
+    receipt |= {"status": "removed" if is_done else "failed", "userPathReady": False, "time": records.now()}
+    if is_done and isinstance(error := receipt["error"], dict) and isinstance(error.get("log"), str):
+        error["log"] = str(folder / "logs" / Path(error["log"]).name)
+    state.write_json(folder / "receipt.json", receipt | {"cleanup": cleanup.to_json()})
+    site.folder.trace("cleanup", "down", result.status, folder=folder)

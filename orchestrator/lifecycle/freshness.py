@@ -1,0 +1,45 @@
+"""Whether a running service has the source that is there now."""
+
+from pathlib import Path
+
+from orchestrator import state
+from orchestrator.lifecycle.job import Job
+from orchestrator.members import Member
+from orchestrator.records import Json
+from orchestrator.source import changes
+
+UNKNOWN = "(what it started with is not on record)"
+
+
+def note_start(job: Job, member: Member, inspection: Json) -> None:
+    if _is_watched(member):
+        files = job.plan.watched(member)
+        state.write_json(_path(job, member, "files"), files.manifest, indent=None)
+        facts = {"container": inspection["Id"], "startedAt": inspection["State"]["StartedAt"]}
+        state.write_json(
+            _path(job, member, "start"), facts | {"digest": files.digest, "scanned": job.plan.source.scanned_ns}
+        )
+
+
+def changed(job: Job, member: Member, inspection: Json) -> list[str]:
+    """The files that have changed since the service started."""
+    if not _is_watched(member):
+        return []
+    files, start = job.plan.watched(member), state.read_json(_path(job, member, "start"))
+    if start.get("container") != inspection["Id"]:
+        return [UNKNOWN]
+    if start.get("digest") != files.digest:
+        return changes(state.read_json(_path(job, member, "files")), files.manifest) or [UNKNOWN]
+    if start.get("startedAt") == inspection["State"]["StartedAt"]:
+        return []
+    # It was restarted since, perhaps on an edit that has been undone.
+    root = job.plan.worktree.path
+    return [name for name in files.manifest if (root / name).lstat().st_ctime_ns > start.get("scanned", 0)]
+
+
+def _is_watched(member: Member) -> bool:
+    return bool(member.binds) and not member.spec.reload
+
+
+def _path(job: Job, member: Member, kind: str) -> Path:
+    return job.run.site.folder.path / "cache" / f"{member.role}.{kind}.json"

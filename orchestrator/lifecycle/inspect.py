@@ -1,0 +1,213 @@
+"""The first phase: read the worktree and the engine, refuse what is unsafe, and make the plan."""
+
+import os
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+
+from orchestrator import guard, inventory, locks, records, settings, tasks
+from orchestrator.contract.loader import Loaded
+from orchestrator.engine import images
+from orchestrator.errors import OrchError
+from orchestrator.git.listing import check_not_copy
+from orchestrator.git.worktree import Worktree
+from orchestrator.identity import host_key
+from orchestrator.inventory import DATABASE, NETWORK, Holding
+from orchestrator.labels import Owner
+from orchestrator.lifecycle import foreign, workspace
+from orchestrator.lifecycle.builds import Blueprint
+from orchestrator.lifecycle.job import Job, Request
+from orchestrator.lifecycle.plan import Plan, check_names, passed_names
+from orchestrator.lifecycle.recipes import Recipes
+from orchestrator.lifecycle.run import Run
+from orchestrator.objects import Objects
+from orchestrator.receipt import Checkout, Mode, Result
+from orchestrator.records import Json
+from orchestrator.site import environments_of
+from orchestrator.source import Source
+
+PHASE = "inspect"
+_SPARE_ADDRESSES = 8
+"""For steps, scratch databases and services that the contract gains later."""
+
+
+def inspect(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request: Request) -> Job:
+    """Claims the ID for this worktree. The network, being the first object, is the claim."""
+    site = run.site
+    holding = site.holding()
+    for note in request.notes:
+        run.note(note)
+    plan = draft(run, worktree, loaded, source, request, holding)
+    recipes = _recipes(run, plan, pull=True)
+    with locks.held(f"worktree {worktree.key}") if plan.mode == "mount" else nullcontext():
+        mode = choose_mode(run, plan, holding)
+        identity = tasks.spawn(lambda: site.engine.identity) if not holding else None
+        objects = _take_over(run, plan, holding)
+        hosts = len(plan.members) + _SPARE_ADDRESSES
+        network = run.tasks.once("network", lambda: objects.network(NETWORK, hosts))
+        if mode == "mount" and _live_mode(holding) != "mount" and not workspace.is_visible(objects, worktree):
+            mode = "copy"
+            run.note("The engine cannot see this worktree, so the containers get a copy. `orch up` refreshes it.")
+        network.result()
+    if identity:
+        site.folder.remember(engineIdentity=identity.result())
+    if mode != plan.mode:
+        recipes = replace(recipes, plan=replace(plan, mode=mode))
+    return _job(run, request, recipes, objects)
+
+
+def survey(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request: Request, holding: Holding) -> Job:
+    """`inspect` for `health`, which takes the environment as it is."""
+    plan = draft(run, worktree, loaded, source, request, holding)
+    guard.check_mounted(run.site, holding)
+    plan = replace(plan, mode=_live_mode(holding) or plan.mode)
+    objects = _take_over(run, plan, holding)
+    return _job(run, request, _recipes(run, plan, pull=False), objects)
+
+
+def draft(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request: Request, holding: Holding) -> Plan:
+    """The plan as far as it can be known without changing anything."""
+    site, contract, receipt = run.site, loaded.contract, run.receipt
+    commit, branch = tasks.spawn(worktree.commit), worktree.branch()
+    check_not_copy(worktree)
+    owner = _owner(run, worktree, holding, request)
+    is_protected = worktree.protects(branch, contract.protected_branches)
+    mode: Mode = "copy" if is_protected or owner.purpose == "aside" else "mount"
+    receipt.name = contract.name or worktree.repository_name
+    receipt.worktree = Checkout(str(worktree.path), branch, commit.result(), mode)
+    receipt.checks = [Result(name) for name in check_names(contract)]
+
+    password, secrets = _secrets(run, holding, passed_names(contract))
+    site.mask.add([password, *secrets.values()])
+    known = settings.Settings.load()
+    plan = Plan(
+        owner, worktree, loaded, source, known, mode, holding.facts, frozenset(run.taken_ports), password, secrets
+    )
+    for member in plan.members.values():
+        site.mask.add(plan.real.secret_variables(member).values())
+        for bind in member.binds:
+            plan.path(bind.source)
+    receipt.resources = plan.resource_map()
+    foreign.refuse_other_databases(plan)
+    return plan
+
+
+def choose_mode(run: Run, plan: Plan, holding: Holding) -> Mode:
+    """A mounted worktree backs one environment only, since its files would be shared."""
+    site, worktree = run.site, plan.worktree
+    if plan.mode == "copy":
+        if plan.owner.purpose == "work":
+            branch = run.receipt.worktree and run.receipt.worktree.branch
+            run.note(f"{branch} is protected, so the containers get a copy of the files. `orch up` refreshes it.")
+        return "copy"
+    if _live_mode(holding) == "mount":
+        return "mount"
+    found = inventory.find(site.engine, ("network", "container"), worktree=worktree.key, purpose="work")
+    others = sorted({*(each.owner.environment for each in found), *environments_of(worktree)} - {site.id})
+    if others and not holding:
+        raise OrchError(
+            "ownership-conflict",
+            f"This worktree already backs {others[0]}, and a mounted worktree can back only one environment.",
+            f"Run `orch new {site.id}` to give it a worktree of its own.",
+        )
+    return "copy" if others else "mount"
+
+
+def _live_mode(holding: Holding) -> Mode | None:
+    modes = {facts.mode for facts in holding.facts.values()}
+    return "mount" if "mount" in modes else "copy" if "copy" in modes else None
+
+
+def _owner(run: Run, worktree: Worktree, holding: Holding, request: Request) -> Owner:
+    site = run.site
+    where = {"path": str(worktree.path), "git_dir": str(worktree.common_dir)}
+    record = site.folder.recall()
+    if not holding:
+        if record.get("worktree") not in (None, worktree.key) and record.get("incoming"):
+            raise _in_use(site.id, record.get("path"))
+        return Owner(
+            environment=site.id,
+            repository=site.repository,
+            instance=os.urandom(6).hex(),
+            worktree=worktree.key,
+            host=host_key(),
+            home=str(settings.home()),
+            created=records.now(),
+            purpose="aside" if request.aside else "work",
+            **where,
+        )
+    if stranger := next((thing for thing in holding.things if thing.owner.worktree != worktree.key), None):
+        raise _in_use(site.id, stranger.owner.path)
+    return replace(holding.owner, **where)
+
+
+def _in_use(environment: str, path: object) -> OrchError:
+    return OrchError(
+        "ownership-conflict",
+        f"The ID {environment} is in use by another worktree, last seen at {path}.",
+        "Choose another ID, or run the command in that worktree.",
+    )
+
+
+def _secrets(run: Run, holding: Holding, names: list[str]) -> tuple[str, dict[str, str]]:
+    """The password and the `passEnv` values. One that this shell lacks keeps the value that the containers have."""
+    engine = run.site.engine
+    password = os.urandom(16).hex()
+    secrets: dict[str, str] = {}
+    for role, thing in holding.services.items():
+        if thing.facts and thing.facts.secrets and (found := engine.inspect("container", thing.id)):
+            variables = inventory.variables_of(found)
+            secrets |= {name: variables[name] for name in names if name in thing.facts.secrets}
+            if "POSTGRES_PASSWORD" in thing.facts.secrets and role == DATABASE:
+                password = variables["POSTGRES_PASSWORD"]
+    return password, secrets | {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _recipes(run: Run, plan: Plan, *, pull: bool) -> Recipes:
+    builds = {role: member.spec.build for role, member in plan.members.items() if member.spec.build}
+    shared = {build.model_dump_json(): Blueprint(plan, build) for build in builds.values()}
+    blueprints = {role: shared[build.model_dump_json()] for role, build in builds.items()}
+    names = {plan.contract.database.image, *(name for each in shared.values() for name in each.bases)}
+    names |= {each.spec.image for each in plan.members.values() if each.spec.image and not each.spec.build}
+    ordered = sorted(names)
+    found = tasks.each(lambda name: _image(run, name, plan.settings.images, pull=pull), ordered)
+    return Recipes(plan, dict(zip(ordered, found, strict=True)), blueprints)
+
+
+def _image(run: Run, name: str, mapping: Mapping[str, str], *, pull: bool) -> Json:
+    engine, real = run.site.engine, mapping.get(name, name)
+    if not (image := engine.inspect("image", real)):
+        if not pull:
+            raise OrchError("not-ready", f"The image {real} is not on the engine.", f"orch up {run.site.id}")
+        try:
+            images.pull(engine.connection, real, run.progress(PHASE))
+        except OrchError as error:
+            from orchestrator import standins
+
+            if error.code == "runtime-missing" and name in standins.known():
+                error.repair = "orch images build" + ("" if name in standins.DEFAULTS else f" {name}")
+            raise
+        image = engine.existing("image", real)
+    run.log(PHASE, f"{name} is {real} ({image['Id']})")
+    return image
+
+
+def _take_over(run: Run, plan: Plan, holding: Holding) -> Objects:
+    """From here on the environment is this run's. It first ends what a killed run left going."""
+    folder, owner = run.site.folder, plan.owner
+    folder.create()
+    run.objects = objects = Objects(run.site, owner, holding, run.tasks.pause)
+    if folder.recall().get("busy"):
+        objects.end_commands()
+    objects.tidy(objects.leftovers())
+    where = {"worktree": owner.worktree, "path": owner.path, "gitDir": owner.git_dir, "purpose": owner.purpose}
+    folder.remember(engine=asdict(run.site.engine.endpoint), busy=True, **where)
+    return objects
+
+
+def _job(run: Run, request: Request, recipes: Recipes, objects: Objects) -> Job:
+    receipt, plan = run.receipt, recipes.plan
+    assert receipt.worktree
+    receipt.worktree.mode, receipt.resources, receipt.inputs = plan.mode, plan.resource_map(), recipes.hashes()
+    run.log(PHASE, f"{plan.loaded.path.name} is {plan.loaded.digest}; {len(plan.source.manifest)} files; {plan.mode}")
+    return Job(run, request, recipes, objects, run.tasks)

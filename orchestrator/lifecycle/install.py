@@ -1,0 +1,180 @@
+"""The second phase: builds images, checks the runtime, and installs the dependencies into a cached image."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from orchestrator import cache, dockerfile, paths
+from orchestrator.contract.steps import Install
+from orchestrator.engine import images
+from orchestrator.errors import Code, OrchError
+from orchestrator.inventory import APP
+from orchestrator.lifecycle import bodies, builds
+from orchestrator.lifecycle.job import Job
+from orchestrator.lifecycle.scope import HOME
+from orchestrator.lifecycle.workbench import NOT_FOUND, Workbench, crlf_hint, failed, shown
+from orchestrator.members import Member
+from orchestrator.output import Output
+from orchestrator.records import Json
+from orchestrator.source import tar_of
+
+PHASE = "install"
+DOWNLOADS = "/downloads"
+WHEELS = "/orch/wheels"
+# How installers that check the lockfile themselves say that it is out of date.
+_MISMATCH = re.compile(
+    "lockfile.* needs to be updated|are in sync|OUTDATED_LOCKFILE|lockfile would have been modified"
+    "|pyproject.toml changed significantly|DO NOT MATCH THE HASHES|lockfile can't be updated|updates to go.mod needed"
+)
+
+
+def install(job: Job) -> None:
+    """A service that is already there and up to date needs no image, so none is built for it."""
+    with job.run.phase(PHASE):
+        needed = [member for member in job.plan.members.values() if not is_up_to_date(job, member)]
+        work = [job.tasks.once(("image of", each.role), partial(image_of, job, each)) for each in needed]
+        _check_requirements(job)
+        job.tasks.wait_for(work)
+
+
+def is_up_to_date(job: Job, member: Member) -> bool:
+    facts = job.plan.live.get(member.role)
+    is_rebuilt = job.request.no_cache and (member.has_app_image or member.spec.build)
+    return bool(facts and facts.fingerprint == bodies.fingerprint(job, member)) and not is_rebuilt
+
+
+def image_of(job: Job, member: Member) -> Json:
+    """The image that a service runs, built if need be."""
+    contract = job.plan.contract
+    if member.has_app_image and (contract.install or contract.downloads):
+        return _cached(job, "install", job.recipes.image_key(job.plan.app), _install)
+    return _base(job, member)
+
+
+def _cached(job: Job, name: str, key: str, build: Callable[[Job, cache.CachedImage], None]) -> Json:
+    def obtain() -> Json:
+        entry = job.cached(name.partition(" ")[0], key)
+        try:
+            image, job.run.receipt.reused[name] = entry.obtain(lambda: build(job, entry), rebuild=job.request.no_cache)
+        except OrchError as error:
+            error.phase = PHASE  # The fixture may be the first to hear of it.
+            raise
+        job.run.log(PHASE, f"{name}: {'reused' if job.run.receipt.reused[name] else 'built'} {entry.tag}")
+        return image
+
+    return job.tasks.once(key, obtain).result()
+
+
+def _base(job: Job, member: Member) -> Json:
+    if not (blueprint := job.recipes.blueprints.get(member.role)):
+        assert member.spec.image
+        return job.recipes.bases[member.spec.image]
+
+    def build(job: Job, entry: cache.CachedImage) -> None:
+        with blueprint.context(job.plan.settings.images) as context:
+            images.build(
+                job.engine.connection,
+                context,
+                dockerfile=builds.DOCKERFILE,
+                tag=entry.tag,
+                args=blueprint.args,
+                target=blueprint.build.target,
+                labels=entry.entry.labels(),
+                no_cache=job.request.no_cache,
+                buildkit=dockerfile.needs_buildkit(blueprint.text),
+                progress=job.run.progress(PHASE),
+            )
+
+    return _cached(job, f"build {APP if member.has_app_image else member.role}", job.recipes.base_key(member), build)
+
+
+def _check_requirements(job: Job) -> None:
+    def check() -> None:
+        key = job.recipes.requires_key
+        job.run.receipt.reused["requires"] = known = not job.request.no_cache and cache.verdict(key) == "met"
+        if known:
+            return
+        bench = Workbench.open(job, "requires", _base(job, job.plan.app))
+        for each in job.plan.contract.requires:
+            output = bench.step(PHASE, each.run, job.plan.cached, each.timeout, workdir="/")
+            repair = "Name an image that has it under `app.image`, or correct `requires`."
+            if output.exit_code:
+                raise failed("runtime-missing", each.run, output, repair, " The app's image lacks this runtime.")
+            if each.expect.text and each.expect.text not in output.text:
+                message = f"`{shown(each.run)}` did not print {each.expect.text!r} in the app's image."
+                raise OrchError("runtime-missing", message, repair, output=output.text)
+        cache.keep_verdict(key, "met")
+
+    if job.plan.contract.requires:
+        job.tasks.once("requires", check).result()
+
+
+def _install(job: Job, entry: cache.CachedImage) -> None:
+    plan, step, app = job.plan, job.plan.contract.install, job.plan.app
+    places = [(bind.source, bind.target) for bind in app.binds]
+    inputs = job.recipes.inputs(step).manifest if step else {}
+    folders = [*(bind.target for bind in app.binds if bind.source not in inputs), app.workdir]
+    lock = plan.source.read(step.wheels) if step and step.wheels in inputs else None
+    base = _base(job, app)
+    with plan.source.freeze(inputs, places, job.user, folders=folders) as files:
+        bench = Workbench.open(job, "install", base, network="bridge", files=files)
+    _check_requirements(job)
+    with tar_of(dict(_downloads(job))) as files:
+        job.engine.put(bench.thing.id, "/", files)
+    if step:
+        _run_installer(bench, step, lock)
+    job.run.progress(PHASE)("Saving the installed image")
+    entry.commit(bench.thing.id, base)
+
+
+def _downloads(job: Job) -> Iterator[tuple[str, Path]]:
+    from orchestrator import downloads
+
+    for each in job.plan.contract.downloads:
+        file = downloads.fetch(each.url, each.sha256, cache.folder("downloads"), job.run.progress(PHASE))
+        yield posixpath.join(DOWNLOADS, each.name), file
+
+
+def _run_installer(bench: Workbench, step: Install, lock: bytes | None) -> None:
+    """It runs as root, as in a Dockerfile. What the app may have to write to is then handed to the app's user."""
+    job = bench.job
+    plan, variables = job.plan, job.engine.connection.proxies()
+    if step.check:
+        output = bench.step(PHASE, step.check, plan.cached, step.timeout, user="0", variables=variables)
+        if output.exit_code:
+            repair = "Update the lockfile with the project's own tool, then run `orch up`."
+            raise _failure(job, "lockfile-mismatch", step.check, output, repair)
+    if step.wheels:
+        variables |= _provide_wheels(bench, step.wheels, lock)
+    output = bench.step(PHASE, step.run, plan.cached, step.timeout, user="0", variables=variables)
+    if output.exit_code:
+        code: Code = "lockfile-mismatch" if _MISMATCH.search(output.text) else "install-failed"
+        seen = f" It sees only {paths.summary(step.inputs)}." if step.inputs else ""
+        raise _failure(job, code, step.run, output, f"Fix what the log shows, then run `orch up {job.id}`.{seen}")
+    owned = [*plan.app.outputs, HOME] if plan.app.runs_as_host_user else []
+    script = f'rm -rf {WHEELS}; for path; do mkdir -p "$path" && chown -R "$0" "$path" || exit; done'
+    bench.ask(["sh", "-c", script, "{}:{}".format(*job.user), *owned])
+
+
+def _provide_wheels(bench: Workbench, name: str, lock: bytes | None) -> dict[str, str]:
+    from orchestrator import wheels
+
+    job = bench.job
+    if lock is None:
+        raise OrchError("lockfile-mismatch", f"There is no {name}.", "Write it, or correct `install.wheels`.")
+    target = bench.ask(wheels.PROBE, doing="run Python in the app's image")
+    fetched = wheels.fetch(lock, target, cache.folder("wheels"), job.run.progress(PHASE))
+    with tar_of({WHEELS: None} | {f"{WHEELS}/{wheel.name}": wheel for wheel in fetched}) as files:
+        job.engine.put(bench.thing.id, "/", files)
+    quiet = {"PIP_NO_CACHE_DIR": "1", "PIP_ROOT_USER_ACTION": "ignore"}
+    return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": WHEELS, "UV_OFFLINE": "1", "UV_FIND_LINKS": WHEELS} | quiet
+
+
+def _failure(job: Job, code: Code, command: str | list[str], output: Output, repair: str) -> OrchError:
+    hint = crlf_hint(job, command, output.text)
+    if output.exit_code in NOT_FOUND:
+        code = "install-failed" if hint else "runtime-missing"
+        repair = "Give the app's image that tool, or list the script under `install.inputs`."
+    return failed(code, command, output, repair, hint)

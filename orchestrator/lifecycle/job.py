@@ -1,0 +1,65 @@
+"""What `inspect` hands to the later phases, and what a caller can ask of them."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from orchestrator.access import Access
+from orchestrator.cache import CachedImage
+from orchestrator.contract.loader import Loaded
+from orchestrator.engine.client import Engine
+from orchestrator.lifecycle.plan import Plan, host_user
+from orchestrator.lifecycle.recipes import Recipes
+from orchestrator.lifecycle.run import Run
+from orchestrator.objects import Objects
+from orchestrator.tasks import Tasks
+
+
+@dataclass(frozen=True)
+class Request:
+    contract: Loaded | None = None
+    """Use this contract, whatever the worktree's says."""
+    aside: bool = False
+    """Run on a copy, beside the worktree's own environment."""
+    no_cache: bool = False
+    restart: Collection[str] = ()
+    """Services to start afresh even if they are up to date."""
+    notes: Collection[str] = ()
+    replace_data: Callable[["Job"], None] | None = None
+    """Called once the install has succeeded, to remove the data or name a checkpoint to load."""
+
+
+class PortTaken(Exception):
+    """Someone else has the port. The run plans again without it."""
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    request: Request
+    recipes: Recipes
+    objects: Objects
+    tasks: Tasks
+
+    @property
+    def plan(self) -> Plan:
+        return self.recipes.plan
+
+    @property
+    def engine(self) -> Engine:
+        return self.objects.engine
+
+    @property
+    def access(self) -> Access:
+        return self.run.access
+
+    @property
+    def id(self) -> str:
+        return self.plan.owner.environment
+
+    @property
+    def user(self) -> tuple[int, int]:
+        """Who, in a container, owns the files of the host's user. A rootless engine maps that user to root."""
+        return (0, 0) if host_user()[0] == 0 or self.engine.has_security_option("rootless") else host_user()
+
+    def cached(self, kind: str, key: str) -> CachedImage:
+        return CachedImage.named(self.engine, self.plan.owner.repository, self.plan.owner.git_dir, kind, key)

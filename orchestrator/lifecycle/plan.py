@@ -1,0 +1,159 @@
+"""Everything that one run decides before it acts. A plan is a value: it changes nothing and calls no engine."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator import members, paths, resources, variables
+from orchestrator.contract.checks import BUILT_IN
+from orchestrator.contract.loader import Loaded
+from orchestrator.contract.model import Contract
+from orchestrator.errors import OrchError
+from orchestrator.git.worktree import Worktree
+from orchestrator.inventory import APP, DATABASE, WORKSPACE
+from orchestrator.labels import Owner, ServiceFacts
+from orchestrator.lifecycle.scope import Scope
+from orchestrator.members import Member
+from orchestrator.receipt import Mode, ResourceMap
+from orchestrator.settings import Settings
+from orchestrator.source import Selection, Source
+from orchestrator.state import StateFolder
+from orchestrator.variables import DATABASE_PORT, PLACEHOLDER, Credentials
+
+
+@dataclass(frozen=True)
+class Plan:
+    owner: Owner
+    worktree: Worktree
+    loaded: Loaded
+    source: Source
+    settings: Settings
+    mode: Mode
+    live: Mapping[str, ServiceFacts]
+    """The services that were there when the run began."""
+    taken_ports: frozenset[int]
+    random_password: str
+    secrets: Mapping[str, str]
+    """The values of the `passEnv` variables that are set."""
+
+    @property
+    def contract(self) -> Contract:
+        return self.loaded.contract
+
+    @cached_property
+    def members(self) -> dict[str, Member]:
+        def holds_source(path: str) -> bool:
+            return bool(self.source.select([path]).manifest)
+
+        return members.resolve(self.contract, holds_source)
+
+    @property
+    def app(self) -> Member:
+        return self.members[APP]
+
+    @property
+    def database_hosts(self) -> list[str]:
+        return [DATABASE, *self.contract.database.aliases]
+
+    @cached_property
+    def ports(self) -> resources.Ports:
+        wanted = {role: member.ports for role, member in self.members.items()} | {DATABASE: [DATABASE_PORT]}
+        return resources.choose_ports(self.owner.name(""), wanted, self.live, self.taken_ports)
+
+    def urls(self, *, placeholders: bool = False) -> dict[str, str]:
+        name = PLACEHOLDER if placeholders else self.owner.environment
+        return {
+            role: resources.url(name, role, member.scheme, port, port if placeholders else self.ports[role][port])
+            for role, member in self.members.items()
+            for port in member.ports[:1]
+        }
+
+    def resource_map(self) -> ResourceMap:
+        hosts = {role: member.hosts for role, member in self.members.items()} | {DATABASE: self.database_hosts}
+        volumes = {role for member in self.members.values() for role in member.data.values()}
+        volumes |= {WORKSPACE} if self.mode == "copy" else set()
+        folder = StateFolder(self.owner.environment, self.owner.repository)
+        return resources.resource_map(folder, hosts, self.ports, self.urls(), volumes)
+
+    @cached_property
+    def real(self) -> Scope:
+        """What this environment's containers see."""
+        return self._scope(self.owner.environment, self.random_password, self.secrets, self.urls())
+
+    @cached_property
+    def cached(self) -> Scope:
+        """What a cached step sees."""
+        secrets = dict.fromkeys(self.secrets, PLACEHOLDER)
+        return self._scope(PLACEHOLDER, PLACEHOLDER, secrets, self.urls(placeholders=True))
+
+    def _scope(self, environment: str, password: str, secrets: Mapping[str, str], urls: Mapping[str, str]) -> Scope:
+        passed = dict.fromkeys(passed_names(self.contract), "") | dict(secrets)
+        declared = self.contract.database
+        user, name = (Scope.expand_in(each, passed) for each in (declared.user, declared.name))
+        credentials = Credentials(user, Scope.expand_in(declared.password or "", passed) or password, name)
+        own = variables.own(environment, credentials, urls, self.app.ports[0])
+        if clash := sorted(own.keys() & passed.keys()):
+            raise OrchError(
+                "invalid-contract",
+                f"`passEnv` names {clash[0]}, which orch sets itself. The host's value leads elsewhere.",
+                f"Take {clash[0]} out of `passEnv`.",
+            )
+        return Scope(own, passed, secrets, credentials, self.env_files)
+
+    @cached_property
+    def env_files(self) -> dict[str, dict[str, str]]:
+        names = {name for member in self.members.values() for name in member.spec.env_file}
+        if not names:
+            return {}
+        from orchestrator import dotenv
+
+        return {name: dotenv.read(self.path(name)) for name in sorted(names)}
+
+    def path(self, relative: str) -> Path:
+        """A path that the contract names, which no link may lead out of the worktree."""
+        resolved = (self.worktree.path / relative).resolve()
+        if not resolved.is_relative_to(self.worktree.path):
+            raise OrchError(
+                "unsafe-target",
+                f"{relative} leads to {resolved}, outside the worktree.",
+                "Put a copy there instead of the link. `.worktreeinclude` copies it to new worktrees.",
+            )
+        return resolved
+
+    @cached_property
+    def dotenv_files(self) -> list[str]:
+        """Those that the app may load by itself, from the root or from where it works."""
+        folders = {".", *(each.in_worktree(each.workdir) or "." for each in self.members.values() if each.is_code)}
+        folders |= {bind.source for each in self.members.values() if each.is_code for bind in each.binds}
+        root = self.worktree.path
+        found = [path for folder in folders for name in (".env", ".env.*") for path in (root / folder).glob(name)]
+        return sorted(path.relative_to(root).as_posix() for path in found if path.is_file())
+
+    def watched(self, member: Member) -> Selection:
+        """The files whose change makes a running service out of date."""
+        mounted = [bind.source for bind in member.binds]
+        matches = paths.matcher(mounted)
+        also = [name for name in self.dotenv_files if matches(name)]
+        patterns = mounted if member.spec.watch is None else member.spec.watch
+        return self.source.select(patterns, also=also, without=[self.loaded.path.name])
+
+    @cached_property
+    def copied(self) -> Selection:
+        """What a copy of the worktree holds: the files that a new worktree would have, and those that are mounted."""
+        mounted = [bind.source for member in self.members.values() for bind in member.binds]
+        return self.source.select(also=[*self.worktree.included(), *mounted])
+
+
+def passed_names(contract: Contract) -> list[str]:
+    return sorted({name for spec in (contract.app, *contract.services.values()) for name in spec.pass_env})
+
+
+def check_names(contract: Contract) -> list[str]:
+    """In the order that they run: isolation comes last, once the app has been used."""
+    return [*BUILT_IN[:-1], *(check.name for check in contract.verify), BUILT_IN[-1]]
+
+
+def host_user() -> tuple[int, int]:
+    return os.getuid(), os.getgid()

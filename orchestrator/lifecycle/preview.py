@@ -1,0 +1,118 @@
+"""`up --dry-run`: what would be made, and what each phase promises."""
+
+from dataclasses import dataclass
+
+from orchestrator.contract import loader
+from orchestrator.errors import EXIT_CODES, Code
+from orchestrator.git.worktree import Worktree
+from orchestrator.lifecycle import inspect
+from orchestrator.lifecycle.job import Request
+from orchestrator.lifecycle.plan import Plan, check_names
+from orchestrator.lifecycle.run import Run
+from orchestrator.lifecycle.workbench import shown
+from orchestrator.receipt import Checkout, ResourceMap
+from orchestrator.records import Record
+from orchestrator.site import Site
+from orchestrator.source import Source
+
+
+@dataclass
+class PhasePreview(Record):
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    exit_codes: dict[Code, int]
+    repair: str
+    rerun: str
+    cleanup: str
+
+
+@dataclass
+class Preview(Record):
+    """A port that is not yet in use is only a candidate, and a mount becomes a copy if the engine cannot see it."""
+
+    environment_id: str
+    worktree: Checkout
+    resources: ResourceMap
+    phases: list[PhasePreview]
+    dry_run: bool = True
+
+
+def preview(site: Site, worktree: Worktree, request: Request) -> Preview:
+    loaded, run = request.contract or loader.load(worktree.path), Run(site, ())
+    holding = site.holding()
+    plan = inspect.draft(run, worktree, loaded, Source.scan(worktree.path), request, holding)
+    assert run.receipt.worktree
+    run.receipt.worktree.mode = inspect.choose_mode(run, plan, holding)
+    return Preview(site.id, run.receipt.worktree, plan.resource_map(), _phases(plan))
+
+
+def _phases(plan: Plan) -> list[PhasePreview]:
+    contract, resources, name = plan.contract, plan.resource_map(), plan.owner.environment
+    images = {contract.database.image, *(each.spec.image for each in plan.members.values() if each.spec.image)}
+    builds = [f"build {role}" for role, each in plan.members.items() if each.spec.build]
+    down = f"`orch down {name}`"
+
+    def commands(*steps: object) -> list[str]:
+        return [shown(step.run) for step in steps if hasattr(step, "run")]
+
+    def codes(*names: Code) -> dict[Code, int]:
+        return {each: EXIT_CODES[each] for each in names}
+
+    return [
+        PhasePreview(
+            "inspect",
+            [plan.loaded.path.name, f"{len(plan.source.manifest)} files", *sorted(images)],
+            [resources.network.name, resources.paths["state"]],
+            codes(
+                "invalid-contract", "engine-unreachable", "ownership-conflict", "runtime-missing", "isolation-failed"
+            ),
+            "Fix what the message names. With no registry, run `orch images build`.",
+            "Safe: it makes only what is missing.",
+            down,
+        ),
+        PhasePreview(
+            "install",
+            [
+                *builds,
+                *commands(*contract.requires),
+                *(each.name for each in contract.downloads),
+                *commands(contract.install),
+            ],
+            ["a cached image"] if builds or contract.install or contract.downloads else [],
+            codes("runtime-missing", "lockfile-mismatch", "install-failed", "download-failed"),
+            f"Fix the image, lockfile or checksum, then run `orch up {name}`.",
+            "Safe: it runs again only when its inputs change.",
+            "`orch gc`, since other worktrees share the image",
+        ),
+        PhasePreview(
+            "prepare-fixture",
+            commands(contract.migrate, contract.seed),
+            ["cached snapshots", resources.containers["db"].name],
+            codes("migration-failed", "seed-failed"),
+            f"Look with `orch psql {name} --read-only`, fix the step, then run `orch up {name}`.",
+            "Safe: it keeps the data, applies added migrations and never seeds again.",
+            f"{down}; `orch gc` for the snapshots",
+        ),
+        PhasePreview(
+            "start",
+            [
+                f"{role}: {shown(each.spec.command or 'the command of its image')}"
+                for role, each in plan.members.items()
+            ],
+            [*(resources.containers[role].name for role in plan.members), *resources.volumes, *resources.urls.values()],
+            codes("start-failed"),
+            f"Read `orch logs {name}`, then run `orch repair {name}`.",
+            "Safe: it keeps the ports, and restarts only what has changed.",
+            down,
+        ),
+        PhasePreview(
+            "verify-user-path",
+            check_names(contract),
+            ["receipt.json", resources.paths["logs"], resources.paths["screenshots"]],
+            codes("browser-missing", "not-ready", "isolation-failed"),
+            "Read the failed check's evidence, and fix what it shows.",
+            "Safe, as far as the contract's own checks are.",
+            f"{down} moves the evidence to the archive, which `orch gc` ages out",
+        ),
+    ]

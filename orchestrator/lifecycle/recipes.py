@@ -1,0 +1,131 @@
+"""The key of each cached step: the hash of its inputs, command, variables and images, and of the steps before it."""
+
+import hashlib
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+from orchestrator import paths
+from orchestrator.contract.steps import Step
+from orchestrator.identity import digest
+from orchestrator.lifecycle.builds import Blueprint
+from orchestrator.lifecycle.plan import Plan, host_user
+from orchestrator.members import Member
+from orchestrator.records import Json
+from orchestrator.source import Selection
+
+FORMAT = 1
+"""Part of every key. Raise it when orch would build something else from the same inputs."""
+_MIGRATIONS = [
+    *(f"**/migrations/**.{ending}" for ending in ("py", "sql", "js", "cjs", "mjs", "ts", "go", "exs", "php")),
+    "**/db/migrate/*.rb",
+    "**/alembic/versions/*.py",
+    "**/drizzle/*.sql",
+    "**/db/migration/*.sql",
+]
+_NOT_MIGRATIONS = ("__init__.py", "env.py", "index.ts", "index.js", "schema.ts", "relations.ts", "embed.go")
+
+
+@dataclass(frozen=True)
+class Recipes:
+    plan: Plan
+    bases: Mapping[str, Json]
+    """The images that the contract and its Dockerfiles name, by that name."""
+    blueprints: Mapping[str, Blueprint]
+    """By role, for the services that are built."""
+
+    @property
+    def database_image(self) -> Json:
+        return self.bases[self.plan.contract.database.image]
+
+    def base_key(self, member: Member, *, lasting: bool = False) -> str:
+        """Names a service's image before the install. A `lasting` key leaves out the code that a mount hides."""
+        if blueprint := self.blueprints.get(member.role):
+            bases = [self.bases[name]["Id"] for name in blueprint.bases]
+            return digest(FORMAT, bases, blueprint.lasting_digest if lasting and member.binds else blueprint.digest)
+        assert member.spec.image
+        return str(self.bases[member.spec.image]["Id"])
+
+    def image_key(self, member: Member, *, lasting: bool = False) -> str:
+        """Names the image that a service runs."""
+        contract, base = self.plan.contract, self.base_key(member, lasting=lasting)
+        if not (member.has_app_image and (contract.install or contract.downloads)):
+            return base
+        downloads = [(each.name, each.sha256) for each in contract.downloads]
+        return digest(FORMAT, base, downloads, contract.install and self._step(contract.install))
+
+    @cached_property
+    def requires_key(self) -> str:
+        wanted = [each.model_dump() for each in self.plan.contract.requires]
+        return digest(FORMAT, self.base_key(self.plan.app), wanted, self.plan.cached.variables(self.plan.app))
+
+    @cached_property
+    def init_scripts(self) -> Selection:
+        return self.plan.source.select(list(self.plan.contract.database.init.values()))
+
+    @cached_property
+    def cluster_key(self) -> str:
+        declared = self.plan.contract.database.model_dump(exclude={"mem_limit", "cpus", "shm_size", "aliases"})
+        return digest(FORMAT, self.database_image["Id"], declared, self.init_scripts.digest)
+
+    @cached_property
+    def migrate_key(self) -> str:
+        if not (migrate := self.plan.contract.migrate):
+            return self.cluster_key
+        return digest(self.cluster_key, self._fixture_step(migrate), self.migrations)
+
+    @cached_property
+    def seed_key(self) -> str:
+        """It has the date in it, since seeds use the clock."""
+        assert self.plan.contract.seed
+        return digest(self.migrate_key, self._fixture_step(self.plan.contract.seed), str(datetime.now(UTC).date()))
+
+    @cached_property
+    def migrations(self) -> dict[str, str]:
+        """The hash of each migration file. How git checks out line endings does not change it."""
+        migrate, source = self.plan.contract.migrate, self.plan.source
+        if migrate and migrate.files is not None:
+            names = list(source.select(migrate.files).manifest)
+        else:
+            likely = [name for name in source.manifest if "migrat" in name or "alembic" in name or "drizzle" in name]
+            found = filter(paths.matcher(_MIGRATIONS), likely if migrate else ())
+            names = [name for name in found if posixpath.basename(name) not in _NOT_MIGRATIONS]
+        contents = {name: source.read(name).replace(b"\r\n", b"\n") for name in sorted(names)}
+        return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+
+    @cached_property
+    def migration_signature(self) -> str:
+        """Changes when a live database may have migrations to apply: the project's own, or a dependency's."""
+        if not (migrate := self.plan.contract.migrate):
+            return ""
+        files = self.migrations or self.inputs(migrate).digest
+        return digest(migrate.run, files, self.image_key(self.plan.app, lasting=bool(self.migrations)))
+
+    def inputs(self, step: Step) -> Selection:
+        wheels = getattr(step, "wheels", None)
+        return self.plan.source.select(step.inputs, also=[wheels] if wheels else ())
+
+    def hashes(self) -> dict[str, str | dict[str, str] | None]:
+        """The receipt's `inputs`."""
+        contract = self.plan.contract
+        return {
+            "contract": self.plan.loaded.digest,
+            "images": {name: image["Id"] for name, image in self.bases.items()},
+            "lockfile": self.inputs(contract.install).digest if contract.install else None,
+            "migrations": digest(self.migrations) if contract.migrate else None,
+            "seed": digest(contract.seed.run, self.inputs(contract.seed).digest) if contract.seed else None,
+            "checks": digest([check.model_dump(mode="json") for check in contract.verify]),
+            "source": self.plan.watched(self.plan.app).digest,
+        }
+
+    def _step(self, step: Step) -> list[object]:
+        app = self.plan.app
+        place = [app.workdir, [(bind.source, bind.target) for bind in app.binds], app.spec.user, host_user()]
+        declared = step.model_dump(exclude={"timeout", "status"})
+        return [declared, self.inputs(step).digest, self.plan.cached.variables(app), place]
+
+    def _fixture_step(self, step: Step) -> list[object]:
+        sidecars = {role: self.base_key(each) for role, each in self.plan.members.items() if not each.is_code}
+        return [self._step(step), self.image_key(self.plan.app), sidecars]

@@ -1,0 +1,129 @@
+"""One run of `up` or `health`: its phases, evidence and receipt, and what happens when it fails."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from orchestrator import state
+from orchestrator.access import Access
+from orchestrator.errors import OrchError
+from orchestrator.events import Progress
+from orchestrator.failures import explained, failure_of, masked
+from orchestrator.inventory import BUILDER, Holding
+from orchestrator.objects import Objects
+from orchestrator.receipt import Receipt, Result
+from orchestrator.site import Site
+from orchestrator.tasks import Tasks
+
+_MACHINE_AT_FAULT = ("runtime-missing", "browser-missing", "engine-unreachable", "disk-full")
+_NOT_ABOUT_THE_ENVIRONMENT = ("ownership-conflict", "unsafe-target", "usage", "not-found", "invalid-contract")
+
+
+class Run:
+    def __init__(self, site: Site, phases: tuple[str, ...]) -> None:
+        self.site = site
+        self.receipt = Receipt.blank(site.id)
+        self.receipt.engine = site.engine.endpoint.url
+        self.receipt.phases = [Result(name) for name in phases]
+        self.tasks = Tasks()
+        self.objects: Objects | None = None
+        """None until the ID is known to be this worktree's."""
+        self.access = Access(site.engine, lambda: self.objects.holding if self.objects else Holding())
+        self.taken_ports: set[int] = set()
+        self._logs: dict[str, list[str]] = defaultdict(list)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        result = next(each for each in self.receipt.phases if each.name == name)
+        began, result.status = time.monotonic(), "blocked"
+        self.site.emit("start", phase=name)
+        try:
+            yield
+            result.status = "passed"
+        except OrchError as error:
+            error.phase = error.phase or name  # Phases overlap, and one that waits on a failed one is only blocked.
+            result.status = "failed" if error.phase == name else "blocked"
+            raise
+        finally:
+            result.seconds = round(result.seconds + time.monotonic() - began, 3)
+            self.site.emit("done" if result.status == "passed" else "fail", result.status, name, result.seconds)
+
+    def progress(self, phase: str) -> Progress:
+        return partial(self.site.emit, "progress", phase=phase)
+
+    def log(self, phase: str, text: str) -> None:
+        """Adds to the phase's evidence."""
+        self._logs[phase].append(text.rstrip())
+
+    def note(self, text: str) -> None:
+        if (text := self.site.mask(text)) not in self.receipt.notes:
+            self.receipt.notes.append(text)
+            self.site.emit("note", text)
+
+    def limit(self, text: str) -> None:
+        if text not in self.receipt.limits:
+            self.receipt.limits.append(text)
+
+    def wind_down(self, *, keep_builder: bool = False) -> None:
+        """Ends the background work, and every step that it has started."""
+        self.tasks.cancel()
+        for patience in (0.5, 5, 5):  # A task may be in the middle of making something, or wait on a step.
+            settled = self.tasks.settle(patience)
+            if self.objects:
+                left = self.objects.leftovers()
+                self.objects.tidy([thing for thing in left if not (keep_builder and thing.role == BUILDER)])
+            if settled:
+                return
+            if self.objects:
+                self.objects.end_commands()
+
+    def finish(self, error: OrchError | None) -> None:
+        receipt, site = self.receipt, self.site
+        keeps_record = not error or self.objects or error.code not in _NOT_ABOUT_THE_ENVIRONMENT
+        if error:
+            receipt.status = "blocked" if error.code in _MACHINE_AT_FAULT else "failed"
+            receipt.error = failure_of(masked(error, site.mask), site.folder if keeps_record else None)
+            error.receipt = receipt
+        else:
+            receipt.status, receipt.user_path_ready = "ready", True
+        if keeps_record:
+            self._save()
+
+    def _save(self) -> None:
+        folder = self.site.folder
+        for phase in self.receipt.phases:
+            if phase.status != "blocked":
+                text = "\n".join([f"{phase.name}: {phase.status}", *self._logs[phase.name], ""])
+                phase.evidence_id = folder.save_evidence(phase.name, self.site.mask(text))
+                folder.trace("phase", phase.name, phase.status, seconds=phase.seconds, evidence_id=phase.evidence_id)
+        folder.create()
+        state.write_json(folder.receipt, self.receipt.to_json())
+        failure = self.receipt.error
+        detail, evidence_id = (f"{failure.code}: {failure.message}", failure.evidence_id) if failure else ("", None)
+        folder.trace("receipt", "verdict", self.receipt.status, evidence_id=evidence_id, detail=detail)
+
+
+@contextmanager
+def recorded(site: Site, phases: tuple[str, ...]) -> Iterator[Run]:
+    """However the run ends, no step is left going and the receipt is saved. The caller holds the lock."""
+    run = Run(site, phases)
+    site.interrupt = run.wind_down
+    try:
+        try:
+            yield run
+            run.finish(None)
+        except BaseException as cause:
+            error = explained(cause)
+            run.receipt.user_path_ready = False
+            with suppress(OrchError, OSError):
+                run.wind_down(keep_builder=error.code in ("migration-failed", "seed-failed"))
+            with suppress(OrchError, OSError):
+                run.finish(error)
+            if error is cause or isinstance(cause, KeyboardInterrupt):
+                raise
+            raise error from cause
+    finally:
+        site.interrupt = lambda: None
+        run.access.close()

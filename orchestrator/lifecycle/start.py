@@ -1,0 +1,272 @@
+"""The fourth phase: each service is there, up to date and answering. What already is, is left alone."""
+
+import re
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from orchestrator import members
+from orchestrator.engine import commands
+from orchestrator.errors import OrchError
+from orchestrator.git import view
+from orchestrator.inventory import APP, DATABASE, WORKSPACE, Thing
+from orchestrator.lifecycle import bodies, freshness, install, readiness, status, workspace
+from orchestrator.lifecycle.job import Job, PortTaken
+from orchestrator.lifecycle.workbench import crlf_hint
+from orchestrator.members import Member
+from orchestrator.objects import RUN_TAG, volume_mount
+from orchestrator.records import Json
+from orchestrator.source import tar_of
+
+T = TypeVar("T")
+PHASE = "start"
+PORT_TAKEN = re.compile("already allocated|address already in use|ports are not available", re.IGNORECASE)
+_DATABASE_WAS_NOT_UP = re.compile(
+    "refused|starting up|could not translate|not known|name resolution|no such host|ENOTFOUND|EAI_AGAIN|reach database"
+    "|failed to resolve|UnknownHost|no route to host",
+    re.IGNORECASE,
+)
+_filling = threading.Lock()
+"""The engine fills a volume from the image of whichever container first names it, and two must not at once."""
+
+
+@dataclass(frozen=True)
+class _Launch:
+    thing: Thing
+    is_early: bool = False
+    """It was started side by side with the database."""
+
+
+def start(job: Job) -> None:
+    with job.run.phase(PHASE):
+        objects, plan = job.objects, job.plan
+        objects.remove(
+            thing for role, thing in objects.holding.services.items() if role not in (DATABASE, *plan.members)
+        )
+        left = objects.leftovers()
+        tidying = job.tasks.once("tidy", lambda: objects.tidy(left))
+        if plan.mode == "mount":
+            job.tasks.once("git view", lambda: view.refresh(plan.worktree))
+        job.tasks.wait_for([_once(job, "ready", role, _await) for role in (DATABASE, *plan.members)] + [tidying])
+        job.run.site.folder.remember(hasData=True)
+        _drop_unused_volumes(job)
+
+
+def ready(job: Job, role: str) -> Thing:
+    """Brings one service up, after those that it depends on."""
+    return _once(job, "ready", role, _await).result()
+
+
+def concerns_services(key: Hashable) -> bool:
+    """Whether a finished task with this key is void once containers have been removed or stopped."""
+    return isinstance(key, tuple) and key[0] in ("ready", "launch")
+
+
+def mounts_for(job: Job, member: Member, image: Json) -> list[Json]:
+    """The member's mounts, with each new volume filled from the image and writable by the member's user."""
+    with _filling:
+        before = {thing.name for thing in job.objects.holding.of("volume")}
+        mounts = bodies.mounts(job, member, image)
+        volumes = {each.name: each for each in job.objects.holding.of("volume") if each.role != WORKSPACE}
+        new = [each for each in mounts if each.get("Source") in volumes.keys() - before]
+        if new and (member.outputs or member.runs_as_host_user):
+            fill = [volume_mount(volumes[each["Source"]], each["Target"], from_image=True) for each in new]
+            with job.objects.reader(fill, image) as reader:
+                if member.runs_as_host_user:
+                    with tar_of(dict.fromkeys(each["Target"] for each in new), job.user) as tar:
+                        job.engine.put(reader, "/", tar)
+        return mounts
+
+
+def _once(job: Job, what: str, role: str, work: Callable[[Job, str], T]) -> Future[T]:
+    return job.tasks.once((what, role), partial(work, job, role))
+
+
+def _launch(job: Job, role: str) -> _Launch:
+    """Has the container running, unless it is one that has already run to its end."""
+    if role == DATABASE:
+        thing = job.access.service(DATABASE)
+        _start(job, thing, afresh=False)
+        return _Launch(thing)
+    member = job.plan.members[role]
+    thing, found = _container(job, member)
+    state = found["State"]
+    is_stale = role in job.request.restart or bool(freshness.changed(job, member, found))
+    if member.spec.once and state["Status"] == "exited" and state["ExitCode"] == 0 and not is_stale:
+        return _Launch(thing)
+    if member.binds and job.plan.mode == "copy":
+        workspace.copy(job)
+    is_early = _await_dependencies(job, member)
+    _start(job, thing, afresh=is_stale, member=member)
+    return _Launch(thing, is_early)
+
+
+def _container(job: Job, member: Member) -> tuple[Thing, Json]:
+    """One that has never started is made again too: after a failed start, Engine 20.10 may run it without ports."""
+    thing = job.objects.get("container", member.role)
+    found = job.engine.inspect("container", thing.id) if thing else None
+    if thing and found and found["State"]["Status"] not in ("created", "dead") and install.is_up_to_date(job, member):
+        return thing, found
+    image = install.image_of(job, member)
+    if found and found["State"]["Running"] and not member.is_code:  # A sidecar may save its data as it stops.
+        job.objects.stop([thing])
+    job.objects.remove([thing])
+    thing = job.objects.container(member.role, bodies.service(job, member, image, mounts_for(job, member, image)))
+    return thing, job.engine.existing("container", thing.id)
+
+
+def _await_dependencies(job: Job, member: Member) -> bool:
+    """Returns whether the member goes ahead of the database. Only the app does, and only ahead of a new one."""
+    for role, dependency in member.spec.depends_on.items():
+        is_enough = dependency.condition == "service_started" and role != DATABASE
+        _once(job, *(("launch", role, _launch) if is_enough else ("ready", role, _await))).result()
+    if not member.is_code:
+        return False
+    job.tasks.wait_for(
+        [_once(job, "ready", role, _await) for role in members.backing(job.plan.members, with_database=False)]
+    )
+    database = _once(job, "ready", DATABASE, _await)
+    if member.role == APP and not database.done() and job.access.service(DATABASE).state == "created":
+        return True
+    database.result()
+    return False
+
+
+def _start(job: Job, thing: Thing, *, afresh: bool, member: Member | None = None) -> None:
+    engine = job.engine
+    found = engine.existing("container", thing.id)
+    if found["State"]["Paused"]:
+        engine.unpause(thing.id)
+    is_detached = not job.objects.is_attached(found)
+    if found["State"]["Running"]:
+        if not (afresh or is_detached or (thing.role == DATABASE and DATABASE in job.request.restart)):
+            return
+        engine.stop(thing.id)
+    if is_detached:
+        job.objects.attach(thing, found)
+    job.tasks.pause()
+    try:
+        engine.start(thing.id)
+    except OrchError as error:
+        ports = {host for host in job.plan.ports[thing.role].values() if f":{host}" in error.message}
+        if ports and PORT_TAKEN.search(error.message):
+            job.run.taken_ports |= ports
+            raise PortTaken from error
+        if error.code != "engine-failed":
+            raise
+        repair = f"Fix the service in the contract, then run `orch up {job.id}`."
+        raise OrchError("start-failed", f"{thing.role}: {error.message}", repair) from error
+    job.run.log(PHASE, f"started {thing.name} ({thing.id})")
+    if member:
+        freshness.note_start(job, member, engine.existing("container", thing.id))
+
+
+def _await(job: Job, role: str) -> Thing:
+    launch = _once(job, "launch", role, _launch).result()
+    thing = launch.thing
+    job.run.progress(PHASE)(f"Waiting for {role}")
+    if role == DATABASE:
+        probe = readiness.database_probe(job.access)
+        readiness.wait(job.engine, thing, probe, readiness.DATABASE_SECONDS, pause=job.tasks.pause)
+        return thing
+    member = job.plan.members[role]
+    if launch.is_early:
+        ready(job, DATABASE)
+        try:
+            await_member(job, member, thing, lambda: _refuse_early_failure(job, thing))
+            return thing
+        except readiness.Exited:
+            job.run.log(PHASE, f"{role} may have been too early for the database, and is started again.")
+            _start(job, thing, afresh=True, member=member)
+    try:
+        await_member(job, member, thing)
+    except readiness.Exited as error:
+        error.message += crlf_hint(job, member.spec.command, error.output)
+        raise
+    return thing
+
+
+def _refuse_early_failure(job: Job, thing: Thing) -> None:
+    """An app that found no database may live on, broken. That counts as an exit."""
+    if _DATABASE_WAS_NOT_UP.search(job.engine.logs(thing.id, tail=400)):
+        raise readiness.Exited("start-failed", "", "")
+
+
+def await_member(job: Job, member: Member, thing: Thing, review: Callable[[], None] = lambda: None) -> None:
+    engine, spec = job.engine, member.spec
+    port = member.ports[0] if member.ports else None
+
+    def each_second() -> None:
+        review()
+        if port and not spec.once:
+            readiness.refuse_loopback(engine, thing, port)
+
+    def has_succeeded() -> bool:
+        state = engine.existing("container", thing.id)["State"]
+        return not state["Running"] and state["ExitCode"] == 0
+
+    def is_listening() -> bool:
+        found = readiness.listeners(engine, thing)
+        return found is None or (False, port) in found
+
+    probes: list[Callable[[], bool]] = []
+    if spec.once:
+        probes.append(has_succeeded)
+    elif member.role == APP and member.scheme == "http":
+        status.begin(job)
+        probes.append(readiness.http_probe(job.access, thing, spec.start_timeout))
+    elif port:
+        probes.append(is_listening)
+    if not spec.once and (test := _health_test(job, member, thing)):
+        probes.append(partial(_is_healthy, job, member, thing, test))
+    seconds = (
+        max(spec.start_timeout, 900)
+        if spec.once and "start_timeout" not in spec.model_fields_set
+        else spec.start_timeout
+    )
+    for probe in probes:
+        readiness.wait(engine, thing, probe, seconds, pause=job.tasks.pause, each_second=each_second)
+    review()
+
+
+def _health_test(job: Job, member: Member, thing: Thing) -> list[str] | None:
+    """The contract's health check, or the image's where another service waits for this one to be healthy."""
+    if check := member.spec.healthcheck:
+        return None if check.disable or not check.test else job.plan.real.command(check.test, member)
+    waits = [each.spec.depends_on.get(member.role) for each in job.plan.members.values()]
+    if not any(each and each.condition == "service_healthy" for each in waits):
+        return None
+    kind, *rest = (job.engine.existing("container", thing.id)["Config"].get("Healthcheck") or {}).get("Test") or [
+        "NONE"
+    ]
+    return ["sh", "-c", *rest] if kind == "CMD-SHELL" else rest
+
+
+def _is_healthy(job: Job, member: Member, thing: Thing, test: list[str]) -> bool:
+    timeout = member.spec.healthcheck.timeout if member.spec.healthcheck else 30
+    variables = job.access.command_variables(member.role)
+    try:
+        output = commands.capture(
+            job.engine.connection, thing.id, test, variables=variables, timeout=timeout, tag=RUN_TAG
+        )
+    except OrchError as error:
+        if error.code != "engine-failed":
+            raise
+        return False  # It has exited, which `wait` finds out.
+    if output.exit_code:
+        job.run.progress(PHASE)(f"{member.role} is not healthy yet: {output.text.strip()[-200:]}")
+    return output.exit_code == 0
+
+
+def _drop_unused_volumes(job: Job) -> None:
+    """Those that an older install filled, and a copy that a mount has replaced. Data volumes stay until `down`."""
+    objects = job.objects
+    wanted = {role for member in job.plan.members.values() for role in bodies.outputs_roles(job, member).values()}
+    unused = [each for each in objects.holding.of("volume", bodies.OUTPUTS_PREFIX) if each.role not in wanted]
+    if job.plan.mode == "mount" and (copy := objects.get("volume", WORKSPACE)):
+        workspace.save_changes(objects)
+        unused.append(copy)
+    objects.remove(unused)

@@ -1,0 +1,103 @@
+"""Runs `migrate` and `seed`, on a network that leads to this environment's services and nowhere else."""
+
+import posixpath
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import IO
+
+from orchestrator import paths
+from orchestrator.contract.steps import FixtureStep
+from orchestrator.errors import OrchError
+from orchestrator.inventory import SEALED, Thing
+from orchestrator.lifecycle import install
+from orchestrator.lifecycle.job import Job
+from orchestrator.lifecycle.scope import Scope
+from orchestrator.lifecycle.workbench import NOT_FOUND, Workbench, crlf_hint, failed
+from orchestrator.records import Json
+
+PHASE = "prepare-fixture"
+
+
+def declared(job: Job) -> dict[str, FixtureStep]:
+    steps = {"migrate": job.plan.contract.migrate, "seed": job.plan.contract.seed}
+    return {name: step for name, step in steps.items() if step}
+
+
+def sealed_network(job: Job) -> Thing:
+    return job.tasks.once(SEALED, lambda: job.objects.network(SEALED, len(job.plan.members) + 6)).result()
+
+
+def concerns_sealed_network(key: Hashable) -> bool:
+    return key == SEALED or (isinstance(key, tuple) and key[0] == SEALED)
+
+
+def admit(job: Job, thing: Thing, hosts: Sequence[str]) -> None:
+    """Lets steps reach a container by these names, until the run tidies up."""
+    job.tasks.once((SEALED, thing.id), lambda: job.engine.connect(thing.id, sealed_network(job).id, hosts)).result()
+
+
+def open_bench(job: Job, name: str, *, mounts: Sequence[Json] = (), files: IO[bytes] | None = None) -> Workbench:
+    image = install.image_of(job, job.plan.app)
+    bench = Workbench.open(job, name, image, network=sealed_network(job).name, mounts=mounts, files=files)
+    if declared(job)[name].network:
+        job.engine.connect(bench.thing.id, "bridge")
+    return bench
+
+
+def freeze(job: Job, step: FixtureStep) -> IO[bytes]:
+    app, inputs = job.plan.app, job.recipes.inputs(step).manifest
+    folders = [*(bind.target for bind in app.binds if bind.source not in inputs), *app.data]
+    folders += [app.workdir] if app.binds else []
+    return job.plan.source.freeze(inputs, [(bind.source, bind.target) for bind in app.binds], job.user, folders=folders)
+
+
+class MigrationFailed(OrchError):
+    applied_before: Sequence[str] = ()
+    """The pending migrations that come before the one that failed."""
+
+
+def run(bench: Workbench, name: str, scope: Scope, applied: Mapping[str, str] = {}) -> None:
+    job = bench.job
+    step = declared(job)[name]
+    variables = job.engine.connection.proxies() if step.network else {}
+    output = bench.step(PHASE, step.run, scope, step.timeout, variables=variables)
+    if not output.exit_code:
+        return
+    about = crlf_hint(job, step.run, output.text)
+    if step.inputs and scope is job.plan.cached and (output.exit_code in NOT_FOUND or _misses_file(output.text)):
+        about += f" It sees only its `inputs`: {paths.summary(step.inputs)}."
+    look = f"Look without changing anything: `orch psql {job.id} --read-only`."
+    if name == "seed":
+        raise failed("seed-failed", step.run, output, f"{look} Fix the seed, then run `orch up {job.id}`.", about)
+    pending = [each for each in job.recipes.migrations if each not in applied]
+    culprit = _last_named(pending, output.text)
+    if culprit:
+        about = f" The migration that failed is {culprit}.{about}"
+    elif pending:
+        about = f" The migrations to apply were {paths.summary(pending)}.{about}"
+    cause = failed(
+        "migration-failed", step.run, output, f"{look} Fix the migration, then run `orch up {job.id}`.", about
+    )
+    error = MigrationFailed(cause.code, cause.message, cause.repair, output=cause.output)
+    if culprit:
+        siblings = [each for each in pending if posixpath.dirname(each) == posixpath.dirname(culprit)]
+        earlier = siblings[: siblings.index(culprit)]
+        error.applied_before = [each for each in earlier if _position(each, output.text) >= 0]
+    raise error
+
+
+def _last_named(names: Iterable[str], output: str) -> str | None:
+    """Migration tools name each migration as they begin it, so the last one named is the one that failed."""
+    position, name = max(((_position(name, output), name) for name in names), default=(-1, ""))
+    return name if position >= 0 else None
+
+
+def _position(name: str, output: str) -> int:
+    folder, file = posixpath.split(name)
+    stem = file.partition(".")[0]
+    stem = posixpath.basename(folder) if stem in ("migration", "up") else stem
+    version = stem.partition("_")[0]
+    return max(output.rfind(stem), output.rfind(version) if len(version) >= 8 else -1)
+
+
+def _misses_file(output: str) -> bool:
+    return any(sign in output.lower() for sign in ("no such file", "no module named", "cannot find module"))

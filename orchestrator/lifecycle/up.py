@@ -1,0 +1,103 @@
+"""`up` and `health`: the five phases, and what happens when the world changes under them."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from orchestrator import tasks
+from orchestrator.contract import loader
+from orchestrator.errors import OrchError
+from orchestrator.git.worktree import Worktree
+from orchestrator.lifecycle import fixture, inspect, install, start, status, verify
+from orchestrator.lifecycle.job import Job, PortTaken, Request
+from orchestrator.lifecycle.run import Run, recorded
+from orchestrator.receipt import PHASES, Receipt
+from orchestrator.site import Site
+from orchestrator.source import Source, SourceMoved
+
+ATTEMPTS = 12
+
+
+def up(site: Site, worktree: Worktree, request: Request, source: Source | None = None) -> Receipt:
+    """Brings the environment to ready, or raises. The caller holds its lock, and may have scanned the worktree."""
+    loaded = request.contract or loader.load(worktree.path)
+    may_rescan = True
+
+    def attempt(run: Run, source: Source) -> None:
+        nonlocal request, may_rescan
+        with run.phase(inspect.PHASE):
+            job = inspect.inspect(run, worktree, loaded, source, request)
+        installing = job.tasks.once("install phase", lambda: install.install(job))
+        if request.replace_data:
+            installing.result()
+            request.replace_data(job)
+            request = replace(request, replace_data=None)
+        has_written = fixture.prepare(job)
+        installing.result()
+        if has_written and may_rescan and job.plan.mode == "mount":
+            may_rescan = False
+            if Source.scan(worktree.path).manifest != source.manifest:
+                raise SourceMoved("what a step wrote")
+        _prove(job, start.start)
+
+    return _until_settled(site, worktree, PHASES, attempt, source)
+
+
+def health(site: Site, worktree: Worktree, request: Request, source: Source | None = None) -> Receipt:
+    """Runs every check against the environment as it is. The caller holds its lock."""
+    loaded = request.contract or loader.load(worktree.path)
+
+    def attempt(run: Run, source: Source) -> None:
+        with run.phase(inspect.PHASE):
+            job = inspect.survey(run, worktree, loaded, source, request, site.existing())
+        _prove(job, status.begin)
+
+    return _until_settled(site, worktree, (inspect.PHASE, verify.PHASE), attempt, source)
+
+
+@contextmanager
+def lend(site: Site, worktree: Worktree, request: Request) -> Iterator[Job]:
+    """The live environment and its plan, for work that gives no verdict and so leaves the receipt alone."""
+    run, loaded = Run(site, ()), request.contract or loader.load(worktree.path)
+    with closing(run.access):
+        try:
+            yield inspect.survey(run, worktree, loaded, Source.scan(worktree.path), request, site.existing())
+        except SourceMoved as reason:
+            raise OrchError("not-ready", f"{reason} changed just now.", "Run the command again.") from reason
+        finally:
+            run.wind_down()
+            if run.objects:
+                site.folder.remember(busy=False)
+
+
+def _prove(job: Job, meanwhile: Callable[[Job], object]) -> None:
+    """The checks' libraries load, and the browser starts, while the engine is busy."""
+    with verify.checker(job) as checker:
+        job.tasks.once("warm", lambda: checker.warm(job.plan.contract.verify))
+        meanwhile(job)
+        verify.verify(job, checker)
+
+
+def _until_settled(
+    site: Site,
+    worktree: Worktree,
+    phases: tuple[str, ...],
+    attempt: Callable[[Run, Source], None],
+    source: Source | None,
+) -> Receipt:
+    """Every phase is safe to rerun. So after a taken port or an edit in mid-run, it plans again and goes on."""
+    with recorded(site, phases) as run:
+        for left in reversed(range(ATTEMPTS)):
+            try:
+                attempt(run, source or Source.scan(worktree.path))
+                break
+            except (PortTaken, SourceMoved) as reason:
+                if not left:
+                    what = "Every port tried was taken" if isinstance(reason, PortTaken) else f"{reason} keeps changing"
+                    raise OrchError("start-failed", f"{what}.", f"orch up {site.id}") from reason
+                run.wind_down()
+                run.tasks, source = tasks.Tasks(), None
+                time.sleep(0.03)
+        site.folder.remember(busy=False)
+    return run.receipt

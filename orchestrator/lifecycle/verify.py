@@ -1,0 +1,199 @@
+"""The last phase: the built-in checks, the contract's, then isolation. After a failure the rest are blocked."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from orchestrator import paths
+from orchestrator.access import Access
+from orchestrator.checks.runner import Checker
+from orchestrator.checks.target import Outcome, Target
+from orchestrator.engine import commands
+from orchestrator.errors import OrchError
+from orchestrator.inventory import APP, DATABASE, NETWORK
+from orchestrator.lifecycle import bodies, database, freshness, isolation, readiness, status, workspace
+from orchestrator.lifecycle.job import Job
+from orchestrator.objects import RUN_TAG
+from orchestrator.output import Output
+from orchestrator.receipt import Result
+from orchestrator.records import Json
+from orchestrator.site import Site
+
+PHASE = "verify-user-path"
+
+
+def checker(job: Job) -> Checker:
+    """Runs checks against this environment. Making one touches nothing, so it can warm up while services start."""
+    return Checker(target_of(job.run.site, job.access, job.plan.resource_map().urls, job.plan.real.known()))
+
+
+def target_of(site: Site, access: Access, urls: Mapping[str, str], known: Mapping[str, str]) -> Target:
+    def execute(role: str, argv: Sequence[str], variables: Mapping[str, str], timeout: float) -> Output:
+        container, merged = access.service(role).id, {**access.command_variables(role), **variables}
+        return commands.capture(site.engine.connection, container, argv, variables=merged, timeout=timeout, tag=RUN_TAG)
+
+    folder = site.folder.path
+    return Target(urls, access.address, access.connect, execute, known, folder / "browser", folder / "screenshots")
+
+
+def verify(job: Job, checks: Checker) -> None:
+    with job.run.phase(PHASE):
+        found = {role: job.engine.inspect("container", each.id) for role, each in job.objects.holding.services.items()}
+        inspections = {role: each for role, each in found.items() if each}
+        _describe_resources(job, inspections)
+        _state_limits(job)
+        work: list[Callable[[], Outcome]] = [
+            partial(_process, job, inspections),
+            partial(_database, job),
+            partial(_migrations, job),
+            partial(_source, job, inspections),
+            *(partial(checks.run, check) for check in job.plan.contract.verify),
+            partial(isolation.check, job),
+        ]
+        for result, check in zip(job.run.receipt.checks, work, strict=True):
+            _judge(job, result, check)
+
+
+def _judge(job: Job, result: Result, check: Callable[[], Outcome]) -> None:
+    """A check fails by its outcome, or by raising an error that knows a better repair."""
+    site, began, error = job.run.site, time.monotonic(), None
+    try:
+        outcome = check()
+    except OrchError as raised:
+        error, outcome = raised, Outcome(False, raised.message, raised.output)
+    if not outcome.passed and not error:
+        app = job.objects.get("container", APP)
+        logs = readiness.recent_logs(job.engine, app).splitlines()[-8:] if app else []
+        repair = f"Read the log and `orch logs {job.id}`, fix the cause, then run `orch up {job.id}`."
+        shown = "\n".join([outcome.evidence.rstrip(), *(["", "The app's last lines:", *logs] if logs else [])])
+        error = OrchError("not-ready", f"The check {result.name} failed: {outcome.summary}", repair, output=shown)
+    result.seconds = round(time.monotonic() - began, 3)
+    result.status = "passed" if not error else "blocked" if error.code == "browser-missing" else "failed"
+    result.summary = site.mask(outcome.summary)
+    result.screenshots = [path.relative_to(site.folder.path).as_posix() for path in outcome.screenshots]
+    evidence = site.mask(
+        f"{result.name}: {result.status}\n{outcome.summary}\n\n{error.output if error else outcome.evidence}"
+    )
+    result.evidence_id = site.folder.save_evidence(result.name, evidence)
+    site.folder.trace(
+        "check",
+        result.name,
+        result.status,
+        seconds=result.seconds,
+        evidence_id=result.evidence_id,
+        detail=result.summary,
+        screenshots=result.screenshots,
+    )
+    site.emit("check", f"{result.name}: {result.status}", PHASE, result.seconds)
+    if error:
+        error.evidence_id = result.evidence_id
+        raise error
+
+
+def _process(job: Job, inspections: Mapping[str, Json]) -> Outcome:
+    seen = []
+    for role in (DATABASE, *job.plan.members):
+        state = inspections[role]["State"] if role in inspections else {"Status": "missing"}
+        has_finished = role != DATABASE and job.plan.members[role].spec.once and state.get("ExitCode") == 0
+        if state["Status"] != ("exited" if has_finished else "running"):
+            thing = job.objects.get("container", role)
+            code = f" (exit code {state['ExitCode']})" if state["Status"] == "exited" else ""
+            output = readiness.recent_logs(job.engine, thing) if thing and role in inspections else ""
+            raise OrchError("not-ready", f"{role} is {state['Status']}{code}.", f"orch repair {job.id}", output=output)
+        seen.append(f"{role}: {state['Status']}, PID {state['Pid']}, started {state['StartedAt']}")
+    return Outcome(True, f"{len(seen)} containers are as they should be", "\n".join(seen))
+
+
+def _database(job: Job) -> Outcome:
+    import psycopg
+
+    try:
+        with job.access.connect() as connection:
+            row = connection.execute("select current_user, current_database(), version()").fetchone()
+    except psycopg.Error as error:
+        raise OrchError(
+            "not-ready", "The database does not answer.", f"orch repair {job.id}", output=str(error)
+        ) from None
+    return Outcome(True, "a query over TCP as the app's role was answered", str(row))
+
+
+def _migrations(job: Job) -> Outcome:
+    migrations = job.recipes.migrations
+    record = database.Record.read(job.engine, job.access.service(DATABASE).id)
+    if record.building:
+        raise OrchError("not-ready", "The database's first build has not finished.", f"orch up {job.id}")
+    if not job.plan.contract.migrate:
+        return Outcome(True, "the contract has no migrate step")
+    if altered := record.altered(migrations):
+        raise OrchError(
+            "not-ready",
+            f"These migrations were edited or removed after they were applied: {paths.summary(altered)}.",
+            f"Undo that, or start afresh: `orch checkpoint old -e {job.id}`, then `orch reset {job.id}`.",
+        )
+    if record.signature != job.recipes.migration_signature:
+        added = paths.summary(sorted(migrations.keys() - record.migrations.keys())) or "the step's inputs have changed"
+        raise OrchError("not-ready", f"There are migrations to apply: {added}.", f"orch up {job.id}")
+    output = asked.result() if (asked := status.begin(job)) else None
+    if output and output.exit_code:
+        message = f"`migrate.status` exited with {output.exit_code}, so not all migrations are applied."
+        raise OrchError("not-ready", message, f"orch psql {job.id} --read-only", output=output.text)
+    return Outcome(
+        True, f"{len(migrations)} migration files are applied", "\n".join([*migrations, output.text if output else ""])
+    )
+
+
+def _source(job: Job, inspections: Mapping[str, Json]) -> Outcome:
+    """A PASS is about the code that is there now."""
+    facts, plan = job.objects.holding.facts, job.plan
+    problems = [f"{role} is no longer in the contract" for role in facts.keys() - {DATABASE, *plan.members}]
+    for role, member in plan.members.items():
+        if changed := freshness.changed(job, member, inspections[role]):
+            problems.append(f"{role} started before these changed: {paths.summary(changed)}")
+        elif facts[role].fingerprint != bodies.fingerprint(job, member):
+            problems.append(f"the image, settings or variables of {role} have changed since it was made")
+    if facts[DATABASE].fingerprint != database.fingerprint(job):
+        problems.append("the database's image or settings have changed since it was made")
+    if (
+        not problems
+        and plan.mode == "copy"
+        and any(each.mode for each in facts.values())
+        and not workspace.is_current(job)
+    ):
+        problems.append("the worktree has changed since it was copied")
+    if problems:
+        raise OrchError("not-ready", f"The environment is out of date: {'; '.join(problems)}.", f"orch up {job.id}")
+    return Outcome(True, "the services run the present source", f"source {plan.watched(plan.app).digest}")
+
+
+def _describe_resources(job: Job, inspections: Mapping[str, Json]) -> None:
+    """Fills in the resource map with what the engine has."""
+    resources, plan = job.run.receipt.resources, job.plan
+    assert resources
+    if (network := job.objects.get("network", NETWORK)) and (found := job.engine.inspect("network", network.id)):
+        resources.network.id, resources.network.subnet = network.id, found["IPAM"]["Config"][0]["Subnet"]
+    resources.volumes = sorted(each.name for each in job.objects.holding.of("volume"))
+    for role, container in resources.containers.items():
+        member = plan.members.get(role)
+        name = plan.contract.database.image if not member else None if member.spec.build else member.spec.image
+        container.id = inspections[role]["Id"] if role in inspections else None
+        container.image = plan.settings.images.get(name, name) if name else inspections.get(role, {}).get("Image")
+
+
+def _state_limits(job: Job) -> None:
+    contract, limit = job.plan.contract, job.run.limit
+    if not any(check.browser for check in contract.verify):
+        limit("No check uses a browser, so scripts and layout were not exercised.")
+    if contract.migrate and not contract.migrate.status:
+        limit("There is no `migrate.status`, so migrations were judged by orch's record alone.")
+    if contract.migrate and not job.recipes.migrations:
+        limit("No migration files were found, so an edit to an applied one would go unseen. Set `migrate.files`.")
+    for role, member in job.plan.members.items():
+        if member.spec.reload:
+            limit(f"{role} says `reload: true`, and is trusted to have picked up edits.")
+    for name, step in (("migrate", contract.migrate), ("seed", contract.seed)):
+        if step and step.network:
+            limit(f"`{name}` has a route out, and what it reached was not checked.")
+    if job.plan.settings.publish != "127.0.0.1":
+        limit(f"Ports are published on {job.plan.settings.publish}, as the settings say, not on loopback alone.")
+    if not job.engine.connection.loopback_is_ours:
+        limit(f"The URLs are on the engine's loopback, not this machine's. `orch open {job.id}` holds a tunnel.")
