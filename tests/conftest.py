@@ -1,6 +1,8 @@
 import os
+import re
 
 import pytest
+from support.trees import Tree, remove_all_of, remove_labelled
 
 from orchestrator.git.run import LOCAL_VARIABLES
 
@@ -18,3 +20,31 @@ def private_home(tmp_path_factory):
         patch.setenv("ORCH_HOME", str(home / "orch"))
         patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
         yield home
+        if (home / "orch" / "environments").exists():
+            remove_all_of(home / "orch")
+
+
+@pytest.fixture(scope="session")
+def notes(tmp_path_factory):
+    """The primary checkout of one repository, which tests share for its caches and leave as it is."""
+    return Tree.repository(tmp_path_factory.mktemp("shared") / "notes")
+
+
+@pytest.fixture
+def branch(notes, request, private_home):
+    """Makes linked worktrees of that repository. Their environments are removed after the test."""
+    made = []
+
+    def make():
+        name = re.sub("[^a-z0-9]+", "-", request.node.name.lower())[5:30].strip("-")
+        made.append(notes.branch(f"{name}-{os.urandom(3).hex()}"))
+        return made[-1]
+
+    yield make
+    for tree in made:
+        remove_labelled(f"orch.home={private_home / 'orch'}", f"orch.environment={tree.id}")
+
+
+@pytest.fixture
+def tree(branch):
+    return branch()

@@ -1,0 +1,118 @@
+"""What the commands share: the ID, --json, and how a result is printed."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from orchestrator.environment import Environment
+    from orchestrator.receipt import Receipt
+
+Command = Callable[..., Any]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, on failure too.")
+service_option = click.option("--service", "-s", default="app", show_default=True, help="The service to use.")
+
+
+class WithCommand(click.Command):
+    """Takes all that follows `--` as `command`, which click alone would mix with the optional ID."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["command"] = args[split + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- ARGUMENT...]" if self.name == "psql" else "-- COMMAND..."]
+
+
+def complete_id(_: click.Context, __: click.Parameter, start: str) -> list[str]:
+    """From the state folder, since a shell cannot wait for an engine."""
+    from pathlib import Path
+
+    from orchestrator.git.worktree import Worktree, known_key
+    from orchestrator.state import StateFolder
+
+    here = Worktree.find(Path.cwd())
+    folders = StateFolder.every((known_key(here.common_dir) or "none") if here else "*")
+    return [each.environment for each in folders if each.environment.startswith(start)]
+
+
+environment_option = click.option(
+    "--environment", "-e", "named", metavar="ID", shell_complete=complete_id, help="The ID, as an option."
+)
+
+
+def one_id(positional: str | None, named: str | None) -> str | None:
+    if None not in (positional, named) and positional != named:
+        raise click.UsageError(f"Two IDs were given: {positional} and {named}.")
+    return named if positional is None else positional
+
+
+def with_id(command: Command) -> Command:
+    """Takes the ID as an argument or an option, and passes it on as `id`."""
+
+    @functools.wraps(command)
+    def call(id: str | None, named: str | None, **rest: Any) -> Any:
+        return command(id=one_id(id, named), **rest)
+
+    return click.argument("id", required=False, shell_complete=complete_id)(environment_option(call))
+
+
+def id_and(operands: Sequence[str], named: str | None, *names: str) -> tuple[str | None, Sequence[str]]:
+    """Splits `[ID] OPERAND...`."""
+    if len(operands) - len(names) not in (0, 1):
+        raise click.UsageError(f"Expected [ID] {' '.join(names)}.")
+    return one_id(operands[0] if len(operands) > len(names) else None, named), operands[len(operands) - len(names) :]
+
+
+@contextmanager
+def opened(id: str | None) -> Iterator[Environment]:
+    """The environment, with its events drawn on standard error."""
+    from orchestrator.cli.progress import display
+    from orchestrator.environment import Environment
+
+    with display() as listener, closing(Environment(id, listener=listener)) as environment:
+        try:
+            yield environment
+        except (BrokenPipeError, click.ClickException):
+            raise
+        except Exception as error:
+            from orchestrator.failures import explained, masked
+
+            raise masked(explained(error), environment.site.mask) from None
+
+
+def print_json(document: object) -> None:
+    from orchestrator.records import plain
+
+    click.echo(json.dumps(plain(document), indent=2))
+
+
+def print_ready(receipt: Receipt, as_json: bool) -> None:
+    if as_json:
+        print_json(receipt)
+        return
+    for role, url in (receipt.resources.urls if receipt.resources else {}).items():
+        click.echo(f"{role} {url}")
+    click.echo(f"{click.style('PASS', fg='green', bold=True)} {receipt.name} environment-ready")
+    click.echo(f"environment={receipt.environment_id} userPathReady=true")
+    click.echo(f"isolation=verified cleanupScope={receipt.cleanup.scope}")
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def size(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"

@@ -1,0 +1,117 @@
+"""Draws events on standard error: live on a terminal, and as plain lines in a pipe."""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from orchestrator.events import Event, Listener
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
+
+_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f]")
+
+
+@contextmanager
+def display(*, with_ids: bool = False) -> Iterator[Listener]:
+    """`with_ids` starts each line with its environment, for a command that works on several."""
+    screen = _Terminal(with_ids) if sys.stderr.isatty() else _Pipe(with_ids)
+    try:
+        yield screen.show
+    finally:
+        screen.close()
+
+
+class _Pipe:
+    def __init__(self, with_ids: bool) -> None:
+        self._with_ids = with_ids
+
+    def show(self, event: Event) -> None:
+        if event.phase or event.kind != "progress":
+            click.echo(self._prefix(event) + _line(event), err=True)
+
+    def close(self) -> None:
+        pass
+
+    def _prefix(self, event: Event) -> str:
+        return f"{event.environment} " if self._with_ids and event.environment else ""
+
+
+class _Terminal(_Pipe):
+    """Finished phases scroll by. Below them, each running phase has a line with its time and what it last said."""
+
+    def __init__(self, with_ids: bool) -> None:
+        super().__init__(with_ids)
+        self._running: dict[str, tuple[float, str]] = {}
+        self._live: Live | None = None
+        self._lock = threading.RLock()
+
+    def show(self, event: Event) -> None:
+        name = self._prefix(event) + event.phase
+        with self._lock:
+            if event.kind == "start":
+                self._running[name] = (time.monotonic(), "")
+                self._live = self._live or self._open()
+            elif event.kind in ("progress", "check"):
+                if name in self._running:
+                    self._running[name] = (self._running[name][0], _CONTROLS.sub("", event.message))
+            elif event.kind in ("done", "fail"):
+                self._running.pop(name, None)
+                mark = {"passed": ("✓", "green"), "failed": ("✗", "red")}.get(event.message, ("-", "yellow"))
+                self._print(f"{click.style(mark[0], fg=mark[1])} {name:18} {event.seconds:5.2f} s")
+            else:
+                self._print(self._prefix(event) + _line(event))
+
+    def close(self) -> None:
+        with self._lock:
+            live, self._live = self._live, None
+        if live:
+            live.stop()
+
+    def _print(self, text: str) -> None:
+        if not self._live:
+            click.echo(text, err=True)
+            return
+        from rich.text import Text
+
+        self._live.console.print(Text.from_ansi(text), soft_wrap=True)
+
+    def _open(self) -> Live:
+        from rich.console import Console
+        from rich.live import Live
+
+        console = Console(stderr=True)
+        live = Live(
+            console=console, get_renderable=self._draw, transient=True, refresh_per_second=10, redirect_stdout=False
+        )
+        live.start()
+        return live
+
+    def _draw(self) -> RenderableType:
+        from rich.text import Text
+
+        now = time.monotonic()
+        spinner = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(now * 10) % 10]
+        lines = [
+            Text.assemble((spinner, "cyan"), f" {name:18} {now - began:5.1f} s  ", (said, "dim"))
+            for name, (began, said) in self._running.copy().items()
+        ]
+        return Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
+
+
+def _line(event: Event) -> str:
+    took = "" if event.seconds is None else f" ({event.seconds:.2f} s)"
+    if event.kind in ("note", "target"):
+        return f"note: {event.message}" if event.kind == "note" else event.message
+    word = "blocked" if event.message == "blocked" else event.kind
+    text = word if event.kind in ("start", "done", "fail") else _CONTROLS.sub("", event.message)
+    return f"[{event.phase}] {text}{took}"

@@ -1,0 +1,75 @@
+"""`init`, `images`, `schema` and `completion`."""
+
+from pathlib import Path
+
+import click
+
+from orchestrator.cli.common import json_option, print_json, print_table
+
+
+@click.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), required=False)
+@click.option("--example", metavar="NAME", help="Write an example (release-desk) as a new repository instead.")
+@json_option
+def init(folder: Path | None, example: str | None, as_json: bool) -> None:
+    """Write a contract for this project."""
+    if example is not None:
+        from orchestrator.example import write
+
+        path = write(example, folder or Path(example))
+        print_json({"path": path}) if as_json else click.echo(f"wrote {path}\nnext: cd {path} && orch up")
+        return
+    from orchestrator import scaffold
+
+    written = scaffold.write(folder or Path.cwd())
+    if as_json:
+        print_json(written)
+        return
+    lines = [*(f"guessed: {each}" for each in written.guessed), *(f"to do: {each}" for each in written.todo)]
+    click.echo("\n".join([f"wrote {written.path}", *lines, "next: orch up"]))
+
+
+@click.group()
+def images() -> None:
+    """Build stand-ins for base images where there is no registry."""
+
+
+@images.command()
+@click.argument("names", nargs=-1, metavar="[IMAGE]...")
+@click.option("--missing", is_flag=True, help="Only those that are not there and cannot be pulled.")
+@json_option
+def build(names: tuple[str, ...], missing: bool, as_json: bool) -> None:
+    """Build them from Debian's packages. The default is postgres:17 and python:3.13-slim."""
+    from orchestrator import standins
+
+    built = standins.build(names, lambda line: click.echo(line, err=True), only_missing=missing)
+    print_json(built) if as_json else print_table([[name, "runs as", tag] for name, tag in built.items()])
+
+
+@click.command()
+@click.argument("name", type=click.Choice(["contract", "resource-map", "receipt"]), default="contract")
+@json_option
+def schema(name: str, as_json: bool) -> None:
+    """Print the JSON Schema of the contract, resource map or receipt."""
+    from pydantic import TypeAdapter
+
+    from orchestrator.contract.schema import contract_schema
+    from orchestrator.receipt import Receipt, ResourceMap
+
+    if name == "contract":
+        print_json(contract_schema())
+        return
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    print_json(dialect | TypeAdapter(Receipt if name == "receipt" else ResourceMap).json_schema())
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a shell's completion script: eval "$(orch completion bash)"."""
+    from click.shell_completion import get_completion_class
+
+    kind = get_completion_class(shell)
+    assert kind
+    click.echo(kind(context.find_root().command, {}, "orch", "_ORCH_COMPLETE").source())

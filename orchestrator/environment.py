@@ -1,0 +1,357 @@
+"""The Python API. The CLI, the MCP server and the pytest plugin are fronts on this class.
+
+Each method imports what it needs, so that a quick command does not pay for the life cycle.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from orchestrator import guard, running, tasks, variables
+from orchestrator.access import Access
+from orchestrator.engine.transcript import Transcript
+from orchestrator.errors import OrchError
+from orchestrator.events import Listener, ignore
+from orchestrator.git.worktree import Worktree
+from orchestrator.inventory import APP, DATABASE, Holding, Thing
+from orchestrator.output import Output
+from orchestrator.site import Site
+
+if TYPE_CHECKING:
+    import psycopg
+
+    from orchestrator.contract.loader import Loaded
+    from orchestrator.lifecycle.data import Saved
+    from orchestrator.lifecycle.down import Teardown
+    from orchestrator.lifecycle.job import Request
+    from orchestrator.lifecycle.preview import Preview
+    from orchestrator.logs import Line
+    from orchestrator.receipt import Receipt
+    from orchestrator.source import Source
+
+
+class Environment:
+    """One environment, which need not exist yet. Failures raise `OrchError`, with the receipt where there is one.
+
+    As a context manager it is brought up, and taken down afterwards unless it was there before.
+    """
+
+    def __init__(
+        self,
+        id: str | None = None,
+        *,
+        folder: Path | str | None = None,
+        listener: Listener = ignore,
+        aside: bool = False,
+        contract: Loaded | None = None,
+    ) -> None:
+        """`id` defaults to that of the worktree at `folder`, which defaults to the current directory.
+
+        With `aside` it runs on a copy of the files, beside the worktree's own environment. A `contract` is used in
+        place of the worktree's, whatever is later done to that file.
+        """
+        if aside and id is None:
+            raise OrchError("usage", "An environment that runs aside needs an ID.", "Give it one.")
+        self._folder = Path(folder or Path.cwd()).resolve()
+        self.site = Site.locate(id, self._folder, listener)
+        self._aside, self._contract = aside, contract
+        self._seen = Holding()
+        self._access = Access(self.site.engine, lambda: self._seen)
+        self._is_temporary = False
+
+    @property
+    def id(self) -> str:
+        return self.site.id
+
+    @property
+    def worktree(self) -> Worktree:
+        """The worktree that it is bound to; for one that does not exist yet, the one it would be."""
+        holding = self.site.holding()
+        return self.site.worktree(holding) if holding else Worktree.at(self._folder)
+
+    def __enter__(self) -> Self:
+        self._is_temporary = not self.site.holding()
+        try:
+            self.up()
+        except BaseException as error:
+            with suppress(OrchError):
+                if not (isinstance(error, OrchError) and error.code == "ownership-conflict"):
+                    self.__exit__()
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if self._is_temporary:
+                self.down()
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Ends this object's tunnels and connections to the engine. The environment stays."""
+        self._access.close()
+        self.site.engine.connection.close()
+
+    # The life cycle
+
+    def up(self, *, no_cache: bool = False, data_from: Environment | None = None) -> Receipt:
+        """Brings the worktree at `folder` to ready. With `data_from`, a new one starts from that one's data."""
+        worktree = self.site.here or Worktree.at(self._folder)
+        with self._planned(worktree) as (request, source):
+            from orchestrator.lifecycle.up import up
+
+            if data_from:
+                from orchestrator.lifecycle.data import forked_from
+
+                request = forked_from(data_from.site, request)
+            return up(self.site, worktree, replace(request, no_cache=no_cache), source)
+
+    def preview(self) -> Preview:
+        """What `up` would do."""
+        from orchestrator.lifecycle.preview import preview
+
+        worktree = Worktree.at(self._folder)
+        return preview(self.site, worktree, self._request(worktree))
+
+    def health(self) -> Receipt:
+        """Runs every check. Starts and repairs nothing."""
+        worktree = self._bound_worktree()
+        with self._planned(worktree) as (request, source):
+            from orchestrator.lifecycle.up import health
+
+            return health(self.site, worktree, request, source)
+
+    def repair(self) -> Receipt:
+        """Rebuilds only what is broken, then runs every check."""
+        from orchestrator.lifecycle.repair import repair
+
+        worktree = self._bound_worktree()
+        with self._planned(worktree) as (request, _):
+            return repair(self.site, worktree, request)
+
+    def stop(self) -> list[str]:
+        """Frees the memory and keeps the data. Returns the services that were running."""
+        from orchestrator.lifecycle.pausing import stop
+
+        with self.site.locked():
+            return stop(self.site)
+
+    def down(self, *, worktree: bool = False, dry_run: bool = False) -> Teardown:
+        """Removes the environment and its data; with `worktree` that too, unless work would be lost."""
+        from orchestrator.lifecycle.down import down
+
+        self._access.close()
+        if dry_run:
+            return down(self.site, with_worktree=worktree, dry_run=True)
+        with self.site.locked():
+            return down(self.site, with_worktree=worktree)
+
+    # Data
+
+    def reset(self) -> Receipt:
+        """Puts the database and the sidecars back to the fixture."""
+        worktree = self._bound_worktree()
+        with self._planned(worktree) as (request, source):
+            from orchestrator.lifecycle.data import reset
+
+            return reset(self.site, worktree, request, source)
+
+    def checkpoint(self, name: str, *, overwrite: bool = False) -> Saved:
+        """Saves the data and the worktree's uncommitted state."""
+        from orchestrator.lifecycle.data import checkpoint
+
+        with self.site.locked():
+            return checkpoint(self.site, name, overwrite=overwrite)
+
+    def checkpoints(self) -> list[Saved]:
+        from orchestrator.lifecycle.data import listing
+
+        return listing(self.site)
+
+    def restore(self, name: str, *, files: bool = True) -> Receipt:
+        """Goes back to a checkpoint, after saving the present state as `before-restore`."""
+        from orchestrator.lifecycle.data import restore
+        from orchestrator.lifecycle.job import Request
+
+        worktree = self._bound_worktree()
+        with self.site.locked():
+            return restore(self.site, worktree, Request(self._contract, self._aside), name, with_files=files)
+
+    # Daily use
+
+    def url(self, service: str = APP, *, for_browser: bool = False) -> str:
+        """An address that works from this process; with a remote engine, for as long as this object is open."""
+        self._look()
+        facts = self._access.service(service).facts
+        if not (facts and facts.url and facts.url.startswith("http:")):
+            raise OrchError("usage", f"The service {service} has no web address.", "Give it a `port` in the contract.")
+        host, port = self._access.address(service)
+        if for_browser and host == "127.0.0.1":
+            return f"{facts.url.rpartition(':')[0]}:{port}"
+        return running.host_url(facts.url, (host, port))
+
+    def variables(self, *, tunnels: bool = True) -> dict[str, str]:
+        """The app's variables as the host needs them, secrets included.
+
+        Without `tunnels`, a remote engine's addresses are those on that engine's own host.
+        """
+        address = self._access.address if tunnels else self._access.published
+        return running.host_variables(self._look(), address, self._access.variables(APP))
+
+    def connect(self, *, read_only: bool = False) -> psycopg.Connection:
+        """A new connection in autocommit mode. A read-only one has a role that Postgres itself restricts."""
+        self._look()
+        return self._access.connect(variables.READ_ROLE if read_only else None)
+
+    def exec(
+        self,
+        command: str | Sequence[str],
+        *,
+        service: str = APP,
+        timeout: float | None = None,
+        stdin: bytes | int | None = None,
+        env: Mapping[str, str] = {},
+        scratch_db: bool = False,
+        tty: bool = False,
+        write: running.Write | None = None,
+    ) -> Output:
+        """Runs a command in a service; a string runs under `sh -c`. The output goes to `write`, or into the result."""
+        holding = self._look(for_command=True)
+        thing, more = self._access.service(service), dict(self._access.command_variables(service))
+        with self._scratch(scratch_db) as scratch:
+            if scratch and scratch.facts:
+                address = (scratch.facts.hosts[0], variables.DATABASE_PORT)
+                inside = self._access.variables(service) | more
+                more = variables.redirect(inside, {DATABASE: holding.facts[DATABASE]}, lambda *_: address)
+            return self._in_service(thing, command, {**more, **env}, timeout, stdin, tty, write)
+
+    def run(self, command: str | Sequence[str], *, timeout: float | None = None, scratch_db: bool = False) -> Output:
+        """Runs a command on the host, in the worktree, with the environment's variables and this process's streams."""
+        holding = self._look(for_command=True)
+        root = self.site.worktree(holding).path
+        with self._scratch(scratch_db) as scratch:
+
+            def address(role: str, port: int) -> tuple[str, int]:
+                return self._access.address(scratch.role if scratch and role == DATABASE else role, port)
+
+            own = running.host_variables(holding, address, self._access.variables(APP))
+            folder = self._folder if self._folder.is_relative_to(root) else root
+            return running.on_host(self.site, _argv(command), own, folder, timeout)
+
+    def psql(
+        self,
+        arguments: Sequence[str] = (),
+        *,
+        read_only: bool = False,
+        stdin: bytes | int | None = None,
+        tty: bool = False,
+        write: running.Write | None = None,
+    ) -> Output:
+        """Runs the database's own `psql`."""
+        thing, login = running.psql(self.site, self._look(), self._access, read_only=read_only)
+        return self._in_service(thing, ["psql", "-X", *arguments], login, None, stdin, tty, write)
+
+    def logs(self, services: Sequence[str] = (), *, tail: int | None = None, follow: bool = False) -> Iterator[Line]:
+        """Pairs of a service and a line of its output. The default is all services."""
+        from orchestrator import logs
+
+        holding = self._look()
+        things = [self._access.service(role) for role in services or sorted(holding.services)]
+        return (logs.follow if follow else logs.recent)(self.site, things, tail)
+
+    def screenshot(self, path: str = "/", *, service: str = APP, name: str | None = None) -> Path:
+        """Saves a picture of a page, logged in as the last browser check left the environment's profile."""
+        from orchestrator import screenshots
+
+        with self.site.locked():
+            return screenshots.take(self.site, self._look(), self._access, service, path, name)
+
+    def copy_in(self, source: Path, destination: str, *, service: str = APP) -> str:
+        from orchestrator import copying
+
+        self._look(for_command=True)
+        return copying.into(self.site, self._access.service(service), source, destination)
+
+    def copy_out(self, source: str, destination: Path, *, service: str = APP) -> Path:
+        from orchestrator import copying
+
+        holding = self._look()
+        guard.check_destination(destination, holding)
+        return copying.out_of(self.site, self._access.service(service), source, destination)
+
+    def _look(self, *, for_command: bool = False) -> Holding:
+        """The containers as they are now, which another command may have replaced."""
+        before = {thing.id for thing in self._seen.things}
+        self._seen = self.site.holding(("container",)) or self.site.existing()
+        self.site.learn_secrets(Holding(tuple(each for each in self._seen.things if each.id not in before)))
+        if for_command:
+            guard.check_mounted(self.site, self._seen)
+        return self._seen
+
+    def _bound_worktree(self) -> Worktree:
+        return self.site.worktree(self.site.holding(("container",)) or self.site.existing())
+
+    def _request(self, worktree: Worktree) -> Request:
+        from orchestrator.contract.loader import load
+
+        loaded = self._contract or load(worktree.path)
+        from orchestrator.lifecycle.job import Request
+
+        return Request(loaded, self._aside)
+
+    @contextmanager
+    def _planned(self, worktree: Worktree) -> Iterator[tuple[Request, Source | None]]:
+        """Holds the lock. Git reads the worktree while the contract loads; after a wait, both are read again."""
+        from orchestrator.source import Source
+
+        scan, waited = tasks.spawn(lambda: Source.scan(worktree.path)), []
+        request = self._request(worktree)
+        _ = self.site.engine.connection.version  # With no engine, nothing is made.
+        with self.site.locked(lambda: waited.append(True)):
+            yield (self._request(worktree), None) if waited else (request, scan.result())
+
+    @contextmanager
+    def _scratch(self, is_wanted: bool) -> Iterator[Thing | None]:
+        with ExitStack() as stack:
+            thing = None
+            if is_wanted:
+                from orchestrator.lifecycle.scratch import scratch_database
+
+                worktree = self._bound_worktree()
+                thing = stack.enter_context(scratch_database(self.site, worktree, self._request(worktree)))
+                self._look()
+            yield thing
+
+    def _in_service(
+        self,
+        thing: Thing,
+        command: str | Sequence[str],
+        more: Mapping[str, str],
+        timeout: float | None,
+        stdin: bytes | int | None,
+        tty: bool,
+        write: Callable[[int, bytes], None] | None,
+    ) -> Output:
+        transcript = Transcript(ignore)
+        output = running.in_service(
+            self.site,
+            thing,
+            _argv(command),
+            write or transcript.write,
+            more=more,
+            timeout=timeout,
+            stdin=stdin,
+            tty=tty,
+        )
+        return replace(output, text=transcript.finish())
+
+
+def _argv(command: str | Sequence[str]) -> list[str]:
+    if not command:
+        raise OrchError("usage", "There is no command to run.", "Put it after `--`, as in `orch exec -- ls`.")
+    return ["sh", "-c", command] if isinstance(command, str) else list(command)

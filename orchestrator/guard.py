@@ -1,0 +1,121 @@
+"""Nothing writes to main: the checks that come before a write, or a command with the worktree mounted."""
+
+import re
+from contextlib import closing
+from pathlib import Path
+
+from orchestrator import state
+from orchestrator.contract.locate import NAMES, protected_branches
+from orchestrator.errors import OrchError
+from orchestrator.git import view
+from orchestrator.git.listing import check_not_copy
+from orchestrator.git.worktree import Worktree
+from orchestrator.inventory import APP, DATABASE, Holding
+from orchestrator.labels import object_name
+from orchestrator.site import Site
+from orchestrator.state import StateFolder
+
+# An error in one of these stops `up` before there is an environment, so it must be possible to fix them without one.
+_SET_UP_FILES = re.compile(r"\.env.*|.*\.env|(docker-)?compose.*\.ya?ml|.*Dockerfile.*|\.worktreeinclude|\.gitignore")
+
+
+def protected_branch(worktree: Worktree, holding: Holding) -> str | None:
+    """The branch, if it is protected now or was by the contract that the environment was made from."""
+    then = [pattern for facts in holding.facts.values() for pattern in facts.protected]
+    branch = worktree.branch()
+    return branch if worktree.protects(branch, [*protected_branches(worktree.path), *then]) else None
+
+
+def check_mounted(site: Site, holding: Holding) -> None:
+    """A branch can be switched after `up`. This also brings the containers' view of git up to date."""
+    if not any(facts.mode == "mount" for facts in holding.facts.values()):
+        return
+    worktree = site.worktree(holding)
+    if branch := protected_branch(worktree, holding):
+        raise OrchError(
+            "protected-branch",
+            f"{worktree.path} is now on {branch}, which is protected, and {site.id} has it mounted.",
+            f"Switch back to your branch, or run `orch up {site.id}` to go on with a copy.",
+        )
+    view.refresh(worktree)
+
+
+def check_destination(path: Path, holding: Holding) -> None:
+    """Refuses to put a container's files among those of a protected branch. A path that git ignores is not one."""
+    target = path.resolve()
+    worktree = Worktree.find(target if target.is_dir() else target.parent)
+    if worktree and (branch := protected_branch(worktree, holding)) and not worktree.ignores(target):
+        raise OrchError(
+            "protected-branch",
+            f"{target} is in a checkout of {branch}, which is protected.",
+            "Copy to a place outside it, or to one that git ignores.",
+        )
+
+
+def assert_writable(path: Path | str | None = None, *, cwd: Path | None = None) -> Path:
+    """Returns the resolved path, or raises OrchError if an agent working in `cwd` must not write there.
+
+    It does not ask whether the environment is healthy: a failing check must not block the edit that would fix it.
+    """
+    folder = cwd or Path.cwd()
+    worktree = Worktree.find(folder)
+    if not worktree:
+        raise OrchError("unsafe-target", f"{folder} is not in a git worktree.", "Run `orch new ID` in your project.")
+    target = _resolved(worktree, folder / Path(path or ".").expanduser())
+    _refuse_protected(worktree, Holding())
+    if not worktree.linked:
+        raise OrchError(
+            "unsafe-target", f"{worktree.path} is the primary checkout.", "Run `orch new ID`, and work there."
+        )
+    check_not_copy(worktree)
+    site = Site.locate(None, worktree.path)
+    with closing(site.engine.connection):
+        holding = site.holding()
+        _refuse_protected(worktree, holding)
+        _check_ownership(site, worktree, holding, target)
+    return target
+
+
+def _resolved(worktree: Worktree, path: Path) -> Path:
+    try:
+        target = path.resolve()
+    except (OSError, RuntimeError, ValueError) as error:
+        raise OrchError(
+            "unsafe-target", f"{path} cannot be resolved: {error}", "Name a file in the worktree."
+        ) from error
+    repair = f"Write only to the project's files in {worktree.path}."
+    if not target.is_relative_to(worktree.path):
+        raise OrchError("unsafe-target", f"{target} is outside this worktree.", repair)
+    if ".git" in (part.lower() for part in target.relative_to(worktree.path).parts):
+        raise OrchError("unsafe-target", f"{target} belongs to git.", repair)
+    for folder in (target, *target.parents):
+        if folder == worktree.path:
+            break
+        if (folder / ".git").is_file() and (inner := Worktree.find(folder)) and inner.linked:
+            raise OrchError("unsafe-target", f"{target} is in another worktree, {inner.path}.", repair)
+    return target
+
+
+def _refuse_protected(worktree: Worktree, holding: Holding) -> None:
+    if branch := protected_branch(worktree, holding):
+        raise OrchError("protected-branch", f"{branch} is a protected branch.", "Run `orch new ID`, and work there.")
+
+
+def _check_ownership(site: Site, worktree: Worktree, holding: Holding, target: Path) -> None:
+    ours = {thing.name for thing in holding.things if thing.owner.worktree == worktree.key}
+    names = [object_name(site.id, site.repository, role) for role in (APP, DATABASE)]
+    claimed = [thing.name for thing in holding.things]
+    claimed += [name for name in names if name not in ours and site.engine.inspect("container", name)]
+    if foreign := [name for name in claimed if name not in ours]:
+        raise OrchError(
+            "ownership-conflict", f"{foreign[0]} does not belong to this worktree.", "Run `orch ls`, and look."
+        )
+    if not holding and not (target.name in NAMES or _SET_UP_FILES.fullmatch(target.name) or _has_failed(worktree)):
+        raise OrchError("ownership-conflict", "The engine has no environment that this worktree owns.", "orch up")
+
+
+def _has_failed(worktree: Worktree) -> bool:
+    receipts = (state.read_json(folder.receipt) for folder in StateFolder.every(worktree.repository))
+    return any(
+        each.get("error") and (each.get("worktree") or {}).get("path") == str(worktree.path) for each in receipts
+    )

@@ -1,0 +1,95 @@
+"""`ls`: the environments on every engine that this user has any on."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator import inventory, state, tasks
+from orchestrator.engine.client import Engine
+from orchestrator.engine.endpoint import Endpoint
+from orchestrator.errors import OrchError
+from orchestrator.git.listing import read_line, whereabouts
+from orchestrator.git.unsaved import changed_count
+from orchestrator.git.worktree import Worktree, known_key
+from orchestrator.identity import host_key
+from orchestrator.inventory import APP, DATABASE, Holding
+from orchestrator.records import Record
+from orchestrator.site import remembered_endpoint
+from orchestrator.state import StateFolder
+
+
+@dataclass
+class Summary(Record):
+    environment_id: str
+    status: str
+    """`ready`, `failed` or `blocked` as the last run found; else `running`, `stopped`, `degraded` or `unreachable`."""
+    engine: str
+    worktree: str | None
+    worktree_state: str | None = None
+    """`present`, `missing` (perhaps moved or unmounted) or `removed`."""
+    branch: str | None = None
+    url: str | None = None
+    created: str | None = None
+    unsaved: int | None = None
+    """How many entries `git status` shows."""
+
+
+def environments(folder: Path | None = None, *, everywhere: bool = False) -> list[Summary]:
+    """Those of the clone that `folder` is in. Outside one, or with `everywhere`, all of this user's."""
+    here = None if everywhere else Worktree.find(folder or Path.cwd())
+    repository = (known_key(here.common_dir) or "none") if here else "*"
+    owner = {"repository": repository} if here else {"host": host_key()}
+    records = {each: each.recall() for each in StateFolder.every(repository)}
+    current = Endpoint.current()
+    endpoints = {each.url: each for each in map(remembered_endpoint, records.values()) if each}
+
+    def on(endpoint: Endpoint) -> list[Summary]:
+        engine = Engine(endpoint)
+        try:
+            with closing(engine.connection):
+                found = inventory.find(engine, inventory.KINDS, **owner)
+        except OrchError:
+            if endpoint == current:
+                raise
+            made_there = {each: record for each, record in records.items() if remembered_endpoint(record) == endpoint}
+            return [
+                Summary(each.environment, "unreachable", endpoint.url, made.get("path"))
+                for each, made in made_there.items()
+            ]
+        return [_summary(holding, endpoint, here) for holding in found]
+
+    summaries = [each for found in tasks.each(on, (endpoints | {current.url: current}).values()) for each in found]
+    present = list({each.worktree for each in summaries if each.worktree and each.worktree_state == "present"})
+    with ThreadPoolExecutor(8) as pool:
+        counts = dict(zip(present, pool.map(changed_count, map(Path, present)), strict=True))
+    for each in summaries:
+        each.unsaved = counts.get(each.worktree or "")
+    return summaries
+
+
+def _summary(holding: Holding, endpoint: Endpoint, here: Worktree | None) -> Summary:
+    owner, app = holding.owner, holding.facts.get(APP)
+    found = whereabouts(
+        here.common_dir if here else Path(owner.git_dir), owner.repository, owner.worktree, Path(owner.path)
+    )
+    head = read_line(found.worktree.git_dir / "HEAD") if found.worktree else None
+    branch = head.removeprefix("ref: refs/heads/") if head and head.startswith("ref: ") else None
+    if branch == ".invalid" and found.worktree:  # A repository in the reftable format.
+        branch = found.worktree.branch()
+    url = app.url if app else None
+    return Summary(
+        owner.environment, _status(holding), endpoint.url, str(found.path), found.state, branch, url, owner.created
+    )
+
+
+def _status(holding: Holding) -> str:
+    verdict = state.read_json(StateFolder(holding.owner.environment, holding.owner.repository).receipt).get("status")
+    lasting = {role: thing.running for role, thing in holding.services.items() if thing.facts and not thing.facts.once}
+    if verdict in ("failed", "blocked"):
+        return str(verdict)
+    if not any(lasting.values()):
+        return "stopped"
+    if not all(lasting.values()) or not {APP, DATABASE} <= lasting.keys():
+        return "degraded"
+    return "ready" if verdict == "ready" else "running"

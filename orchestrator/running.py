@@ -1,0 +1,152 @@
+"""Runs a user's command in a service, or on the host with the environment's variables."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator import variables
+from orchestrator.access import Access
+from orchestrator.engine import commands
+from orchestrator.errors import OrchError
+from orchestrator.inventory import APP, BUILDER, DATABASE, Holding, Thing
+from orchestrator.masking import StreamMasker
+from orchestrator.output import TIMED_OUT, Output
+from orchestrator.site import Site
+from orchestrator.variables import EXEC_ROLE, PLACEHOLDER, READ_ROLE
+
+Write = Callable[[int, bytes], None]
+"""Takes 1 or 2, for standard output or error, and a piece of it."""
+_EVIDENCE_BYTES = 1 << 16
+_CONTAINER_ONLY = ("HOME", "USER", "PATH")
+_DATABASE_SETTING = re.compile(r"PG[A-Z_]*|(\w+_)?(DATABASE|POSTGRES(QL)?|DB)_\w+")
+
+
+def in_service(
+    site: Site,
+    thing: Thing,
+    argv: Sequence[str],
+    write: Write,
+    *,
+    more: Mapping[str, str],
+    timeout: float | None,
+    stdin: bytes | int | None,
+    tty: bool,
+    user: str = "",
+) -> Output:
+    """Masks the output as it passes, and keeps its end as evidence."""
+    if not thing.running:
+        raise OrchError("not-ready", f"{thing.role} of {site.id} is {thing.state}.", f"orch up {site.id}")
+    maskers, tail = {stream: StreamMasker(site.mask) for stream in (1, 2)}, bytearray()
+
+    def show(stream: int, piece: bytes) -> None:
+        if piece:
+            tail.extend(piece[-_EVIDENCE_BYTES:])
+            del tail[:-_EVIDENCE_BYTES]
+            write(stream, piece)
+
+    def receive(stream: int, piece: bytes) -> None:
+        show(stream, maskers[stream].feed(piece, shortest_held=4 if tty else 1))
+
+    began, output = time.monotonic(), None
+    try:
+        output = commands.execute(
+            site.engine.connection,
+            thing.id,
+            argv,
+            write=receive,
+            variables=more,
+            user=user,
+            timeout=timeout,
+            stdin=stdin,
+            tty=tty,
+        )
+        for stream, masker in maskers.items():
+            show(stream, masker.flush())
+        return output
+    finally:
+        _trace(site, f"{thing.role}$", argv, output, began, tail.decode(errors="replace"))
+
+
+def psql(site: Site, holding: Holding, access: Access, *, read_only: bool) -> tuple[Thing, dict[str, str]]:
+    """Where to run `psql`, and its variables. After a failed first build, that is the database that was kept."""
+    thing = holding.get("container", BUILDER)
+    if thing and not holding.get("container", DATABASE):
+        name, password = site.folder.recall().get("builderDatabase", "postgres"), PLACEHOLDER
+    else:
+        thing, name, password = access.service(DATABASE), access.credentials.name, access.credentials.password
+    return thing, {"PGUSER": READ_ROLE if read_only else EXEC_ROLE, "PGDATABASE": name, "PGPASSWORD": password}
+
+
+def host_variables(holding: Holding, address: variables.Address, inside: Mapping[str, str]) -> dict[str, str]:
+    """The app's variables, with the addresses that work on this host."""
+    app = holding.facts[APP]
+    declared = {name: inside[name] for name in app.variables if name in inside and name not in _CONTAINER_ONLY}
+    result = variables.redirect(declared, holding.facts, address)
+    if "PORT" in result:
+        result["PORT"] = str(address(APP, app.ports[0][0])[1])
+    for role, facts in holding.facts.items():
+        if facts.url and facts.url.startswith("http:"):
+            here = host_url(facts.url, address(role, facts.ports[0][0]))
+            result = {name: value.replace(facts.url, here) for name, value in result.items()}
+    return result
+
+
+def host_url(url: str, address: tuple[str, int]) -> str:
+    name, (host, port) = url.removeprefix("http://").rpartition(":")[0], address
+    return f"http://{name if host == '127.0.0.1' and variables.resolves_to_loopback(name) else host}:{port}"
+
+
+def host_environment(own: Mapping[str, str]) -> dict[str, str]:
+    """This process's variables, less any that could lead to the developer's database, beneath the environment's."""
+
+    def leads_elsewhere(name: str, value: str) -> bool:
+        return bool(_DATABASE_SETTING.fullmatch(name) or re.match(r"(jdbc:)?postg\w+(\+\w+)?://", value))
+
+    return {name: value for name, value in os.environ.items() if not leads_elsewhere(name, value)} | dict(own)
+
+
+def on_host(site: Site, argv: Sequence[str], own: Mapping[str, str], folder: Path, timeout: float | None) -> Output:
+    """The command has this process's terminal and streams."""
+    began, output = time.monotonic(), None
+    try:
+        # A process group lets its children be ended too, but would cost it the terminal.
+        is_apart = timeout is not None or not os.isatty(0)
+        with subprocess.Popen(argv, cwd=folder, env=host_environment(own), start_new_session=is_apart) as process:
+            try:
+                code = process.wait(timeout)
+                output = Output(128 - code if code < 0 else code)
+            except subprocess.TimeoutExpired:
+                output = Output(TIMED_OUT, timed_out=True)
+            finally:
+                if process.poll() is None:
+                    _end(process, os.killpg if is_apart else os.kill)
+    except (FileNotFoundError, PermissionError) as error:
+        output = Output(127 if isinstance(error, FileNotFoundError) else 126, f"{argv[0]}: {error.strerror}\n")
+    finally:
+        _trace(site, "host$", argv, output, began, None)
+    assert output
+    return output
+
+
+def _end(process: "subprocess.Popen[bytes]", send: Callable[[int, int], None]) -> None:
+    for sign in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            send(process.pid, sign)
+            process.wait(3)
+        if process.poll() is not None and send is os.kill:
+            return
+
+
+def _trace(site: Site, prompt: str, argv: Sequence[str], output: Output | None, began: float, text: str | None) -> None:
+    result = "interrupted" if not output else "timed out" if output.timed_out else f"exit {output.exit_code}"
+    name = site.mask(f"{prompt} {shlex.join(argv)}")[:2000]
+    with suppress(OSError):  # The command's own result matters more than its record.
+        if site.folder.path.is_dir():  # It may have outlived its environment.
+            evidence_id = None if text is None else site.folder.save_evidence("command", f"{name}\n{text}")
+            site.folder.trace("command", name, result, seconds=time.monotonic() - began, evidence_id=evidence_id)

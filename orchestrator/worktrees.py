@@ -1,0 +1,113 @@
+"""`new`: a worktree on a branch of its own, with its environment."""
+
+from collections.abc import Sequence
+from concurrent.futures import wait
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from orchestrator import identity, tasks
+from orchestrator.environment import Environment
+from orchestrator.errors import OrchError
+from orchestrator.events import Event, Listener, ignore
+from orchestrator.failures import explained
+from orchestrator.git import adding, unsaved
+from orchestrator.git.base import resolve_base
+from orchestrator.git.worktree import Worktree
+from orchestrator.receipt import Receipt
+
+
+@dataclass
+class Made:
+    id: str
+    environment: Environment | None = None
+    outcome: Receipt | OrchError | None = None
+
+
+def new(
+    id: str,
+    *,
+    folder: Path | str | None = None,
+    base: str | None = None,
+    fork: str | None = None,
+    listener: Listener = ignore,
+) -> Environment:
+    """Makes `../wt-ID` on `agent/ID`, or resumes it, and brings it up. `fork` names an environment to start from."""
+    (made,) = new_many([id], folder=folder, base=base, fork=fork, listener=listener)
+    if isinstance(made.outcome, OrchError):
+        raise made.outcome
+    assert made.environment
+    return made.environment
+
+
+def new_many(
+    ids: Sequence[str],
+    *,
+    folder: Path | str | None = None,
+    base: str | None = None,
+    fork: str | None = None,
+    listener: Listener = ignore,
+    no_cache: bool = False,
+) -> list[Made]:
+    """All at once, from one fetch. One that fails does not stop the others."""
+    everyone = [Made(identity.checked(each)) for each in dict.fromkeys(ids)]
+    if fork and (base or fork in ids):
+        raise OrchError(
+            "usage", "A fork starts from the commit of another environment.", "Leave out --base, and use a new ID."
+        )
+    origin, shared = Worktree.at(Path(folder or Path.cwd())), tasks.Tasks()
+
+    def note(environment: str, text: str) -> None:
+        listener(Event("note", text, environment=environment))
+
+    def starting_point() -> str:
+        if not fork:
+            return resolve_base(origin, base, partial(note, ""))
+        with closing(Environment(fork, folder=origin.path)) as parent:
+            worktree = parent.site.worktree(parent.site.existing())
+        if count := unsaved.changed_count(worktree.path):
+            note("", f"{fork} has {count} uncommitted changes, which stay there. The fork starts from its last commit.")
+        return resolve_base(worktree, "HEAD", partial(note, ""))
+
+    def make(made: Made) -> None:
+        try:
+            _refuse_if_in_use(origin, made.id)
+            worktree = adding.add(
+                origin, made.id, lambda: shared.once("base", starting_point).result(), partial(note, made.id)
+            )
+            made.environment = Environment(made.id, folder=worktree.path, listener=listener)
+            parent = Environment(fork, folder=origin.path, listener=listener) if fork else None
+            shared.pause()
+            try:
+                made.outcome = made.environment.up(no_cache=no_cache, data_from=parent)
+            finally:
+                for each in filter(None, (made.environment, parent)):
+                    each.close()
+        except Exception as error:
+            made.outcome = explained(error)
+
+    if len(everyone) == 1:
+        make(everyone[0])
+        return everyone
+    futures = [tasks.spawn(partial(make, each)) for each in everyone]
+    try:
+        wait(futures)
+    except BaseException:  # Only this thread hears of Ctrl-C.
+        shared.cancel()
+        tasks.each(lambda site: site.interrupt(), [made.environment.site for made in everyone if made.environment])
+        wait(futures, timeout=10)
+        raise
+    return everyone
+
+
+def _refuse_if_in_use(origin: Worktree, environment_id: str) -> None:
+    """Before anything is made. It also finds out that there is no engine."""
+    with closing(Environment(environment_id, folder=origin.path)) as environment:
+        holding = environment.site.holding()
+    if holding and not ((own := adding.existing(origin, environment_id)) and own.key == holding.owner.worktree):
+        raise OrchError(
+            "ownership-conflict",
+            f"The ID {environment_id} is in use by another worktree, last seen at {holding.owner.path}.",
+            f"Choose another ID, or run `orch down {environment_id}` first.",
+        )
