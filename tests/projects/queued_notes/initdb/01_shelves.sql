@@ -1,0 +1,1 @@
+create table shelves as select 'from the init script' as name;
