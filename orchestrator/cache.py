@@ -10,6 +10,9 @@ from orchestrator.identity import host_key
 from orchestrator.labels import CacheEntry
 from orchestrator.records import Json
 
+GATE = "caches"
+"""The lock that `gc` holds while it removes caches. It spares those of the runs that have already passed it."""
+
 
 def folder(name: str) -> Path:
     path = state.root("cache") / name

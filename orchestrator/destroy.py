@@ -14,13 +14,13 @@ from orchestrator.engine.client import Engine, Kind
 from orchestrator.errors import OrchError
 from orchestrator.git.worktree import Worktree
 from orchestrator.inventory import Thing, name_of
-from orchestrator.labels import CacheEntry
+from orchestrator.labels import CacheEntry, Decoy
 from orchestrator.receipt import Target
 from orchestrator.records import Json
 from orchestrator.site import Site
 
 CONFIRM_SECONDS = 20
-_STATE_ROOTS = ("environments", "archive", "cache", "locks")
+_STATE_ROOTS = ("environments", "archive", "cache", "locks", "crashes")
 
 
 class Removal:
@@ -102,6 +102,19 @@ def remove_image(engine: Engine, image_id: str, entry: CacheEntry, name: str) ->
         raise _conflict(f"The image {name} is not the cached one that was listed.")
     else:
         _remove_and_confirm(engine, "image", target, seconds=0)
+    return target
+
+
+def remove_decoy(engine: Engine, container_id: str, decoy: Decoy) -> Target:
+    """Removes the look-alike container that a drill planted."""
+    found = engine.inspect("container", container_id)
+    target = Target("container", name_of(found) if found else container_id, container_id, decoy.drill)
+    if found is None:
+        target.result = "already-gone"
+    elif not decoy.labels().items() <= (found["Config"].get("Labels") or {}).items():
+        raise _conflict(f"The container {target.name} was not planted by {decoy.drill}.")
+    else:
+        _remove_and_confirm(engine, "container", target)
     return target
 
 

@@ -5,7 +5,7 @@ Each method imports what it needs, so that a quick command does not pay for the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Self
 
 from orchestrator import guard, running, tasks, variables
 from orchestrator.access import Access
-from orchestrator.engine.transcript import Transcript
 from orchestrator.errors import OrchError
 from orchestrator.events import Listener, ignore
 from orchestrator.git.worktree import Worktree
@@ -219,16 +218,33 @@ class Environment:
         scratch_db: bool = False,
         tty: bool = False,
         write: running.Write | None = None,
+        guarded: bool = False,
+        tag: str | None = None,
     ) -> Output:
-        """Runs a command in a service; a string runs under `sh -c`. The output goes to `write`, or into the result."""
+        """Runs a command in a service; a string runs under `sh -c`. The output goes to `write`, or into the result.
+
+        A `guarded` one must pass the write guard. `tag` marks its processes, so that another thread can end them.
+        """
         holding = self._look(for_command=True)
+        if guarded:
+            guard.check_agent(self.site, holding)
         thing, more = self._access.service(service), dict(self._access.command_variables(service))
         with self._scratch(scratch_db) as scratch:
             if scratch and scratch.facts:
                 address = (scratch.facts.hosts[0], variables.DATABASE_PORT)
                 inside = self._access.variables(service) | more
                 more = variables.redirect(inside, {DATABASE: holding.facts[DATABASE]}, lambda *_: address)
-            return self._in_service(thing, command, {**more, **env}, timeout, stdin, tty, write)
+            return running.in_service(
+                self.site,
+                thing,
+                _argv(command),
+                write,
+                more={**more, **env},
+                timeout=timeout,
+                stdin=stdin,
+                tty=tty,
+                tag=tag,
+            )
 
     def run(self, command: str | Sequence[str], *, timeout: float | None = None, scratch_db: bool = False) -> Output:
         """Runs a command on the host, in the worktree, with the environment's variables and this process's streams."""
@@ -254,7 +270,7 @@ class Environment:
     ) -> Output:
         """Runs the database's own `psql`."""
         thing, login = running.psql(self.site, self._look(), self._access, read_only=read_only)
-        return self._in_service(thing, ["psql", "-X", *arguments], login, None, stdin, tty, write)
+        return running.in_service(self.site, thing, ["psql", "-X", *arguments], write, more=login, stdin=stdin, tty=tty)
 
     def logs(self, services: Sequence[str] = (), *, tail: int | None = None, follow: bool = False) -> Iterator[Line]:
         """Pairs of a service and a line of its output. The default is all services."""
@@ -326,29 +342,6 @@ class Environment:
                 thing = stack.enter_context(scratch_database(self.site, worktree, self._request(worktree)))
                 self._look()
             yield thing
-
-    def _in_service(
-        self,
-        thing: Thing,
-        command: str | Sequence[str],
-        more: Mapping[str, str],
-        timeout: float | None,
-        stdin: bytes | int | None,
-        tty: bool,
-        write: Callable[[int, bytes], None] | None,
-    ) -> Output:
-        transcript = Transcript(ignore)
-        output = running.in_service(
-            self.site,
-            thing,
-            _argv(command),
-            write or transcript.write,
-            more=more,
-            timeout=timeout,
-            stdin=stdin,
-            tty=tty,
-        )
-        return replace(output, text=transcript.finish())
 
 
 def _argv(command: str | Sequence[str]) -> list[str]:

@@ -101,6 +101,20 @@ class ServiceFacts:
 
 
 @dataclass(frozen=True)
+class Decoy:
+    """The label of the look-alike container that a drill plants. It makes it no environment's."""
+
+    drill: str
+    """Random, and known only from that drill's own record."""
+
+    def labels(self) -> dict[str, str]:
+        return {"orch.decoy": self.drill}
+
+    def select(self) -> list[str]:
+        return [f"orch.decoy={self.drill}"]
+
+
+@dataclass(frozen=True)
 class CacheEntry:
     """The labels of a cached image. They say who may collect it, and make no container anyone's."""
 

@@ -8,12 +8,15 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator import variables
 from orchestrator.access import Access
 from orchestrator.engine import commands
+from orchestrator.engine.transcript import Transcript
 from orchestrator.errors import OrchError
+from orchestrator.events import ignore
 from orchestrator.inventory import APP, BUILDER, DATABASE, Holding, Thing
 from orchestrator.masking import StreamMasker
 from orchestrator.output import TIMED_OUT, Output
@@ -31,15 +34,15 @@ def in_service(
     site: Site,
     thing: Thing,
     argv: Sequence[str],
-    write: Write,
+    write: Write | None,
     *,
     more: Mapping[str, str],
-    timeout: float | None,
     stdin: bytes | int | None,
     tty: bool,
-    user: str = "",
+    timeout: float | None = None,
+    tag: str | None = None,
 ) -> Output:
-    """Masks the output as it passes, and keeps its end as evidence."""
+    """Masks the output as it passes, and keeps its end as evidence. With no `write`, it goes into the result."""
     if not thing.running:
         raise OrchError("not-ready", f"{thing.role} of {site.id} is {thing.state}.", f"orch up {site.id}")
     maskers, tail = {stream: StreamMasker(site.mask) for stream in (1, 2)}, bytearray()
@@ -48,12 +51,12 @@ def in_service(
         if piece:
             tail.extend(piece[-_EVIDENCE_BYTES:])
             del tail[:-_EVIDENCE_BYTES]
-            write(stream, piece)
+            (write or transcript.write)(stream, piece)
 
     def receive(stream: int, piece: bytes) -> None:
         show(stream, maskers[stream].feed(piece, shortest_held=4 if tty else 1))
 
-    began, output = time.monotonic(), None
+    began, output, transcript = time.monotonic(), None, Transcript(ignore)
     try:
         output = commands.execute(
             site.engine.connection,
@@ -61,14 +64,14 @@ def in_service(
             argv,
             write=receive,
             variables=more,
-            user=user,
+            tag=tag,
             timeout=timeout,
             stdin=stdin,
             tty=tty,
         )
         for stream, masker in maskers.items():
             show(stream, masker.flush())
-        return output
+        return replace(output, text=transcript.finish())
     finally:
         _trace(site, f"{thing.role}$", argv, output, began, tail.decode(errors="replace"))
 

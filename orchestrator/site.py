@@ -104,7 +104,7 @@ class Site:
             self.emit("note", f"Waiting for another orch command on {self.id}.")
             on_wait()
 
-        with locks.held(f"environment {self.repository} {self.id}", waiting):
+        with locks.held(self.folder.lock_name, waiting):
             yield
 
 

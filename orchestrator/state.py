@@ -71,6 +71,10 @@ class StateFolder:
     def receipt(self) -> Path:
         return self.path / "receipt.json"
 
+    @property
+    def lock_name(self) -> str:
+        return f"environment {self.repository} {self.environment}"
+
     def check(self) -> None:
         if self.path.resolve() != self.path:
             raise OrchError(

@@ -62,6 +62,8 @@ verify:
       - click: Sign out
       - see: Welcome back
 
+task: {verify: python -m unittest}
+
 drill:
   a:
     - name: login

@@ -65,6 +65,12 @@ class Engine:
             return found
         raise OrchError("not-ready", f"The {kind} {reference[:64]} has been removed meanwhile.", "Run `orch up`.")
 
+    def written_bytes(self, container: str) -> int:
+        """The size of what a container has written outside its volumes. The engine walks its files to find out."""
+        only = {"id": container}
+        found = self._call("measure a container", lambda api: api.containers(all=True, size=True, filters=only))
+        return sum(each.get("SizeRw") or 0 for each in found)
+
     def remove(self, kind: Kind, reference: str) -> None:
         """Only `destroy` calls this."""
         options = {"v": True, "force": True} if kind == "container" else {}

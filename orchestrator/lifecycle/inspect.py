@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 
-from orchestrator import guard, inventory, locks, records, settings, tasks
+from orchestrator import cache, guard, inventory, locks, records, settings, tasks
 from orchestrator.contract.loader import Loaded
 from orchestrator.engine import images
 from orchestrator.errors import OrchError
@@ -38,7 +38,7 @@ def inspect(run: Run, worktree: Worktree, loaded: Loaded, source: Source, reques
     for note in request.notes:
         run.note(note)
     plan = draft(run, worktree, loaded, source, request, holding)
-    recipes = _recipes(run, plan, pull=True)
+    recipes = recipes_of(run, plan, pull=True)
     with locks.held(f"worktree {worktree.key}") if plan.mode == "mount" else nullcontext():
         mode = choose_mode(run, plan, holding)
         identity = tasks.spawn(lambda: site.engine.identity) if not holding else None
@@ -62,7 +62,7 @@ def survey(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request
     guard.check_mounted(run.site, holding)
     plan = replace(plan, mode=_live_mode(holding) or plan.mode)
     objects = _take_over(run, plan, holding)
-    return _job(run, request, _recipes(run, plan, pull=False), objects)
+    return _job(run, request, recipes_of(run, plan, pull=False), objects)
 
 
 def draft(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request: Request, holding: Holding) -> Plan:
@@ -163,7 +163,7 @@ def _secrets(run: Run, holding: Holding, names: list[str]) -> tuple[str, dict[st
     return password, secrets | {name: os.environ[name] for name in names if name in os.environ}
 
 
-def _recipes(run: Run, plan: Plan, *, pull: bool) -> Recipes:
+def recipes_of(run: Run, plan: Plan, *, pull: bool) -> Recipes:
     builds = {role: member.spec.build for role, member in plan.members.items() if member.spec.build}
     shared = {build.model_dump_json(): Blueprint(plan, build) for build in builds.values()}
     blueprints = {role: shared[build.model_dump_json()] for role, build in builds.items()}
@@ -196,6 +196,8 @@ def _take_over(run: Run, plan: Plan, holding: Holding) -> Objects:
     """From here on the environment is this run's. It first ends what a killed run left going."""
     folder, owner = run.site.folder, plan.owner
     folder.create()
+    with locks.held(cache.GATE):  # From here on `gc` sees this run, by its folder and its lock.
+        pass
     run.objects = objects = Objects(run.site, owner, holding, run.tasks.pause)
     if folder.recall().get("busy"):
         objects.end_commands()
