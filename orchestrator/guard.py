@@ -28,7 +28,7 @@ def protected_branch(worktree: Worktree, holding: Holding) -> str | None:
 
 def check_mounted(site: Site, holding: Holding) -> None:
     """A branch can be switched after `up`. This also brings the containers' view of git up to date."""
-    if not any(facts.mode == "mount" for facts in holding.facts.values()):
+    if not _is_mounted(holding):
         return
     worktree = site.worktree(holding)
     if branch := protected_branch(worktree, holding):
@@ -38,6 +38,16 @@ def check_mounted(site: Site, holding: Holding) -> None:
             f"Switch back to your branch, or run `orch up {site.id}` to go on with a copy.",
         )
     view.refresh(worktree)
+
+
+def check_agent(site: Site, holding: Holding) -> None:
+    """`assert_writable` for a command in a service, but for what `check_mounted` has just looked at."""
+    worktree = site.worktree(holding)
+    if not _is_mounted(holding):
+        _refuse_protected(worktree, holding)
+    _refuse_unless_linked(worktree)
+    if not site.here or any(thing.owner.worktree != site.here.key for thing in holding.things):
+        raise _not_ours(site.id)
 
 
 def check_destination(path: Path, holding: Holding) -> None:
@@ -61,13 +71,9 @@ def assert_writable(path: Path | str | None = None, *, cwd: Path | None = None) 
     worktree = Worktree.find(folder)
     if not worktree:
         raise OrchError("unsafe-target", f"{folder} is not in a git worktree.", "Run `orch new ID` in your project.")
-    target = _resolved(worktree, folder / Path(path or ".").expanduser())
+    target = _resolved(worktree, folder, Path(path or "."))
     _refuse_protected(worktree, Holding())
-    if not worktree.linked:
-        raise OrchError(
-            "unsafe-target", f"{worktree.path} is the primary checkout.", "Run `orch new ID`, and work there."
-        )
-    check_not_copy(worktree)
+    _refuse_unless_linked(worktree)
     site = Site.locate(None, worktree.path)
     with closing(site.engine.connection):
         holding = site.holding()
@@ -76,9 +82,17 @@ def assert_writable(path: Path | str | None = None, *, cwd: Path | None = None) 
     return target
 
 
-def _resolved(worktree: Worktree, path: Path) -> Path:
+def _is_mounted(holding: Holding) -> bool:
+    return any(facts.mode == "mount" for facts in holding.facts.values())
+
+
+def _not_ours(name: str) -> OrchError:
+    return OrchError("ownership-conflict", f"{name} does not belong to this worktree.", "Run `orch ls`, and look.")
+
+
+def _resolved(worktree: Worktree, start: Path, path: Path) -> Path:
     try:
-        target = path.resolve()
+        target = (start / path.expanduser()).resolve()
     except (OSError, RuntimeError, ValueError) as error:
         raise OrchError(
             "unsafe-target", f"{path} cannot be resolved: {error}", "Name a file in the worktree."
@@ -96,6 +110,14 @@ def _resolved(worktree: Worktree, path: Path) -> Path:
     return target
 
 
+def _refuse_unless_linked(worktree: Worktree) -> None:
+    if not worktree.linked:
+        raise OrchError(
+            "unsafe-target", f"{worktree.path} is the primary checkout.", "Run `orch new ID`, and work there."
+        )
+    check_not_copy(worktree)
+
+
 def _refuse_protected(worktree: Worktree, holding: Holding) -> None:
     if branch := protected_branch(worktree, holding):
         raise OrchError("protected-branch", f"{branch} is a protected branch.", "Run `orch new ID`, and work there.")
@@ -107,15 +129,12 @@ def _check_ownership(site: Site, worktree: Worktree, holding: Holding, target: P
     claimed = [thing.name for thing in holding.things]
     claimed += [name for name in names if name not in ours and site.engine.inspect("container", name)]
     if foreign := [name for name in claimed if name not in ours]:
-        raise OrchError(
-            "ownership-conflict", f"{foreign[0]} does not belong to this worktree.", "Run `orch ls`, and look."
-        )
+        raise _not_ours(foreign[0])
     if not holding and not (target.name in NAMES or _SET_UP_FILES.fullmatch(target.name) or _has_failed(worktree)):
         raise OrchError("ownership-conflict", "The engine has no environment that this worktree owns.", "orch up")
 
 
 def _has_failed(worktree: Worktree) -> bool:
     receipts = (state.read_json(folder.receipt) for folder in StateFolder.every(worktree.repository))
-    return any(
-        each.get("error") and (each.get("worktree") or {}).get("path") == str(worktree.path) for each in receipts
-    )
+    failed = (each.get("worktree") for each in receipts if each.get("error"))
+    return any(isinstance(each, dict) and each.get("path") == str(worktree.path) for each in failed)

@@ -2,16 +2,20 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from orchestrator import state
+from orchestrator import settings, state
+
+
+def _file_name(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:24]
 
 
 def _path(name: str) -> Path:
-    return state.root("locks") / hashlib.sha256(name.encode()).hexdigest()[:24]
+    return state.root("locks") / _file_name(name)
 
 
 @contextmanager
@@ -29,9 +33,21 @@ def held(name: str, on_wait: Callable[[], object] = lambda: None) -> Iterator[No
         lock.release()
 
 
-def is_held(name: str) -> bool:
+@contextmanager
+def if_free(lock_name_or_file: str | Path) -> Iterator[bool]:
+    """Holds the lock unless someone else has it, and says whether it does."""
+    lock = FileLock(_path(lock_name_or_file) if isinstance(lock_name_or_file, str) else lock_name_or_file)
+    with suppress(Timeout):
+        lock.acquire(blocking=False)
     try:
-        with FileLock(_path(name), blocking=False):
-            return False
-    except Timeout:
-        return True
+        yield lock.is_locked
+    finally:
+        lock.release()
+
+
+def is_held(name: str) -> bool:
+    """Asking makes no file."""
+    if not (settings.home() / "locks" / _file_name(name)).exists():
+        return False
+    with if_free(name) as is_free:
+        return not is_free

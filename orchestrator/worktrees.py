@@ -17,6 +17,8 @@ from orchestrator.git.base import resolve_base
 from orchestrator.git.worktree import Worktree
 from orchestrator.receipt import Receipt
 
+_INTERRUPTIONS = 10
+
 
 @dataclass
 class Made:
@@ -72,7 +74,7 @@ def new_many(
 
     def make(made: Made) -> None:
         try:
-            _refuse_if_in_use(origin, made.id)
+            refuse_if_in_use(origin, made.id)
             worktree = adding.add(
                 origin, made.id, lambda: shared.once("base", starting_point).result(), partial(note, made.id)
             )
@@ -95,13 +97,16 @@ def new_many(
         wait(futures)
     except BaseException:  # Only this thread hears of Ctrl-C.
         shared.cancel()
-        tasks.each(lambda site: site.interrupt(), [made.environment.site for made in everyone if made.environment])
-        wait(futures, timeout=10)
+        for _ in range(_INTERRUPTIONS):  # A run that had not quite begun hears only a later one.
+            sites = [made.environment.site for made in everyone if made.environment]
+            tasks.each(lambda site: site.interrupt(), sites)
+            if not wait(futures, timeout=0.5).not_done:
+                break
         raise
     return everyone
 
 
-def _refuse_if_in_use(origin: Worktree, environment_id: str) -> None:
+def refuse_if_in_use(origin: Worktree, environment_id: str) -> None:
     """Before anything is made. It also finds out that there is no engine."""
     with closing(Environment(environment_id, folder=origin.path)) as environment:
         holding = environment.site.holding()

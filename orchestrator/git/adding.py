@@ -27,7 +27,19 @@ from orchestrator.git.run import attempt, git
 from orchestrator.git.worktree import Worktree
 from orchestrator.locks import held
 
-__all__ = ["Base", "add", "discard_stumps", "existing", "folder_for", "folder_lock", "is_half_made", "resolve_base"]
+__all__ = [
+    "Base",
+    "add",
+    "branch_for",
+    "discard_stumps",
+    "existing",
+    "folder_for",
+    "folder_lock",
+    "is_half_made",
+    "listed_at",
+    "primary_of",
+    "resolve_base",
+]
 
 MAKING = "orch is making this worktree"
 GIT_IS_MAKING = "initializing"
@@ -35,7 +47,7 @@ GIT_IS_MAKING = "initializing"
 
 def add(origin: Worktree, environment_id: str, base: Base, note: Progress) -> Worktree:
     """`wt-ID` beside the primary checkout, on `agent/ID`."""
-    path, branch = folder_for(origin, environment_id), _branch_for(environment_id)
+    path, branch = folder_for(origin, environment_id), branch_for(environment_id)
     with held(folder_lock(path)):
         with held(repository_lock(origin)):
             discard_stumps(origin, path)
@@ -49,7 +61,7 @@ def add(origin: Worktree, environment_id: str, base: Base, note: Progress) -> Wo
 
 
 def folder_for(origin: Worktree, environment_id: str) -> Path:
-    primary = _primary(origin)
+    primary = primary_of(origin)
     return (primary.path if primary else origin.common_dir).parent / f"wt-{environment_id}"
 
 
@@ -58,8 +70,8 @@ def existing(origin: Worktree, environment_id: str) -> Worktree | None:
     path = folder_for(origin, environment_id)
     with held(repository_lock(origin)):
         discard_stumps(origin, path)
-        worktree = _listed_at(origin, path)
-    return worktree if worktree and _is_on(worktree, f"refs/heads/{_branch_for(environment_id)}") else None
+        worktree = listed_at(origin, path)
+    return worktree if worktree and _is_on(worktree, f"refs/heads/{branch_for(environment_id)}") else None
 
 
 def folder_lock(path: Path) -> str:
@@ -71,11 +83,11 @@ def is_half_made(worktree: Worktree) -> bool:
     return lock_reason(worktree.git_dir) in (MAKING, GIT_IS_MAKING)
 
 
-def _branch_for(environment_id: str) -> str:
+def branch_for(environment_id: str) -> str:
     return f"agent/{environment_id}"
 
 
-def _primary(origin: Worktree) -> Worktree | None:
+def primary_of(origin: Worktree) -> Worktree | None:
     if not origin.linked:
         return origin
     if origin.common_dir.name == ".git":
@@ -83,7 +95,7 @@ def _primary(origin: Worktree) -> Worktree | None:
     return Worktree.find(origin.common_dir)  # A submodule's git folder names its checkout; a bare one has none.
 
 
-def _listed_at(origin: Worktree, path: Path) -> Worktree | None:
+def listed_at(origin: Worktree, path: Path) -> Worktree | None:
     return next((worktree for worktree in linked_worktrees(origin.common_dir) if worktree.path == path), None)
 
 
@@ -115,7 +127,7 @@ def _resumable(origin: Worktree, path: Path, branch: str) -> Worktree | None:
         raise OrchError(
             "ownership-conflict", f"{branch} is checked out in {holder}.", "Run `orch up` there, or choose another ID."
         )
-    worktree = _listed_at(origin, path)
+    worktree = listed_at(origin, path)
     empty = not path.is_symlink() and (not path.exists() or (path.is_dir() and not any(path.iterdir())))
     if worktree is None and empty:
         return None
@@ -174,7 +186,7 @@ def _finish(worktree: Worktree, origin: Worktree, note: Progress) -> None:
         unfinished.touch()
         (worktree.git_dir / "locked").unlink()
     if unfinished.exists():
-        source = _primary(origin) or origin
+        source = primary_of(origin) or origin
         if copied := copy_included(source, worktree):
             note(f"Copied {len(copied)} of the files that .worktreeinclude names from {source.path}.")
         init_submodules(worktree, source, note)

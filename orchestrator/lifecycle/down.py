@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from orchestrator import destroy, labels, records, state
+from orchestrator import destroy, labels, records, state, tasks
 from orchestrator.errors import OrchError
 from orchestrator.git.worktree import Worktree
 from orchestrator.inventory import WORKSPACE, Holding
@@ -14,7 +14,7 @@ from orchestrator.receipt import Cleanup, Receipt, Target
 from orchestrator.records import Record
 from orchestrator.site import Site
 
-_ARCHIVED = ("logs", "screenshots", "trace.jsonl")
+_ARCHIVED = ("environment.json", "receipt.json", "judgement.json", "logs", "screenshots", "trace.jsonl")
 
 
 @dataclass
@@ -52,14 +52,16 @@ def down(site: Site, *, with_worktree: bool = False, dry_run: bool = False) -> T
         removal.check()
         for target in own_folder:
             destroy.check_path(target, folder.path)
+        if doomed:
+            result.saved += _save_ignored(site, holding, doomed)
         removal.carry_out("container")
         result.saved += _save_copy(site, holding)
         for target in mount_points:
             destroy.remove_mount_point(target)
         if doomed:  # The network still stands, so that a rerun after a kill finds the worktree by its labels.
-            result.saved += _save_ignored(site, doomed)
             destroy.remove_worktree(checkout[0], doomed)
         removal.carry_out("volume", "network")
+        _remove_latecomers(site, holding, result)
         destroy.require_complete(result.targets, f"orch down {site.id}")
         archive = _archive(site, result)
         for target in own_folder:
@@ -123,10 +125,26 @@ def _save_copy(site: Site, holding: Holding) -> list[str]:
     return workspace.save_changes(Objects(site, holding.owner, holding))
 
 
-def _save_ignored(site: Site, worktree: Worktree) -> list[str]:
+def _remove_latecomers(site: Site, holding: Holding, result: Teardown) -> None:
+    """The engine finishes the last request of a killed run, and may have done so since the targets were listed."""
+    if not (holding and site.folder.recall().get("busy")):
+        return
+    listed = {target.id for target in result.targets}
+    ours = (thing for thing in site.holding().things if thing.owner.instance == holding.owner.instance)
+    removal = destroy.Removal(site, [thing for thing in ours if thing.id not in listed])
+    for target in removal.targets:
+        site.emit("target", destroy.describe(target))
+    result.targets += removal.targets
+    removal.carry_out()
+
+
+def _save_ignored(site: Site, holding: Holding, worktree: Worktree) -> list[str]:
+    """Stops what can write to the worktree and looks again, while a refusal still costs no data."""
     from orchestrator.git import removing, unsaved
 
-    removing.check_removable(worktree)  # The app could write until a moment ago.
+    writers = [thing.id for thing in holding.of("container") if not thing.facts or thing.facts.mode == "mount"]
+    tasks.each(site.engine.stop, writers)
+    removing.check_removable(worktree)
     if names := unsaved.keepsakes(worktree):
         folder = site.folder.new_archive() / "ignored"
         for name in names:
@@ -140,7 +158,7 @@ def _archive(site: Site, result: Teardown) -> Path:
     """Moves the receipt and its evidence out of the folder that is about to go."""
     folder, archive = site.folder, site.folder.new_archive()
     folder.check()
-    for name in ("receipt.json", *_ARCHIVED):
+    for name in _ARCHIVED:
         if (folder.path / name).exists() and not (folder.path / name).is_symlink():
             (folder.path / name).rename(archive / name)
     result.archive = str(archive)

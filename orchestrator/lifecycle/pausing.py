@@ -13,11 +13,13 @@ from orchestrator.objects import Objects
 from orchestrator.site import Site
 
 _RESUME_SECONDS = 120
+_LIVE = ("running", "paused", "restarting")
 
 
 def stop(site: Site) -> list[str]:
     """Frees the environment's memory and keeps its data. Returns the roles that were running."""
     holding = site.existing()
+    site.folder.check()
     objects = Objects(site, holding.owner, holding)
     objects.tidy(objects.leftovers())
     stopped = [thing.role for group in _stop(objects) for thing in group]
@@ -41,9 +43,13 @@ def paused(site: Site, objects: Objects, *, resume_on_success: bool = True) -> I
         _resume(site, objects, code, stores)
 
 
+def speaks_http(thing: Thing) -> bool:
+    return bool(thing.facts and thing.facts.url and thing.facts.url.startswith("http:"))
+
+
 def _stop(objects: Objects) -> tuple[list[Thing], list[Thing]]:
     """Those that write go first, then those that they write to."""
-    running = [thing for thing in objects.holding.services.values() if thing.state in ("running", "paused")]
+    running = [thing for thing in objects.holding.services.values() if thing.state in _LIVE]
     code = [thing for thing in running if thing.facts and thing.facts.code]
     stores = [thing for thing in running if thing not in code]
     objects.stop(code)
@@ -64,7 +70,7 @@ def _resume(site: Site, objects: Objects, code: list[Thing], stores: list[Thing]
             site.emit("note", f"The app stays stopped. {error.message} {error.repair}")
             return
         tasks.each(lambda thing: engine.start(thing.id), code)
-        for app in (thing for thing in code if thing.role == APP and thing.facts and thing.facts.url):
+        for app in (thing for thing in code if thing.role == APP and speaks_http(thing)):
             try:
                 readiness.wait(engine, app, readiness.http_probe(access, app, _RESUME_SECONDS), _RESUME_SECONDS)
             except OrchError as error:  # The data is safe; it is the present code that does not start.

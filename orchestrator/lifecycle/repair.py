@@ -2,8 +2,9 @@
 
 from contextlib import closing
 from dataclasses import replace
+from itertools import compress
 
-from orchestrator import destroy
+from orchestrator import destroy, tasks
 from orchestrator.access import Access
 from orchestrator.checks.browser import profile_problem
 from orchestrator.errors import OrchError
@@ -11,6 +12,7 @@ from orchestrator.git.worktree import Worktree
 from orchestrator.inventory import APP, DATABASE, NETWORK, Holding
 from orchestrator.lifecycle import readiness
 from orchestrator.lifecycle.job import Request
+from orchestrator.lifecycle.pausing import speaks_http
 from orchestrator.lifecycle.up import up
 from orchestrator.receipt import Receipt
 from orchestrator.site import Site
@@ -42,16 +44,19 @@ def repair(site: Site, worktree: Worktree, request: Request) -> Receipt:
 
 def _unresponsive(site: Site, holding: Holding) -> list[str]:
     database, app = holding.get("container", DATABASE), holding.get("container", APP)
-    if not (database and database.running):  # An app may be waiting for it, and a tunnel leads through it.
-        return []
+    has_database = bool(database and database.running)
+    if not holding.get("network", NETWORK) or not (has_database or site.engine.connection.loopback_is_ours):
+        return []  # Nothing can be asked: ports are published through the network, and a tunnel needs the database.
+
+    def is_silent(role: str) -> bool:
+        try:
+            readiness.wait(site.engine, holding.services[role], probes[role], _PATIENCE)
+        except OrchError:
+            return True
+        return False
+
     with closing(Access(site.engine, lambda: holding)) as access:
-        try:
-            readiness.wait(site.engine, database, readiness.database_probe(access), _PATIENCE)
-        except OrchError:
-            return [DATABASE]
-        try:
-            if app and app.running and app.facts and app.facts.url:
-                readiness.wait(site.engine, app, readiness.http_probe(access, app, _PATIENCE), _PATIENCE)
-        except OrchError:
-            return [APP]
-    return []
+        probes = {DATABASE: readiness.database_probe(access)} if has_database else {}
+        if app and app.running and speaks_http(app):
+            probes[APP] = readiness.http_probe(access, app, _PATIENCE)
+        return list(compress(probes, tasks.each(is_silent, probes)))

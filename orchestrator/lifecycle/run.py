@@ -1,5 +1,7 @@
 """One run of `up` or `health`: its phases, evidence and receipt, and what happens when it fails."""
 
+import json
+import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -89,7 +91,12 @@ class Run:
         else:
             receipt.status, receipt.user_path_ready = "ready", True
         if keeps_record:
-            self._save()
+            try:
+                self._save()
+            except OSError:
+                if error:
+                    self._retract()
+                raise
 
     def _save(self) -> None:
         folder = self.site.folder
@@ -103,6 +110,13 @@ class Run:
         failure = self.receipt.error
         detail, evidence_id = (f"{failure.code}: {failure.message}", failure.evidence_id) if failure else ("", None)
         folder.trace("receipt", "verdict", self.receipt.status, evidence_id=evidence_id, detail=detail)
+
+    def _retract(self) -> None:
+        """A full disk takes no new file, yet the old receipt must not go on saying `ready`. Its space is reused."""
+        compact = json.dumps(self.receipt.to_json(), separators=(",", ":")).encode()
+        with self.site.folder.receipt.open("r+b", buffering=0) as file:
+            if len(compact) <= (room := os.fstat(file.fileno()).st_size):
+                file.write(compact.ljust(room))
 
 
 @contextmanager
