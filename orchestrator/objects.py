@@ -10,15 +10,34 @@ from orchestrator import destroy, labels, subnets, tasks
 from orchestrator.cache import CachedImage
 from orchestrator.engine import commands
 from orchestrator.errors import OrchError
-from orchestrator.inventory import BUILDER, NETWORK, SCRATCH_PREFIX, SEALED, STEP_PREFIX, Holding, Kind, Thing
+from orchestrator.inventory import (
+    BUILDER,
+    DATABASE,
+    NETWORK,
+    SCRATCH_PREFIX,
+    SEALED,
+    STEP_PREFIX,
+    Holding,
+    Kind,
+    Thing,
+    variables_of,
+)
 from orchestrator.labels import Owner
 from orchestrator.records import Json
 from orchestrator.settings import Settings, settings_path
 from orchestrator.site import Site
+from orchestrator.variables import EXEC_ROLE, Credentials
 
 RUN_TAG = "orch-run"
 """Marks the commands that a run starts in services, so that the next run can end those of a killed one."""
 _SUBNET_TRIES = 64
+_END_SESSIONS = """
+DO $$ BEGIN
+    WHILE (SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE client_addr << '{subnet}') > 0 LOOP
+        PERFORM pg_sleep(0.02), pg_stat_clear_snapshot();
+    END LOOP;
+END $$
+"""
 
 
 class Objects:
@@ -142,8 +161,18 @@ class Objects:
             for thing in self.holding.of("container"):
                 found = thing not in things and self.engine.inspect("container", thing.id)
                 if found and sealed.name in found["NetworkSettings"]["Networks"]:
+                    if thing.role == DATABASE and found["State"]["Status"] == "running":
+                        self._end_sessions(found, found["NetworkSettings"]["Networks"][sealed.name])
                     self.engine.disconnect(thing.id, sealed.id if found["State"]["Running"] else sealed.name)
         self.remove(things, routine=True)
+
+    def _end_sessions(self, database: Json, link: Json) -> None:
+        """A step's statement outlives its client, with its locks, and might yet commit."""
+        subnet = IPv4Network(f"{link['IPAddress']}/{link['IPPrefixLen']}", strict=False)
+        password = Credentials.of(variables_of(database)).password
+        login = {"PGUSER": EXEC_ROLE, "PGDATABASE": "postgres", "PGPASSWORD": password}
+        argv = ["psql", "-Xc", _END_SESSIONS.format(subnet=subnet)]
+        commands.capture(self.engine.connection, database["Id"], argv, variables=login, timeout=30)
 
     def end_commands(self) -> None:
         def end(thing: Thing) -> None:

@@ -109,7 +109,11 @@ def expect(folder: StateFolder, candidates: Sequence[Checkpoint]) -> None:
 
 def incoming(folder: StateFolder) -> list[Checkpoint]:
     names = folder.recall().get("incoming")
-    return [Checkpoint(folder.path / "checkpoints" / Path(str(name)).name) for name in names or ()]
+    return (
+        [Checkpoint(folder.path / "checkpoints" / Path(str(name)).name) for name in names]
+        if isinstance(names, list)
+        else []
+    )
 
 
 def arrived(site: Site, checkpoint: Checkpoint) -> None:
