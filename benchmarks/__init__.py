@@ -1,0 +1,1 @@
+"""Times orch against its peers. docs/performance.md gives the method."""

@@ -1,0 +1,35 @@
+"""Two pages: the first orders, found by index, and a total that reads every order."""
+
+import html
+import os
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import psycopg
+
+PAGES = {
+    "/orders": """select email || ' ordered ' || name from orders
+                  join customers on customers.id = customer join products on products.id = product
+                  where orders.id <= 20 order by orders.id""",
+    "/total": "select count(*) || ' orders of ' || sum(quantity) || ' items' from orders",
+}
+
+
+class Shop(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        if self.path not in PAGES:
+            return self.send_error(404)
+        try:
+            with psycopg.connect(os.environ["DATABASE_URL"]) as database:
+                lines = [line for (line,) in database.execute(PAGES[self.path].encode())]
+        except psycopg.OperationalError:
+            return self.send_error(503)
+        page = "<!doctype html><title>Shop</title>" + "".join(f"<p>{html.escape(line)}</p>" for line in lines)
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html; charset=utf-8")
+        self.end_headers()
+        self.wfile.write(page.encode())
+        return None
+
+
+if __name__ == "__main__":
+    ThreadingHTTPServer(("", int(os.environ["PORT"])), Shop).serve_forever()

@@ -1,0 +1,1 @@
+"""The ways to get an environment: orch, its two peers, and the floor."""
