@@ -17,6 +17,8 @@ from benchmarks.own_engine import own_engine
 from benchmarks.projects import FULL, QUICK, Projects
 from benchmarks.scenarios import SCENARIOS
 
+PROGRAM = "python -m benchmarks"
+
 
 @dataclass
 class Results:
@@ -49,7 +51,7 @@ def main(names: tuple[str, ...], rounds: int | None, quick: bool, file: TextIO |
         projects = Projects(place, QUICK if quick else FULL)
         images = projects.fetch(with_wagtail="wagtail" in names)
         with own_engine(images) if is_own else nullcontext(), lab.swept(place):
-            results.setting = {"Command": f"`python -m benchmarks {shlex.join(sys.argv[1:])}`"} | machine.describe()
+            results.setting = {"Command": f"`{shlex.join([*PROGRAM.split(), *sys.argv[1:]])}`"} | machine.describe()
             try:
                 for name in names:
                     _run(name, projects, rounds or (1 if quick else SCENARIOS[name].rounds), results)
@@ -74,4 +76,4 @@ def _run(name: str, projects: Projects, rounds: int, results: Results) -> None:
 
 
 if __name__ == "__main__":
-    main(prog_name="python -m benchmarks")
+    main(prog_name=PROGRAM)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+FLOOR = "Floor"
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -50,7 +52,5 @@ class Row:
 
     @property
     def is_met(self) -> bool | None:
-        return self.target and self.target.is_met_by(self.subject.median if self.ratio is None else self.ratio)
-
-
-FLOOR = "Floor"
+        value = self.subject.median if self.ratio is None else self.ratio
+        return self.target.is_met_by(value) if self.target else None

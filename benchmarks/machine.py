@@ -6,7 +6,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.lab import engine
-from benchmarks.processes import run
 from benchmarks.sides import compose
 from orchestrator.version import __version__
 
@@ -18,8 +17,7 @@ def describe() -> dict[str, str]:
         "Hardware": f"{_processor()}, {os.cpu_count()} cores, {info['MemTotal'] / 2**30:.0f} GiB",
         "System": f"{platform.system()} {platform.release()}, Python {platform.python_version()}",
         "Engine": f"Docker {info['ServerVersion']}, storage driver {info['Driver']}",
-        "Tools": f"orch {__version__}, Compose {run(*compose.program(), 'version', '--short').strip()}, "
-        f"testcontainers {version('testcontainers')}",
+        "Tools": f"orch {__version__}, Compose {compose.version()}, testcontainers {version('testcontainers')}",
         "Load average at the start": f"{os.getloadavg()[0]:.2f}",
     }
 

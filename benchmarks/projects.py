@@ -70,7 +70,7 @@ class Projects:
         """Not yet warmed. It keeps only the steps and the check that the peers run too."""
         path = self.lab.folder / self.lab.name()
         from_tests("wagtail").write_project(path)
-        contract = read_contract(path) | {"verify": [answer_check("/", "Home")]}
-        contract.pop("requires", None)
-        contract["migrate"].pop("status", None)
+        contract = read_contract(path)
+        contract["verify"] = [answer_check("/", "Home")]  # The page's title, which a migration stored.
+        del contract["migrate"]["status"]
         return Project.commit(self.lab, path, contract)

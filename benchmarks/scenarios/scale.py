@@ -1,6 +1,7 @@
 """Many files, and many environments."""
 
 import os
+import sys
 from collections.abc import Iterator
 from functools import partial
 
@@ -32,7 +33,7 @@ def burst(projects: Projects, rounds: int) -> Iterator[Row]:
         for side in sides:
             run("git", "worktree", "remove", "--force", project.path.with_name(f"wt-{side.id}"), cwd=project.path)
         with watch(f"`gc` of {count} environments whose worktrees were removed"):
-            sides[0]("gc")
+            sides[0]("gc", "--older-than", "1")  # The next round needs the caches.
         if left := [side.id for side in sides if side.containers()]:
             raise Failure(f"`orch gc` left {', '.join(left)}.")
 
@@ -64,10 +65,17 @@ def fleet(projects: Projects, rounds: int) -> Iterator[Row]:
         memory["the fall in the host's available memory"] = [(before - after) / count]
     for method, samples in memory.items():
         yield Row(f"Memory for each of {count}, by {method}", {"orch": Figure(samples, "MB")}, Target("at most", 60))
-    healthy = at_once(lambda side: side.ready("health"), sides, os.cpu_count() or 1)
-    yield Row(
-        "`health` passes, with all up", {"orch": Figure([len(healthy)], "environments")}, Target("at least", count)
-    )
+    healthy = Figure([sum(at_once(_is_healthy, sides, os.cpu_count() or 1))], "environments")
+    yield Row(f"`health` passes, with all {count} up", {"orch": healthy}, Target("at least", count))
+
+
+def _is_healthy(side: Orch) -> bool:
+    try:
+        side.ready("health")
+    except Failure as failure:
+        print(failure, file=sys.stderr)
+        return False
+    return True
 
 
 def _working_megabytes(side: Orch) -> float:

@@ -1,6 +1,7 @@
 """Compose, with health checks every 100 ms."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,13 @@ def program() -> tuple[str, ...]:
         except (Failure, FileNotFoundError):
             continue
     raise Failure("The benchmarks need Compose v2 or later. `make bench` gets it.")
+
+
+def version() -> str:
+    """conda-forge's build says only "dev", so its package's record is asked."""
+    said = run(*program(), "version", "--short").strip()
+    records = Path(shutil.which(program()[0]) or ".").parent.parent.glob("conda-meta/docker-compose-*.json")
+    return next((str(json.loads(record.read_text())["version"]) for record in records), said)
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,12 @@ def main(stack: SimpleNamespace) -> None:
     api.create_network(stack.name, labels=stack.labels)
 
     def start(alias: str, options: dict[str, Any], **host: Any) -> str:
+        networks: Any = {stack.name: api.create_endpoint_config(aliases=[alias])}
         created = api.create_container(
             **options,
             labels=stack.labels,
             host_config=api.create_host_config(network_mode=stack.name, **host),
-            networking_config=api.create_networking_config({stack.name: api.create_endpoint_config(aliases=[alias])}),
+            networking_config=api.create_networking_config(networks),
         )
         api.start(created["Id"])
         return str(created["Id"])
