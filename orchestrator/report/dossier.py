@@ -1,0 +1,102 @@
+"""Finds the folder that holds an environment's record, and reads nothing from outside it."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator import identity, settings, state
+from orchestrator.errors import OrchError
+from orchestrator.git.worktree import Worktree, known_key
+from orchestrator.records import Json
+from orchestrator.report.text import visible
+from orchestrator.state import StateFolder
+
+EVIDENCE_BYTES = 16_000
+_SHAREABLE = re.compile(r"receipt\.json|judgement\.json|trace\.jsonl|logs/[^/\0]+\.log|screenshots/[^/\0]+\.png")
+"""The browser's profile and the checkpoints lie beside these, and hold secrets."""
+
+
+@dataclass(frozen=True)
+class Dossier:
+    """An environment's own folder, or one of its archives."""
+
+    owner: StateFolder
+    path: Path
+
+    @property
+    def is_archive(self) -> bool:
+        return self.path != self.owner.path
+
+    @cached_property
+    def facts(self) -> Json:
+        """Where the environment's worktree and clone were."""
+        return state.read_json(self.path / "environment.json")
+
+    def file(self, name: str) -> Path | None:
+        """Names come from files that anyone could have edited, so only a plain file, behind no link, is given."""
+        path = self.path / name
+        return path if _SHAREABLE.fullmatch(name) and os.path.isfile(path) and path.resolve() == path else None  # noqa: PTH113
+
+    def files(self) -> list[str]:
+        names = (path.relative_to(self.path).as_posix() for each in ("*", "*/*") for path in self.path.glob(each))
+        return sorted(filter(self.file, names))
+
+    def document(self, name: str) -> Json:
+        path = self.file(name)
+        document: Json = visible(state.read_json(path)) if path else {}
+        return document
+
+    def evidence(self, evidence_id: str | None) -> str:
+        """The saved text, or both ends of a long one."""
+        if not (evidence_id and (path := self.file(f"logs/{evidence_id}.log"))):
+            return ""
+        with path.open("rb") as file:
+            data = file.read(EVIDENCE_BYTES)
+            if (excess := path.stat().st_size - EVIDENCE_BYTES) > 0:
+                head = data[: EVIDENCE_BYTES // 4]
+                file.seek(len(head) + excess)
+                data = head + f"\n[{excess:,} bytes are left out]\n".encode() + file.read(EVIDENCE_BYTES - len(head))
+        return str(visible(data.decode(errors="replace"))).rstrip()
+
+
+def locate(environment_id: str | None, folder: Path) -> Dossier:
+    """Without an ID it is the worktree's own environment, or the one that it had last."""
+    here = Worktree.find(folder) if environment_id is not None else Worktree.at(folder)
+    name = "*" if environment_id is None else identity.checked(environment_id)
+    owners = _owners(name, (known_key(here.common_dir) or "none") if here else "?" * 10)
+    found = list(filter(None, map(_latest, owners)))
+    if here and environment_id is None:
+        ours = (known_key(here.git_dir), "work")
+        found = [each for each in found if (each.facts.get("worktree"), each.facts.get("purpose")) == ours]
+        archived = sorted((each for each in found if each.is_archive), key=lambda each: each.path.name)
+        found = [each for each in found if not each.is_archive] or archived[-1:]
+    if len(found) > 1 and here:
+        ids = ", ".join(each.owner.environment for each in found)
+        raise OrchError("usage", f"This worktree has several environments: {ids}.", "Name one of them.")
+    if len(found) > 1:
+        raise OrchError("usage", f"Several clones have had a {environment_id}.", "Run the command in one of them.")
+    if not (found and found[0].file("receipt.json")):
+        subject = environment_id or "this worktree"
+        raise OrchError("not-found", f"There is no receipt for {subject}.", "Run `orch up`, which writes one.")
+    return found[0]
+
+
+def _owners(name: str, repository: str) -> Iterator[StateFolder]:
+    paths = (
+        path for root in ("environments", "archive") for path in settings.home().glob(f"{root}/{name}-{repository}")
+    )
+    return (StateFolder(*each.rsplit("-", 1)) for each in sorted({path.name for path in paths}))
+
+
+def _latest(owner: StateFolder) -> Dossier | None:
+    """An environment that exists hides its archives, which are about earlier ones of that name."""
+    live = Dossier(owner, owner.path)
+    if live.facts or live.file("receipt.json"):
+        return live
+    archives = [Dossier(owner, path) for path in sorted(owner.archives.glob("*"), reverse=True)]
+    kept = [each for each in archives if each.file("receipt.json")]
+    # A later `down --worktree` leaves a receipt of no run at all.
+    return next((each for each in kept if each.document("receipt.json").get("phases") != []), kept[0] if kept else None)

@@ -1,0 +1,53 @@
+"""Writes reports, and the folder of artifacts that a CI job uploads."""
+
+import os
+import shutil
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
+
+from orchestrator import settings
+from orchestrator.environment import Environment
+from orchestrator.errors import OrchError
+from orchestrator.events import Progress
+from orchestrator.report import formats
+from orchestrator.report.model import Report
+
+REPORTS = {"report.html": "html", "report.md": "markdown", "junit.xml": "junit"}
+
+
+def write(path: Path, text: str) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return path.absolute()
+
+
+def artifacts(report: Report, destination: Path, folder: Path, note: Progress) -> list[Path]:
+    """It replaces the files of an earlier export, and no others."""
+    dossier = report.dossier
+    if destination.resolve().is_relative_to(settings.home()):
+        raise OrchError("unsafe-target", f"{destination} is among orch's own files.", "Name a folder elsewhere.")
+    copies = dossier.files()
+    texts = {name: formats.render(report, form) for name, form in REPORTS.items()}
+    texts |= {} if dossier.is_archive else _service_logs(report, folder, note)
+    is_earlier_export = all((destination / name).is_file() for name in ("receipt.json", *REPORTS))
+    for path in (destination / name for name in (*texts, *copies)):
+        if path.is_symlink() or (os.path.lexists(path) and not is_earlier_export):
+            raise OrchError("unsafe-target", f"{path} would be overwritten.", "Name a new folder, or an empty one.")
+    for name in copies:
+        (destination / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(dossier.path / name, destination / name)
+    written = [write(destination / name, text) for name, text in texts.items()]
+    return written + [(destination / name).absolute() for name in copies]
+
+
+def _service_logs(report: Report, folder: Path, note: Progress) -> dict[str, str]:
+    """The rest is still worth exporting when the engine, or the environment, has gone."""
+    lines = defaultdict(list)
+    try:
+        with closing(Environment(report.dossier.owner.environment, folder=folder)) as environment:
+            for role, line in environment.logs():
+                lines[role].append(f"{line}\n")
+    except OrchError as error:
+        note(f"The services' logs are left out. {error.message}")
+    return {f"services/{role}.log": "".join(each) for role, each in lines.items()}

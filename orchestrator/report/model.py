@@ -1,0 +1,152 @@
+"""All that a report says, whatever its format."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from orchestrator.errors import OrchError
+from orchestrator.receipt import Failure, Receipt
+from orchestrator.records import Json, Record
+from orchestrator.report import changes, timeline
+from orchestrator.report.changes import Changes
+from orchestrator.report.dossier import Dossier
+from orchestrator.report.timeline import Timeline
+
+T = TypeVar("T")
+Verdict = Literal["ready", "failed", "blocked", "unverified"]
+
+
+@dataclass
+class Attempt(Record):
+    """The agent's command, or the completion command."""
+
+    command: list[str]
+    exit_code: int | None = None
+    seconds: float = 0
+    evidence_id: str | None = None
+
+
+@dataclass
+class Judgement(Record):
+    """What a report needs of the `judgement.json` that `orch task` leaves."""
+
+    status: str
+    summary: str = ""
+    base: str | None = None
+    candidate: str | None = None
+    review: list[str] = field(default_factory=list)
+    """Edited files that can sway the verdict."""
+    agent: Attempt | None = None
+    completion: Attempt | None = None
+    receipt: Receipt | None = None
+    error: Failure | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self.status == "done"
+
+
+@dataclass
+class Report:
+    dossier: Dossier
+    receipt: Receipt
+    judgement: Judgement | None
+    timeline: Timeline
+    changes: Changes | None
+
+    @property
+    def verdict(self) -> Verdict:
+        """That of the last run. `stop` and `down` overwrite the receipt's status, but not what the run found."""
+        receipt = self.receipt
+        if receipt.error:
+            found = [each.entry.result for each in self.timeline.moments if each.entry.kind == "receipt"]
+            return "blocked" if "blocked" in (receipt.status, *found[-1:]) else "failed"
+        return "ready" if receipt.checks and all(each.status == "passed" for each in receipt.checks) else "unverified"
+
+    @property
+    def has_passed(self) -> bool:
+        return self.judgement.is_done if self.judgement else self.verdict == "ready"
+
+    @property
+    def headline(self) -> str:
+        if self.judgement:
+            return "The task is done" if self.judgement.is_done else "The task is not done"
+        return {
+            "ready": "The user path works",
+            "failed": "The user path is not ready",
+            "blocked": "The app could not be judged on this machine",
+            "unverified": "Nothing was verified",
+        }[self.verdict]
+
+    @property
+    def proof(self) -> Receipt:
+        """The receipt whose checks count: the judge's, where there is one."""
+        return (self.judgement and self.judgement.receipt) or self.receipt
+
+    @property
+    def failure(self) -> Failure | None:
+        return (self.judgement and self.judgement.error) or self.proof.error
+
+    @property
+    def commit(self) -> str | None:
+        """The one that was checked."""
+        checkout = self.receipt.worktree
+        return (self.judgement and self.judgement.candidate) or (checkout and checkout.commit) or None
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a reviewer should know before trusting the verdict."""
+        found = []
+        if self.judgement and self.judgement.review:
+            names = ", ".join(f"`{name}`" for name in self.judgement.review[:20])
+            more = f" and {rest} more" if (rest := len(self.judgement.review) - 20) > 0 else ""
+            found.append(f"The task edited files that can sway its verdict. Read {names}{more} first.")
+        if self.judgement and self.judgement.receipt and self.receipt.error:
+            found.append(f"The task's own environment was not ready: {self.receipt.error.message}")
+        if self.changes and self.commit and self.changes.tip != self.commit:
+            found.append(f"The checks ran at `{self.commit[:8]}`, and the branch is now at `{self.changes.tip[:8]}`.")
+        if self.changes and self.changes.uncommitted:
+            found.append(f"The worktree has uncommitted changes ({self.changes.uncommitted}), which are not listed.")
+        if self.dossier.facts.get("busy") and not self.receipt.error:
+            found.append("A later run began and has not finished, so this verdict may be out of date.")
+        if self.receipt.cleanup.status == "incomplete":
+            found.append("The clean-up is incomplete.")
+        return found
+
+    def overview(self) -> Json:
+        """The result of `orch report --json`."""
+        return {
+            "version": 1,
+            "environmentId": self.dossier.owner.environment,
+            "passed": self.has_passed,
+            "verdict": self.verdict,
+            "task": self.judgement and self.judgement.status,
+            "warnings": self.warnings,
+            "changes": self.changes,
+            "receipt": self.receipt,
+            "folder": self.dossier.path,
+        }
+
+
+def read(dossier: Dossier, folder: Path) -> Report:
+    """`folder` is where the caller is, which finds a clone that has been moved."""
+    receipt = _parsed(dossier, "receipt.json", Receipt)
+    judgement = _parsed(dossier, "judgement.json", Judgement) if dossier.file("judgement.json") else None
+    base = judgement.base if judgement else None
+    changed = changes.read(dossier, receipt.worktree, folder, base) if receipt.worktree else None
+    return Report(dossier, receipt, judgement, timeline.read(dossier), changed)
+
+
+def _parsed(dossier: Dossier, name: str, kind: type[T]) -> T:
+    try:
+        return TypeAdapter(kind).validate_python(dossier.document(name))
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        raise OrchError(
+            "usage",
+            f"{dossier.path / name} is damaged, or from another version of orch ({reason}).",
+            "Run the command that wrote it again: `orch up`, or `orch task` for a judgement.",
+        ) from None
