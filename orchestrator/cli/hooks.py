@@ -1,6 +1,5 @@
 """`orch hooks`."""
 
-import json
 import os
 import sys
 from pathlib import Path
@@ -8,10 +7,10 @@ from pathlib import Path
 import click
 
 from orchestrator import hooks as integrations
+from orchestrator.cli.common import json_option, print_json
 from orchestrator.git.worktree import Worktree
 
 _tool = click.argument("tool", type=click.Choice(integrations.TOOLS))
-_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 
 @click.group()
@@ -22,7 +21,7 @@ def hooks() -> None:
 @hooks.command()
 @_tool
 @click.option("--agents-md", is_flag=True, help="Also add a few lines of advice to AGENTS.md.")
-@_json
+@json_option
 def install(tool: str, agents_md: bool, as_json: bool) -> None:
     """Add orch to a tool's hooks, keeping those that are there."""
     changed = integrations.install(Worktree.at(Path.cwd()), tool, agents_md=agents_md)
@@ -31,7 +30,7 @@ def install(tool: str, agents_md: bool, as_json: bool) -> None:
 
 @hooks.command()
 @_tool
-@_json
+@json_option
 def uninstall(tool: str, as_json: bool) -> None:
     """Take orch out of a tool's hooks."""
     _report(tool, integrations.uninstall(Worktree.at(Path.cwd()), tool), "Not installed.", as_json)
@@ -54,6 +53,6 @@ def run(event: str, arguments: tuple[str, ...]) -> None:
 
 def _report(tool: str, changed: list[Path], otherwise: str, as_json: bool) -> None:
     if as_json:
-        click.echo(json.dumps({"tool": tool, "changed": [str(path) for path in changed]}, indent=2))
+        print_json({"tool": tool, "changed": changed})
     else:
         click.echo("\n".join(f"changed {path}" for path in changed) or otherwise)

@@ -1,0 +1,88 @@
+"""How an attempt at a task ended, and the evidence for that."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from orchestrator.errors import OrchError
+from orchestrator.receipt import Failure, Receipt
+from orchestrator.records import Record
+
+FILE = "judgement.json"
+
+Status = Literal[
+    "done",
+    "no-change",
+    "user-path-broken",
+    "completion-failed",
+    "contract-changed",
+    "protected-write",
+    "timed-out",
+    "agent-killed",
+    "agent-failed",
+    "environment-unhealthy",
+    "ownership-conflict",
+    "cleanup-incomplete",
+    "interrupted",
+    "error",
+]
+
+
+@dataclass
+class Ran(Record):
+    """The agent's command, or the completion command."""
+
+    command: list[str]
+    exit_code: int
+    seconds: float
+    evidence_id: str
+
+
+@dataclass
+class Judgement(Record):
+    environment_id: str
+    branch: str
+    version: Literal[1] = 1
+    status: Status = "error"
+    summary: str = ""
+    worktree: str | None = None
+    """Null once it has been removed."""
+    base: str | None = None
+    candidate: str | None = None
+    """The commit of the agent's work. Only a task that is done has it on its branch."""
+    changed: list[str] = field(default_factory=list)
+    review: list[str] = field(default_factory=list)
+    """The changed files that may have swayed the verdict, such as tests."""
+    handed_over: Failure | None = None
+    """The failure that the task's earlier changes caused, if the agent was started to fix one."""
+    agent: Ran | None = None
+    completion: Ran | None = None
+    receipt: Receipt | None = None
+    """That of the fresh environment in which the candidate was judged."""
+    error: Failure | None = None
+    archive: str | None = None
+
+
+class NotDone(OrchError):
+    """Ends an attempt with a status."""
+
+    def __init__(self, status: Status, message: str, repair: str, *, output: str = "") -> None:
+        super().__init__("task-failed", message, repair, output=output)
+        self.status = status
+
+    @classmethod
+    def because(cls, status: Status, verdict: str, cause: OrchError, repair: str | None = None) -> "NotDone":
+        """For a failure that is not the agent's, which keeps its own code."""
+        error = cls(status, f"{verdict} {cause.message}", repair or cause.repair, output=cause.output)
+        error.code, error.phase = cause.code, cause.phase
+        return error
+
+
+def status_of(error: OrchError) -> Status:
+    if isinstance(error, NotDone):
+        return error.status
+    match error.code:
+        case "ownership-conflict" | "interrupted" | "cleanup-incomplete":
+            return error.code
+        case "engine-unreachable" | "engine-failed" | "disk-full":
+            return "environment-unhealthy"
+    return "error"

@@ -1,0 +1,66 @@
+"""Runs an agent's command on the host, under a time limit."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator import tasks
+from orchestrator.agents import processes
+from orchestrator.output import TIMED_OUT, Output
+
+
+def launch(
+    argv: Sequence[str],
+    folder: Path,
+    variables: Mapping[str, str],
+    *,
+    timeout: float,
+    stdin: int | None,
+    write: Callable[[int, bytes], None],
+    pause: Callable[[], None],
+) -> Output:
+    """However this ends, the command and its descendants have. `pause` raises to end it early.
+
+    `variables` must have the run's mark. The exit code is a shell's: 128 and up for a signal.
+    """
+    link, theirs = socket.socketpair()
+    with link:
+        with theirs:
+            keeper = subprocess.Popen(
+                [sys.executable, "-P", "-m", "orchestrator.agents.keeper", str(theirs.fileno())],
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        reading = tasks.spawn(lambda: _pass_on(keeper, write))
+        answer, deadline = tasks.spawn(lambda: link.recv(16)), time.monotonic() + timeout
+        try:
+            order = {"argv": list(argv), "folder": str(folder), "variables": dict(variables)}
+            link.sendall(json.dumps(order).encode() + b"\n")
+            while not (is_over := bool(wait([answer], 0.1).done)) and time.monotonic() < deadline:
+                pause()
+        finally:
+            with suppress(OSError):
+                link.shutdown(socket.SHUT_WR)
+            if keeper.wait():  # The keeper itself was killed.
+                processes.end(lambda: processes.marked(variables[processes.MARK_VARIABLE]))
+            wait([reading], processes.GRACE_SECONDS)
+        code = int(answer.result() or -signal.SIGKILL)
+    return Output(128 - code if code < 0 else code) if is_over else Output(TIMED_OUT, timed_out=True)
+
+
+def _pass_on(keeper: "subprocess.Popen[bytes]", write: Callable[[int, bytes], None]) -> None:
+    assert keeper.stdout
+    with keeper.stdout:
+        while piece := os.read(keeper.stdout.fileno(), 1 << 16):
+            write(1, piece)

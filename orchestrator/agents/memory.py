@@ -1,0 +1,52 @@
+"""What a task remembers from one attempt to the next.
+
+It lies in the clone's git folder: outside the worktree and its branch, so that no commit, reset or clean of the
+agent's alters it, and outside the environment's folder, so that it outlives `down`.
+"""
+
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+from orchestrator import state
+from orchestrator.git.checkpoints import NO_HOOKS
+from orchestrator.git.run import git
+from orchestrator.git.worktree import Worktree
+from orchestrator.records import Json
+
+
+@dataclass
+class Memory:
+    base: str
+    verify: str | list[str] | None = None
+    """The completion command that was given in place of the contract's."""
+    untouched: str | None = None
+    """The tree of the worktree before any agent ran, with whatever the steps wrote there."""
+    mark: str | None = None
+    """Set while an agent may be running: its processes have this in their environment."""
+    watched: Json | None = None
+    """What the agent may not change, as it was when the agent started."""
+    failure: str = ""
+    """Why the last attempt failed."""
+    done: str | None = None
+    """The commit that passed."""
+    request: str | None = None
+    """The hash of the assignment that it passed for."""
+
+    @classmethod
+    def recall(cls, origin: Worktree, task_id: str) -> "Memory | None":
+        saved = state.read_json(_path(origin, task_id))
+        known = {each.name: saved[each.name] for each in fields(cls) if each.name in saved}
+        return cls(**known) if "base" in known else None
+
+    def save(self, origin: Worktree, task_id: str) -> None:
+        _path(origin, task_id).parent.mkdir(parents=True, exist_ok=True)
+        state.write_json(_path(origin, task_id), asdict(self))
+
+
+def keep(origin: Worktree, task_id: str, name: str, commit: str) -> None:
+    """Puts a commit out of the reach of `git gc`."""
+    git(origin.path, *NO_HOOKS, "update-ref", f"refs/orch/tasks/{task_id}/{name}", commit)
+
+
+def _path(origin: Worktree, task_id: str) -> Path:
+    return origin.common_dir / "orch" / "tasks" / f"{task_id}.json"

@@ -1,0 +1,42 @@
+"""Finds and ends the processes of one run of an agent."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+
+MARK_VARIABLE = "ORCH_TASK_RUN"
+GRACE_SECONDS = 3
+_GIVE_UP_SECONDS = 15
+
+
+def marked(mark: str) -> list[psutil.Process]:
+    """Those that have the run's mark in their environment, and their descendants."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.pid != os.getpid() and process.environ().get(MARK_VARIABLE) == mark:
+                found += [process, *process.children(recursive=True)]
+    return found
+
+
+def end(find: Callable[[], list[psutil.Process]]) -> None:
+    """SIGTERM, and after a grace SIGKILL, until no more are found. psutil never signals a PID that was reused."""
+    began = time.monotonic()
+    asked: set[psutil.Process] = set()
+    while (alive := set(filter(_is_alive, {*find(), *asked}))) and time.monotonic() < began + _GIVE_UP_SECONDS:
+        is_late = time.monotonic() > began + GRACE_SECONDS
+        for process in alive if is_late else alive - asked:
+            with suppress(psutil.Error):
+                process.kill() if is_late else process.terminate()
+        asked |= alive
+        time.sleep(0.05)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
