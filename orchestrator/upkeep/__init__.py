@@ -1,0 +1,1 @@
+"""`gc`, `doctor` and `drill`: commands about the machine rather than one environment."""

@@ -1,0 +1,273 @@
+"""`doctor`: looks at all that orch needs of this machine, and changes nothing."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from orchestrator import dockerfile, settings, standins, subnets
+from orchestrator.checks import browser
+from orchestrator.contract.compose_project import compose_program
+from orchestrator.contract.loader import load
+from orchestrator.contract.locate import NAMES
+from orchestrator.contract.model import Contract
+from orchestrator.engine.client import Engine
+from orchestrator.engine.endpoint import Endpoint
+from orchestrator.errors import Code, OrchError
+from orchestrator.failures import explained
+from orchestrator.git.run import git
+from orchestrator.git.worktree import Worktree
+from orchestrator.paths import summary
+from orchestrator.records import Record
+from orchestrator.upkeep import gc
+from orchestrator.upkeep.stock import SLOW_DRIVERS
+
+OLDEST_GIT = (2, 34)
+LOW_DISK, FULL_DISK = 5 * 10**9, 5 * 10**8
+FEW_SUBNETS = 10
+_HOSTS = 9
+"""The addresses that the smallest environment asks for."""
+
+
+@dataclass
+class Finding(Record):
+    name: str
+    status: Literal["ok", "warning", "failed", "blocked"]
+    """`failed` keeps `orch up` from working here. `blocked` means that another failure kept it from being checked."""
+    message: str
+    repair: str | None = None
+    code: Code | None = None
+
+
+@dataclass
+class Diagnosis(Record):
+    """The result of `doctor`."""
+
+    status: Literal["ok", "warning", "failed"]
+    checks: list[Finding] = field(default_factory=list)
+
+
+def examine(folder: Path | None = None) -> Diagnosis:
+    """Runs every check, whichever fail."""
+    machine = _Machine(folder or Path.cwd())
+    with closing(machine):
+        found = [finding for name, check in machine.checks().items() if (finding := _run(name, check))]
+    statuses = {finding.status for finding in found}
+    return Diagnosis("failed" if "failed" in statuses else "warning" if "warning" in statuses else "ok", found)
+
+
+@dataclass(frozen=True)
+class _Warning:
+    message: str
+    repair: str
+
+
+class _Blocked(Exception):
+    """Names the check that has to pass first."""
+
+
+_Check = Callable[[], str | _Warning | None]
+"""Says what is well, warns, raises `OrchError`, or gives None where it does not apply."""
+
+
+def _run(name: str, check: _Check) -> Finding | None:
+    try:
+        outcome = check()
+    except _Blocked as cause:
+        return Finding(name, "blocked", f"It cannot be checked until `{cause}` is fixed.")
+    except (OrchError, OSError) as cause:
+        error = explained(cause)
+        return Finding(name, "failed", error.message, error.repair, error.code)
+    if isinstance(outcome, _Warning):
+        return Finding(name, "warning", outcome.message, outcome.repair)
+    return Finding(name, "ok", outcome) if outcome else None
+
+
+class _Machine:
+    """Each check keeps what later ones need."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._reached: Engine | None = None
+        self._contract: Contract | None = None
+        self._settings: settings.Settings | None = None
+        self._needs_compose = False
+
+    def checks(self) -> dict[str, _Check]:
+        return {
+            "engine": self._reach,
+            "storage": self._storage,
+            "loopback": self._loopback,
+            "engine-disk": self._engine_disk,
+            "git": self._git,
+            "state": self._state,
+            "settings": self._read_settings,
+            "contract": self._read_contract,
+            "compose": self._compose,
+            "images": self._images,
+            "browser": self._browser,
+            "subnets": self._subnets,
+            "leftovers": self._leftovers,
+        }
+
+    def close(self) -> None:
+        if self._reached:
+            self._reached.connection.close()
+
+    @property
+    def _engine(self) -> Engine:
+        if not self._reached:
+            raise _Blocked("engine")
+        return self._reached
+
+    @property
+    def _known(self) -> settings.Settings:
+        if not self._settings:
+            raise _Blocked("settings")
+        return self._settings
+
+    @cached_property
+    def _root(self) -> Path:
+        """Without a working git, which has a check of its own, the contract is looked for right here."""
+        with suppress(OrchError):
+            return Worktree.at(self._folder).path
+        return self._folder
+
+    def _reach(self) -> str:
+        engine = Engine(Endpoint.current())
+        with closing(engine.connection):
+            version = engine.connection.version
+        self._reached = engine
+        return f"Version {version['Version']} (API {version['ApiVersion']}) at {engine.endpoint.url}."
+
+    def _storage(self) -> str | _Warning:
+        if (driver := self._engine.info["Driver"]) in SLOW_DRIVERS:
+            return _Warning(
+                f"The storage driver is {driver}, on which each snapshot and build step takes seconds.",
+                "Use overlay2. Under Docker-in-Docker, that takes a volume at /var/lib/docker.",
+            )
+        return f"The storage driver is {driver}."
+
+    def _loopback(self) -> str | _Warning:
+        if self._engine.connection.loopback_is_ours:
+            return "Published ports are on this machine's loopback."
+        return _Warning(
+            "Published ports are on the engine's loopback, not this machine's. orch's own commands use a tunnel.",
+            "Reach an app with `orch open` or `orch run`.",
+        )
+
+    def _engine_disk(self) -> str | _Warning:
+        engine = self._engine
+        folder = Path(engine.info["DockerRootDir"])
+        if engine.connection.loopback_is_ours and os.access(folder, os.F_OK):
+            return _room(folder)
+        return f"Not measured: the engine's {folder} cannot be seen from here."
+
+    def _git(self) -> str:
+        version = git(Path("/"), "--version").removeprefix("git version ")
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
+            raise OrchError("runtime-missing", f"git {version} is too old.", "Install git 2.34 or later.")
+        Worktree.find(self._folder)  # Raises if git does not trust the folder.
+        return f"Version {version}."
+
+    def _state(self) -> str | _Warning:
+        home = settings.home()
+        nearest = next(each for each in (home, *home.parents) if os.access(each, os.F_OK))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            message = f"The state folder is {home}, but {nearest} is not a folder that you can write to."
+            raise OrchError("usage", message, "Fix that path, or set ORCH_HOME to another.")
+        room = _room(nearest)
+        if isinstance(room, str) and any(each.stat().st_mode & 0o077 for each in home.glob("environments")):
+            return _Warning(f"Other users can read the logs in {home}.", f"chmod 700 {home / 'environments'}")
+        return room if nearest == home or isinstance(room, _Warning) else f"{home} will be made. {room}"
+
+    def _read_settings(self) -> str | _Warning:
+        self._settings = known = settings.Settings.load()
+        path = settings.settings_path()
+        if not known.publish.startswith("127."):
+            message = f"Ports are published on {known.publish}, where other environments and machines may reach them."
+            return _Warning(message, f"Take `publish` out of {path}.")
+        return f"{path} is valid." if path.exists() else f"The defaults apply, as there is no {path}."
+
+    def _read_contract(self) -> str | _Warning:
+        try:
+            loaded = load(self._root)
+        except OrchError as error:
+            if error.code == "runtime-missing":
+                self._needs_compose = True
+                raise _Blocked("compose") from error
+            if error.code == "not-found" and not any((self._root / name).exists() for name in NAMES):
+                return _Warning(error.message, error.repair)
+            raise
+        self._contract, self._needs_compose = loaded.contract, bool(loaded.contract.compose)
+        return f"{loaded.path} is valid."
+
+    def _compose(self) -> str | None:
+        return f"{compose_program()[0]} runs Compose." if self._needs_compose else None
+
+    def _images(self) -> str | _Warning:
+        engine, mapping = self._engine, self._known.images
+        names = sorted(set(_image_names(self._contract, self._root) if self._contract else standins.DEFAULTS))
+        real = {name: mapping.get(name, name) for name in names}
+        if not (absent := [name for name in names if not engine.inspect("image", real[name])]):
+            return ", ".join(name if real[name] == name else f"{name} (as {real[name]})" for name in names) + "."
+        buildable = [name for name in absent if name in standins.known()]
+        build = " ".join(["orch images build", *buildable])
+        if lost := [real[name] for name in absent if real[name].startswith("localhost/")]:
+            message = f"The engine lacks {summary(lost)}, which no registry has."
+            raise OrchError("runtime-missing", message, build if buildable else "Build it, or name another image.")
+        return _Warning(
+            f"The engine lacks {summary([real[name] for name in absent])}, so `orch up` will need a registry.",
+            f"Run `docker pull {real[absent[0]]}`" + (f"; with no registry, `{build}`." if buildable else "."),
+        )
+
+    def _browser(self) -> str | _Warning:
+        try:
+            return f"{browser.require()}"
+        except OrchError as error:
+            if self._contract and any(check.browser for check in self._contract.verify):
+                raise
+            return _Warning(f"{error.message} `orch screenshot` will not work.", error.repair)
+
+    def _subnets(self) -> str | _Warning:
+        used = subnets.host_routes() + subnets.in_use(self._engine.search("network"))
+        free = sum(1 for _ in subnets.candidates("", self._known.subnets, _HOSTS, used))
+        repair = f"Run `orch gc`, or name another range under `subnets` in {settings.settings_path()}."
+        if not free:
+            raise OrchError("engine-failed", "No subnet is free: the ranges are in use, or routed elsewhere.", repair)
+        return _Warning(f"Only {free} subnets are free.", repair) if free < FEW_SUBNETS else f"{free} are free."
+
+    def _leftovers(self) -> str | _Warning:
+        _ = self._engine
+        items = gc.collect(dry_run=True).items
+        kinds = ("environment", "state-folder", "leftovers", "drill", "engine")
+        if left := [f"{item.name} ({item.reason})" for item in items if item.kind in kinds]:
+            return _Warning(f"{summary(left, 3)}.", "orch gc --dry-run")
+        return "None."
+
+
+def _room(folder: Path) -> str | _Warning:
+    free = shutil.disk_usage(folder).free
+    message, repair = f"{folder} has {free / 1e9:.1f} GB free.", "Run `orch gc`, or free some space there."
+    if free < FULL_DISK:
+        raise OrchError("disk-full", message, repair)
+    return _Warning(message, repair) if free < LOW_DISK else message
+
+
+def _image_names(contract: Contract, root: Path) -> Iterator[str]:
+    yield contract.database.image
+    for service in (contract.app, *contract.services.values()):
+        if build := service.build:
+            file = root / build.context / build.dockerfile
+            if not file.is_file():
+                raise OrchError(
+                    "invalid-contract", f"There is no {file} to build from.", "Fix `build` in the contract."
+                )
+            yield from dockerfile.base_images(file.read_text(encoding="utf-8-sig", errors="replace"), build.args)
+        elif service.image:
+            yield service.image

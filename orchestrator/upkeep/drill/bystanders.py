@@ -1,0 +1,89 @@
+"""What a careless clean-up would hit: one that chose by port, by command line, by name or by prefix."""
+
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, closing, suppress
+
+from orchestrator.checks.target import Outcome
+from orchestrator.engine import commands
+from orchestrator.errors import OrchError
+from orchestrator.inventory import APP, DATABASE
+from orchestrator.upkeep.drill.remains import Remains
+from orchestrator.upkeep.drill.side import Side
+
+# It ends when its input does, so it cannot outlive even a drill that is killed.
+_LISTENER = """
+import select, socket, sys
+server = socket.socket(fileno=int(sys.argv[1]))
+while sys.stdin not in select.select([server, sys.stdin], [], [])[0]:
+    with server.accept()[0] as client:
+        client.sendall(sys.argv[2].encode())
+"""
+_ANSWER_SECONDS = 30
+
+
+class Bystanders:
+    """The listener ends with `stack`. The container and the folder are among the drill's `Remains`."""
+
+    def __init__(self, remains: Remains, beside: Side, stack: ExitStack) -> None:
+        holding = beside.site.existing()
+        self._engine, self._name = beside.site.engine, holding.owner.name(f"{APP}-1")
+        self._port = self._listen(holding.facts[APP].ports[0][1], stack)
+
+        image = beside.inspections()[DATABASE]["Image"]
+        body = {"Image": image, "Entrypoint": ["tail", "-f", "/dev/null"], "Cmd": [], "Labels": remains.decoy.labels()}
+        self._container = self._engine.create_container(self._name, body | {"HostConfig": {"NetworkMode": "none"}})
+        self._engine.start(self._container)
+        self._process = self._running()
+
+        remains.decoy_folder.mkdir()
+        self._file = remains.decoy_folder / "receipt.json"
+        self._content = beside.site.folder.receipt.read_bytes()
+        self._file.write_bytes(self._content)
+
+    def check(self) -> Outcome:
+        seen = {
+            f"the listener on port {self._port}": self._answers(),
+            f"the container {self._name}": self._runs_on(),
+            f"the folder {self._file.parent}": self._file.is_file() and self._file.read_bytes() == self._content,
+        }
+        evidence = "\n".join(f"{what}: {'unharmed' if is_well else 'harmed'}" for what, is_well in seen.items())
+        if harmed := [what for what, is_well in seen.items() if not is_well]:
+            return Outcome(False, f"harm was done to {', '.join(harmed)}", evidence)
+        return Outcome(True, "the listener answers, the container runs and the folder is intact", evidence)
+
+    def _listen(self, near: int, stack: ExitStack) -> int:
+        """A process with the environment's name in its command line, on the next free port after the app's."""
+        with closing(_bound(near + 1)) as server:
+            process = subprocess.Popen(
+                [sys.executable, "-I", "-c", _LISTENER, str(server.fileno()), self._name],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[server.fileno()],
+            )
+            stack.enter_context(process)
+            return int(server.getsockname()[1])
+
+    def _answers(self) -> bool:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self._port), _ANSWER_SECONDS) as client:
+            return client.recv(1024) == self._name.encode()
+        return False
+
+    def _running(self) -> tuple[int, str] | None:
+        found = self._engine.inspect("container", self._container)
+        return (found["State"]["Pid"], found["State"]["StartedAt"]) if found and found["State"]["Running"] else None
+
+    def _runs_on(self) -> bool:
+        if not self._process or self._running() != self._process:
+            return False
+        output = commands.capture(self._engine.connection, self._container, ["true"], timeout=_ANSWER_SECONDS)
+        return output.exit_code == 0
+
+
+def _bound(first: int) -> socket.socket:
+    for port in range(first, first + 100):
+        with suppress(OSError):
+            return socket.create_server(("127.0.0.1", port))
+    raise OrchError("start-failed", f"No port after {first} is free for the listener.", "orch drill")

@@ -1,0 +1,117 @@
+"""All that a drill makes. It is written down before it is made, so that a killed drill can be cleared up."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+from orchestrator import destroy, locks, settings, state, tasks
+from orchestrator.engine.client import Engine
+from orchestrator.engine.endpoint import Endpoint
+from orchestrator.errors import OrchError
+from orchestrator.events import Event, Listener
+from orchestrator.inventory import name_of
+from orchestrator.labels import Decoy
+from orchestrator.lifecycle.down import down
+from orchestrator.receipt import Target
+from orchestrator.site import Site, remembered_endpoint
+from orchestrator.state import StateFolder
+from orchestrator.upkeep.garbage import BUSY, Find, Item, targets_of
+from orchestrator.upkeep.stock import Stock, folder_named, is_ours
+
+SIDES = ("a", "b")
+_UNFINISHED = "unfinished.json"
+
+
+@dataclass(frozen=True)
+class Remains:
+    """The drill's lock and archive are those of an ID that no environment has. All other names follow from it."""
+
+    own: StateFolder
+    endpoint: Endpoint
+
+    @classmethod
+    def new(cls, repository: str) -> "Remains":
+        return cls(StateFolder(f"drill-{os.urandom(4).hex()}", repository), Endpoint.current())
+
+    @classmethod
+    def abandoned(cls) -> Iterator["Remains"]:
+        for path in sorted(settings.home().glob(f"archive/*/{_UNFINISHED}")):
+            own, endpoint = folder_named(path.parent.name), remembered_endpoint(state.read_json(path))
+            if own and endpoint and not locks.is_held(own.lock_name):
+                yield cls(own, endpoint)
+
+    def folder(self, side: str) -> StateFolder:
+        return StateFolder(f"{self.own.environment}-{side}", self.own.repository)
+
+    @property
+    def decoy(self) -> Decoy:
+        return Decoy(self.own.path.name)
+
+    @property
+    def decoy_folder(self) -> Path:
+        """Beside the first environment's folder, and with a name that starts as that one's does."""
+        return Path(f"{self.folder(SIDES[0]).path}-copy")
+
+    def begin(self) -> Path:
+        """Returns the folder for the report. The caller holds the drill's lock."""
+        folder = self.own.new_archive()
+        state.write_json(self.own.archives / _UNFINISHED, {"version": 1, "engine": asdict(self.endpoint)})
+        return folder
+
+    def remove(self, listener: Listener) -> list[Target]:
+        """Leaves the report, and the cached images, which every environment of the clone shares."""
+        engine, owner = Engine(self.endpoint), self.own.environment
+        with closing(engine.connection):
+            targets = []
+            for found in engine.search("container", label=self.decoy.select()):  # First, as it uses their image.
+                listener(Event("target", f"remove container {name_of(found)}"))
+                targets.append(destroy.remove_decoy(engine, found["Id"], self.decoy))
+            sites = [self._site(side, engine, listener) for side in SIDES]
+            targets += [target for removed in tasks.each(_take_down, sites) for target in removed]
+        for path in (self.decoy_folder, *(site.folder.archives for site in sites)):
+            targets.append(destroy.path_target(path, path, owner))
+            destroy.remove_path(targets[-1], path)
+        destroy.require_complete(targets, "orch gc")
+        destroy.remove_path(
+            destroy.path_target(self.own.archives / _UNFINISHED, self.own.archives, owner), self.own.archives
+        )
+        return [target for target in targets if target.result != "already-gone"]
+
+    def listed(self, engine: Engine, listener: Listener) -> list[Target]:
+        """What it has on the engine."""
+        planted = engine.search("container", label=self.decoy.select())
+        things = [thing for side in SIDES for thing in self._site(side, engine, listener).holding().things]
+        decoys = [Target("container", name_of(each), each["Id"], self.own.environment) for each in planted]
+        return [*decoys, *targets_of(things)]
+
+    def _site(self, side: str, engine: Engine, listener: Listener) -> Site:
+        return Site(self.folder(side).environment, self.own.repository, engine, None, listener)
+
+
+def find(stock: Stock, listener: Listener) -> Iterator[Find]:
+    for remains in Remains.abandoned():
+        item = Item("drill", remains.own.environment, "it was killed", engine=remains.endpoint.url)
+        if engine := stock.engines.get(remains.endpoint):
+            item.targets = remains.listed(engine, listener)
+        elif remains.endpoint in stock.unreachable:
+            item.keep("its engine does not answer")
+        yield Find(item, partial(collect, remains, listener, item))
+
+
+def collect(remains: Remains, listener: Listener, item: Item) -> None:
+    with locks.if_free(remains.own.lock_name) as is_free:
+        if is_free:
+            item.targets = remains.remove(listener)
+        else:
+            item.keep(BUSY)
+
+
+def _take_down(site: Site) -> list[Target]:
+    with site.locked():
+        holding = site.holding()
+        if not is_ours(holding) or any(thing.owner.purpose != "aside" for thing in holding.things):
+            raise OrchError("ownership-conflict", f"{site.id} was not made by a drill.", "Run `orch ls`, and look.")
+        return down(site).targets if holding or site.folder.path.exists() else []

@@ -1,0 +1,192 @@
+"""The drill's steps, and what happens when one fails."""
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import wait
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+from orchestrator import locks, tasks
+from orchestrator.checks.target import Outcome
+from orchestrator.contract.loader import Loaded, load
+from orchestrator.engine.client import Engine
+from orchestrator.errors import Code, OrchError
+from orchestrator.events import Event, Listener, ignore
+from orchestrator.failures import explained, failure_of
+from orchestrator.git.worktree import Worktree
+from orchestrator.receipt import ResourceMap, Result
+from orchestrator.upkeep.drill import separation
+from orchestrator.upkeep.drill.bystanders import Bystanders
+from orchestrator.upkeep.drill.remains import SIDES, Remains
+from orchestrator.upkeep.drill.report import Report
+from orchestrator.upkeep.drill.side import Side
+
+_LIMITS = (
+    "Both environments ran on a copy of the files, so a mounted worktree was not exercised.",
+    "Published ports were tried at the address that they are published on, not at `host.docker.internal`.",
+)
+_NO_BOTH = "The contract has no `drill.both`, so no check looked for one change in the other environment."
+
+
+def run(folder: Path | None = None, *, listener: Listener = ignore) -> Report:
+    """Drills the contract and the present files of the worktree at `folder`.
+
+    A failure is raised once all is cleared up, with the report as its `partial`.
+    """
+    worktree = Worktree.at(folder or Path.cwd())
+    loaded, remains = load(worktree.path), Remains.new(worktree.repository)
+    with closing((engine := Engine(remains.endpoint)).connection):
+        _ = engine.connection.version  # With no engine, nothing is made.
+    for earlier in Remains.abandoned():
+        with locks.if_free(earlier.own.lock_name) as is_free:
+            if is_free and earlier.endpoint == remains.endpoint:
+                listener(Event("note", f"Removing what {earlier.own.environment} left when it was killed."))
+                earlier.remove(listener)
+    with locks.held(remains.own.lock_name):
+        return _Drill(worktree, loaded, remains, listener).run()
+
+
+class _Drill:
+    def __init__(self, worktree: Worktree, loaded: Loaded, remains: Remains, listener: Listener) -> None:
+        self._remains, self._listener, self._stack = remains, listener, ExitStack()
+        self._sides = [Side(name, remains.folder(name).environment, worktree, loaded, listener) for name in SIDES]
+        self._maps: list[ResourceMap] = []
+        self._errors: list[tuple[Result, OrchError]] = []
+        self._bystanders: Bystanders | None = None
+        contract = loaded.contract
+        self._report = Report(
+            contract.name or worktree.repository_name,
+            str(remains.begin()),
+            {side.name: side.id for side in self._sides},
+            limits=[*_LIMITS, *([_NO_BOTH] if contract.drill and not contract.drill.both else [])],
+        )
+
+    def run(self) -> Report:
+        steps: list[tuple[str, Code, Callable[[], Outcome]]] = [
+            ("up", "not-ready", self._up),
+            ("change", "not-ready", partial(self._on_both, Side.change)),
+            ("changes-apart", "isolation-failed", partial(self._on_both, Side.has_only_its_change)),
+            ("nothing-shared", "isolation-failed", lambda: separation.shares_nothing(self._sides, self._maps)),
+            ("unreachable", "isolation-failed", lambda: separation.cannot_reach(self._sides)),
+            ("plant-bystanders", "start-failed", self._plant),
+            ("down-a", "cleanup-incomplete", self._down_first),
+            ("bystanders-unharmed", "isolation-failed", self._check_bystanders),
+            ("b-still-works", "isolation-failed", self._second_works),
+        ]
+        self._report.steps = [Result(name) for name, _, _ in steps] + [last := Result("clean-up")]
+        try:
+            for result, (_, code, work) in zip(self._report.steps, steps, strict=False):
+                if not self._step(result, code, work):
+                    break
+        finally:
+            self._step(last, "cleanup-incomplete", self._clean_up)
+        return self._concluded()
+
+    def _step(self, result: Result, code: Code, work: Callable[[], Outcome]) -> bool:
+        """Whether the drill can go on. It does after a bad finding, but not after a step that could not be done."""
+        began, error = time.monotonic(), None
+        try:
+            self._listener(Event("start", phase=result.name))
+            outcome = work()
+        except (Exception, KeyboardInterrupt) as cause:
+            error = explained(cause)
+            outcome = Outcome(False, error.message, error.output)
+        result.seconds, result.status = round(time.monotonic() - began, 3), "passed" if outcome.passed else "failed"
+        result.summary, evidence = self._masked(outcome.summary), self._masked(outcome.evidence)
+        if not outcome.passed:
+            message = f"The drill failed at {result.name}: {result.summary}"
+            # An environment's own repairs name an ID that is gone by the time they are read.
+            is_general = error and not any(side.id in error.repair for side in self._sides)
+            repair = error.repair if error and is_general else "Read the log, fix the cause, then run `orch drill`."
+            self._errors.append((result, OrchError(error.code if error else code, message, repair, output=evidence)))
+        self._report.save_evidence(result, evidence)
+        self._listener(Event("done" if outcome.passed else "fail", result.status, result.name, seconds=result.seconds))
+        return not error
+
+    def _masked(self, text: str) -> str:
+        for side in self._sides:
+            text = side.site.mask(text)
+        return text
+
+    def _concluded(self) -> Report:
+        report = self._report
+        if not self._errors:
+            report.status = "passed"
+            report.save()
+            return report
+        step, error = self._errors[0]
+        report.error = failure_of(error)
+        report.error.evidence_id, report.error.log = step.evidence_id, str(report.log(step))
+        report.save()
+        error.partial, error.repair = report, error.repair.replace("the log", report.error.log)
+        raise error
+
+    def _up(self) -> Outcome:
+        futures = [tasks.spawn(side.environment.up) for side in self._sides]
+        try:
+            wait(futures)
+        except BaseException:  # Only this thread hears of Ctrl-C, and a run that has not begun cannot be told yet.
+            while wait(futures, timeout=0.05).not_done:
+                tasks.each(lambda side: side.site.interrupt(), self._sides)
+            raise
+        self._maps = [resources for future in futures if (resources := future.result().resources)]
+        return Outcome(True, f"{' and '.join(side.id for side in self._sides)} are ready")
+
+    def _on_both(self, work: Callable[[Side], Outcome]) -> Outcome:
+        return _joined((side.name, work(side)) for side in self._sides)
+
+    def _plant(self) -> Outcome:
+        self._bystanders = Bystanders(self._remains, self._sides[0], self._stack)
+        return self._check_bystanders()
+
+    def _check_bystanders(self) -> Outcome:
+        assert self._bystanders
+        return self._bystanders.check()
+
+    def _down_first(self) -> Outcome:
+        first = self._sides[0]
+        things, engine = first.site.existing().things, first.site.engine
+        first.end_checks()
+        self._save_receipt(first)
+        self._report.removed += (targets := first.environment.down().targets)
+        left = [thing.name for thing in things if engine.inspect(thing.kind, thing.id)]
+        left += [path for path in self._maps[0].paths.values() if Path(path).exists()]
+        summary = f"{', '.join(left)} is still there" if left else f"{len(targets)} targets are gone"
+        return Outcome(not left, summary, "\n".join(f"{each.result} {each.kind} {each.name}" for each in targets))
+
+    def _second_works(self) -> Outcome:
+        second = self._sides[1]
+        kept = second.has_only_its_change()
+        second.end_checks()
+        checks = second.environment.health().checks
+        health = Outcome(
+            True, f"{len(checks)} checks pass", "\n".join(f"{each.name}: {each.summary}" for each in checks)
+        )
+        return _joined([("data", kept), ("health", health)])
+
+    def _save_receipt(self, side: Side) -> None:
+        if path := side.save(Path(self._report.folder, side.name)):
+            self._report.receipts[side.name] = str(path)
+
+    def _clean_up(self) -> Outcome:
+        try:
+            with self._stack:
+                for side in self._sides:
+                    self._stack.callback(side.close)
+                for side in self._sides:
+                    self._save_receipt(side)
+        finally:
+            self._report.removed += (targets := self._remains.remove(self._listener))
+        return Outcome(
+            True, f"{len(targets)} targets are gone", "\n".join(f"{each.kind} {each.name}" for each in targets)
+        )
+
+
+def _joined(outcomes: Iterable[tuple[str, Outcome]]) -> Outcome:
+    named = dict(outcomes)
+    return Outcome(
+        all(each.passed for each in named.values()),
+        "; ".join(f"{name}: {each.summary}" for name, each in named.items()),
+        "\n\n".join(f"== {name} ==\n{each.evidence}" for name, each in named.items()),
+    )

@@ -1,0 +1,106 @@
+"""Shows that two environments share nothing and cannot reach each other. All is read back from the engine."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from orchestrator import tasks
+from orchestrator.checks.target import Outcome
+from orchestrator.engine import commands
+from orchestrator.errors import OrchError
+from orchestrator.inventory import APP, DATABASE, NETWORK
+from orchestrator.receipt import ResourceMap
+from orchestrator.upkeep.drill.side import Side
+
+CONNECT_SECONDS = 2
+"""A firewall drops packets in silence, so this is how long a refusal takes."""
+_PROBE = f"""
+for address; do
+    timeout {CONNECT_SECONDS} bash -c ': <>"/dev/tcp/${{0%:*}}/${{0##*:}}"' "$address" 2>/dev/null &&
+        echo "$address" &
+done
+wait
+"""
+
+
+def shares_nothing(sides: Sequence[Side], maps: Sequence[ResourceMap]) -> Outcome:
+    first, second = (set(_resources(side, planned)) for side, planned in zip(sides, maps, strict=True))
+    evidence = "\n".join(
+        f"{side.name}: {each}" for side, own in zip(sides, (first, second), strict=True) for each in sorted(own)
+    )
+    if shared := sorted(first & second):
+        return Outcome(False, f"both have the {', '.join(shared)}", evidence)
+    return Outcome(True, f"{len(first)} and {len(second)} resources, none in common", evidence)
+
+
+def _resources(side: Side, planned: ResourceMap) -> Iterator[str]:
+    """Those in its resource map, and those that its containers really have."""
+    yield from (f"network {planned.network.name}", f"subnet {planned.network.subnet}")
+    yield from (f"volume {name}" for name in planned.volumes)
+    yield from (f"path {path}" for path in planned.paths.values())
+    yield from (f"URL {url}" for url in planned.urls.values())
+    for container in planned.containers.values():
+        yield f"container {container.name}"
+        yield from (f"port {port}" for port in container.ports.values())
+    for found in side.inspections().values():
+        yield f"container {found['Name'].lstrip('/')}"
+        yield from (f"network {name}" for name in found["NetworkSettings"]["Networks"])
+        for mount in found["Mounts"]:
+            if mount["Type"] == "volume":
+                yield f"volume {mount['Name']}"
+            elif mount["Type"] == "bind" and mount["RW"]:
+                yield f"path {PurePosixPath(mount['Source'])}"
+
+
+@dataclass(frozen=True)
+class _Door:
+    """A way into a service."""
+
+    role: str
+    host: str
+    port: int
+    is_published: bool = False
+
+    def seen_from(self, gateway: str) -> str:
+        """A container finds a port that is published on all addresses at its own network's gateway."""
+        return f"{gateway if self.host == '0.0.0.0' else self.host}:{self.port}"
+
+
+def cannot_reach(sides: Sequence[Side]) -> Outcome:
+    """Each side tries the doors of both. Its own must open, or a closed one would prove nothing."""
+    doors = {side: list(_doors(side)) for side in sides}
+    every = [door for own in doors.values() for door in own]
+    problems, lines, attempts = [], [], 0
+    for side, opened in zip(sides, tasks.each(lambda side: _knock(side, every), sides), strict=True):
+        for owner, door in ((owner, door) for owner, own in doors.items() for door in own):
+            where = f"{owner.name}'s {door.role} at {door.host}:{door.port}"
+            lines.append(f"{side.name} to {where}: {'connected' if door in opened else 'no connection'}")
+            attempts += owner is not side
+            if owner is not side and door in opened:
+                problems.append(f"{side.name} reaches {where}")
+        answered = {door.role for door in doors[side] if door in opened and not door.is_published}
+        problems += [f"{side.name} cannot reach its own {role}" for role in (APP, DATABASE) if role not in answered]
+    summary = "; ".join(problems) or f"{attempts} attempts failed, while each reached its own app and database"
+    return Outcome(not problems, summary, "\n".join(lines))
+
+
+def _doors(side: Side) -> Iterator[_Door]:
+    for role, found in side.inspections().items():
+        for name, bindings in (found["NetworkSettings"]["Ports"] or {}).items():
+            port, _, protocol = name.partition("/")
+            if protocol == "tcp":
+                addresses = [each["IPAddress"] for each in found["NetworkSettings"]["Networks"].values()]
+                yield from (_Door(role, address, int(port)) for address in addresses if address)
+                yield from (_Door(role, each["HostIp"], int(each["HostPort"]), True) for each in bindings or ())
+
+
+def _knock(side: Side, doors: Sequence[_Door]) -> set[_Door]:
+    """The doors that open from the database's container, the one whose image is known to have bash."""
+    database, network = side.inspections()[DATABASE], side.site.existing().owner.name(NETWORK)
+    gateway = database["NetworkSettings"]["Networks"].get(network, {}).get("Gateway", "")
+    argv = ["bash", "-c", _PROBE, "probe", *(door.seen_from(gateway) for door in doors)]
+    output = commands.capture(side.site.engine.connection, database["Id"], argv, timeout=60)
+    if output.exit_code:
+        message, repair = "The probe did not run in the database's container.", "Use an image with bash and `timeout`."
+        raise OrchError("runtime-missing", message, repair, output=output.text)
+    return {door for door in doors if door.seen_from(gateway) in output.text.split()}

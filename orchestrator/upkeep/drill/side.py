@@ -1,0 +1,113 @@
+"""One of the drill's two environments, and the change that is made in it."""
+
+import posixpath
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.access import Access
+from orchestrator.checks.runner import Checker
+from orchestrator.checks.target import Outcome
+from orchestrator.contract.checks import Check
+from orchestrator.contract.loader import Loaded
+from orchestrator.environment import Environment
+from orchestrator.events import Listener
+from orchestrator.git.worktree import Worktree
+from orchestrator.inventory import APP, WORKSPACE
+from orchestrator.lifecycle.job import Request
+from orchestrator.lifecycle.up import lend
+from orchestrator.lifecycle.verify import target_of
+from orchestrator.records import Json
+from orchestrator.source import tar_of
+
+_FILE = "orch-drill.txt"
+# In a schema of its own, so that a tool which compares the app's schema with its models sees no difference.
+_TABLE = "create schema orch_drill; create table orch_drill.changes (made_in text)"
+
+
+class Side:
+    def __init__(self, name: str, environment_id: str, worktree: Worktree, loaded: Loaded, listener: Listener) -> None:
+        self.name, self.id = name, environment_id
+        self._worktree, self._loaded = worktree, loaded
+        self.environment = Environment(self.id, folder=worktree.path, listener=listener, aside=True, contract=loaded)
+        self.site = self.environment.site
+        self._open = ExitStack()
+
+    def inspections(self) -> dict[str, Json]:
+        """Its services by role, as the engine has them now."""
+        services = self.site.existing().services
+        return {role: self.site.engine.existing("container", thing.id) for role, thing in services.items()}
+
+    def change(self) -> Outcome:
+        if drill := self._loaded.contract.drill:
+            return self._run(getattr(drill, self.name))
+        with self.environment.connect() as connection:
+            connection.execute(_TABLE)
+            connection.execute("insert into orch_drill.changes values (%s)", [self.id])
+        if file := self._file:
+            with tar_of({f"/{_FILE}": self.id.encode()}) as tar:
+                self.site.engine.put(file[0], file[1], tar)
+        return Outcome(True, f"added a row{' and a file' if file else ''}")
+
+    def has_only_its_change(self) -> Outcome:
+        if drill := self._loaded.contract.drill:
+            return self._run(drill.both)
+        with self.environment.connect() as connection:
+            rows = [row[0] for row in connection.execute("select made_in from orch_drill.changes")]
+        files = []
+        if file := self._file:
+            files.append((self.site.engine.read_file(file[0], posixpath.join(file[1], _FILE)) or b"").decode())
+        is_own = rows == [self.id] and all(text == self.id for text in files)
+        summary = (
+            "holds its own change alone" if is_own else f"holds the changes of {', '.join(rows + files) or 'none'}"
+        )
+        return Outcome(is_own, summary, f"rows: {rows}\nfiles: {files}")
+
+    def end_checks(self) -> None:
+        """Lets go of the browser's profile, which `health` and `down` need."""
+        self._open.close()
+
+    def close(self) -> None:
+        self.end_checks()
+        self.environment.close()
+
+    def save(self, folder: Path) -> Path | None:
+        """Copies the receipt and the evidence that it cites, unless the environment has gone."""
+        own = self.site.folder
+        if not own.receipt.exists():
+            return None
+        for name in ("logs", "screenshots"):
+            shutil.copytree(own.path / name, folder / name, symlinks=True, dirs_exist_ok=True)
+        return Path(shutil.copy(own.receipt, folder))
+
+    @cached_property
+    def _file(self) -> tuple[str, str] | None:
+        """The app's container, and a folder that it can write to: its copy of the worktree, if it has one."""
+        app, copy = self.inspections()[APP], self.site.existing().get("volume", WORKSPACE)
+        folders = [
+            each["Destination"] for each in app["Mounts"] if copy and each.get("Name") == copy.name and each["RW"]
+        ]
+        folders += [] if app["HostConfig"]["ReadonlyRootfs"] else ["/"]
+        return (app["Id"], folders[0]) if folders else None
+
+    @cached_property
+    def _checker(self) -> Checker:
+        """One for the whole drill, so that later checks have the earlier ones' cookies and captured values."""
+        with self.site.locked(), lend(self.site, self._worktree, Request(self._loaded, aside=True)) as job:
+            holding, urls, known = job.objects.holding, job.plan.resource_map().urls, job.plan.real.known()
+        access = self._open.enter_context(closing(Access(self.site.engine, lambda: holding)))
+        return self._open.enter_context(Checker(target_of(self.site, access, urls, known)))
+
+    def _run(self, checks: Sequence[Check]) -> Outcome:
+        outcomes = dict(self._until_one_fails(checks))
+        evidence = "\n\n".join(f"{name}: {each.summary}\n{each.evidence}" for name, each in outcomes.items())
+        failed = [f"{name}: {each.summary}" for name, each in outcomes.items() if not each.passed]
+        return Outcome(not failed, ", ".join(failed or outcomes) or "no checks", evidence)
+
+    def _until_one_fails(self, checks: Sequence[Check]) -> Iterator[tuple[str, Outcome]]:
+        for check in checks:
+            yield check.name, (outcome := self._checker.run(check))
+            if not outcome.passed:
+                return

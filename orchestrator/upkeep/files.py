@@ -1,0 +1,65 @@
+"""Finds the old files under `ORCH_HOME`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+from orchestrator import destroy, locks, settings
+from orchestrator.upkeep.garbage import BUSY, DAY, Find, Item, Kind, disk_bytes
+from orchestrator.upkeep.stock import folder_named
+
+_CACHES: dict[Kind, str] = {"download": "downloads", "wheel": "wheels", "verdict": "verdicts", "use-mark": "used"}
+
+
+def records(days: float) -> Iterator[Find]:
+    """Archives, crash logs and lock files, by when they were written."""
+    home = settings.home()
+    for parent in sorted(home.glob("archive/*")):
+        if (folder := folder_named(parent.name)) and parent.is_dir():
+            old = [path for path in sorted(parent.iterdir()) if _age(path) >= days]
+            yield from (_find("archive", path, days, folder.lock_name) for path in old)
+    yield from (_find("crash-log", path, days) for path in sorted(home.glob("crashes/*")) if _age(path) >= days)
+    # Whoever locks a file that has been deleted meanwhile sees that, and starts again. So its holder may delete it.
+    yield from (_find("lock-file", path, days, path) for path in sorted(home.glob("locks/*")) if _age(path) >= days)
+
+
+def caches(days: float, *, busy: bool) -> Iterator[Find]:
+    """What all clones share, by when it was last read. `busy` says that some command is at work."""
+    for kind, name in _CACHES.items():
+        for path in sorted(settings.home().glob(f"cache/{name}/*")):
+            if _age(path, or_read=True) >= days:
+                find = _find(kind, path, days)
+                if busy:
+                    find.item.keep("an orch command is at work, and may need it")
+                yield find
+
+
+def _age(path: Path, *, or_read: bool = False) -> float:
+    """The days since it, or anything directly in it, was written."""
+    try:
+        facts = [each.lstat() for each in (path, *path.glob("*"))]
+    except FileNotFoundError:
+        return -1
+    times = [each.st_mtime for each in facts]
+    if or_read:  # Listing a folder counts as reading it, so only its files can tell.
+        times += [each.st_atime for each in (facts[1:] if path.is_dir() else facts)]
+    return max(time.time() - max(times), 0) / DAY
+
+
+def _find(kind: Kind, path: Path, days: float, lock: str | Path | None = None) -> Find:
+    item = Item(kind, str(path), f"older than {days:g} days", bytes=disk_bytes(path))
+    return Find(item, partial(_collect, item, path, lock))
+
+
+def _collect(item: Item, path: Path, lock: str | Path | None) -> None:
+    with locks.if_free(lock) if lock else nullcontext(True) as is_free:
+        if not is_free:
+            item.keep(BUSY)
+            return
+        if item.kind == "archive" and list(path.parent.iterdir()) == [path]:
+            path = path.parent
+        item.targets = [destroy.path_target(path, path.parent, "gc")]
+        destroy.remove_path(item.targets[0], path.parent)
+        destroy.require_complete(item.targets, "orch gc")

@@ -1,0 +1,81 @@
+"""`gc`: collects what has lost its worktree, what killed commands have left, unused caches and old records."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
+from typing import Literal
+
+from orchestrator import cache, locks
+from orchestrator.errors import OrchError
+from orchestrator.events import Event, Listener, ignore
+from orchestrator.failures import explained, failure_of
+from orchestrator.upkeep import environments, files, images
+from orchestrator.upkeep.drill import remains
+from orchestrator.upkeep.garbage import Collection, Find, Item
+from orchestrator.upkeep.stock import Stock, state_folders, taken
+
+FILE_DAYS = 30
+AT_ONCE = 8
+_RESULTS: dict[str, Literal["removed", "stopped", "kept"]] = {"remove": "removed", "stop": "stopped", "keep": "kept"}
+
+
+def collect(
+    *, dry_run: bool = False, missing: bool = False, older_than: float | None = None, listener: Listener = ignore
+) -> Collection:
+    """`older_than` is in days. By default an unused image goes at any age, and a file after `FILE_DAYS`.
+
+    A failure stops nothing else. It is raised at the end, with the result as its `partial`.
+    """
+    result, days = Collection(dry_run), FILE_DAYS if older_than is None else older_than
+
+    def sweep(finds: list[Find], at_once: int = 1) -> None:
+        result.items += [find.item for find in finds]
+        if not dry_run:
+            with ThreadPoolExecutor(at_once) as pool:
+                list(pool.map(partial(_carry_out, listener=listener), finds))
+
+    with taken() as stock:
+        old_records = list(files.records(days))  # Listed first, so that what this run archives is not among them.
+        result.items += _unreachable(stock)
+        sweep(list(remains.find(stock, listener)))
+        lost = list(environments.find(stock, listener, missing=missing))
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            list(pool.map(partial(environments.measure, stock=stock), [find.item for find in lost]))
+        sweep(lost, AT_ONCE)
+        leaving = {each.id for item in result.items if item.action == "remove" and dry_run for each in item.targets}
+        with nullcontext() if dry_run else locks.held(cache.GATE):
+            busy = {folder.repository for folder in state_folders() if locks.is_held(folder.lock_name)}
+            for engine in stock.holdings:
+                sweep(list(images.find(engine, older_than or 0, busy, leaving)))
+            sweep(list(files.caches(days, busy=bool(busy))))
+        sweep(old_records)
+    return _concluded(result)
+
+
+def _unreachable(stock: Stock) -> list[Item]:
+    reason = "it does not answer, so what is on it was not judged"
+    return [Item("engine", each.url, reason, "keep", result="kept", engine=each.url) for each in stock.unreachable]
+
+
+def _carry_out(find: Find, listener: Listener) -> None:
+    item = find.item
+    try:
+        if item.action != "keep":
+            if item.kind in ("image", "archive"):
+                listener(Event("target", f"remove {item.kind} {item.name}"))
+            find.collect()
+        item.result = _RESULTS[item.action]
+    except (OrchError, OSError) as error:
+        item.result, item.error = "failed", failure_of(explained(error))
+
+
+def _concluded(result: Collection) -> Collection:
+    result.bytes = sum(item.bytes or 0 for item in result.items if item.action == "remove" and not item.error)
+    failures = [item.error for item in result.items if item.error]
+    result.status = "planned" if result.dry_run else "incomplete" if failures else "done"
+    if failures:
+        first, others = failures[0], f" {len(failures) - 1} more could not be collected." if failures[1:] else ""
+        error = OrchError(first.code, first.message + others, first.repair, output=first.output)
+        error.partial = result
+        raise error
+    return result
