@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -69,12 +69,13 @@ class Worktree:
         return attempt(self.path, "rev-parse", "-q", "--verify", "HEAD").stdout.strip() or None
 
     def protects(self, branch: str | None, patterns: Iterable[str] = ()) -> bool:
-        """Whether `branch` is `main`, `master`, a remote's default or matches one of the contract's `patterns`."""
-        if branch is None:
-            return False
-        if any(fnmatchcase(branch, pattern) for pattern in ("main", "master", *patterns)):
-            return True
-        return branch in git(self.path, "for-each-ref", "--format=%(symref:lstrip=3)", "refs/remotes/*/HEAD").split()
+        return branch is not None and self.protection(patterns)(branch)
+
+    def protection(self, patterns: Iterable[str] = ()) -> Callable[[str], bool]:
+        """Tests whether a branch is `main`, `master`, a remote's default or matches one of `patterns`."""
+        defaults = git(self.path, "for-each-ref", "--format=%(symref:lstrip=3)", "refs/remotes/*/HEAD").split()
+        globs = ("main", "master", *patterns)
+        return lambda branch: branch in defaults or any(fnmatchcase(branch, glob) for glob in globs)
 
     def ignores(self, path: Path) -> bool:
         return attempt(self.path, "check-ignore", "-q", "--", str(path)).returncode == 0
