@@ -77,9 +77,15 @@ class Access:
         with self._lock:
             if (role, inside) not in self._tunnels:
                 self._tunnels[role, inside] = Tunnel(
-                    self._engine.connection, lambda: self.service(DATABASE).id, facts.hosts[0], inside, published
+                    self._engine.connection, self._relay_container, facts.hosts[0], inside, published
                 )
             return "127.0.0.1", self._tunnels[role, inside].port
+
+    def _relay_container(self) -> str:
+        """Looked up for each connection, since a tunnel outlives the database that a reset replaces."""
+        known = self.service(DATABASE)
+        found = inventory.find(self._engine, ("container",), instance=known.owner.instance)
+        return next((thing for each in found if (thing := each.get("container", DATABASE))), known).id
 
     def connect(self, user: str | None = None, *, role: str = DATABASE) -> psycopg.Connection:
         """A connection in autocommit mode, by default as the app's role."""

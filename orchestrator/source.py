@@ -45,6 +45,8 @@ class Source:
     manifest: Manifest
     scanned_ns: int
     _selections: dict[object, Selection] = field(default_factory=dict)
+    _named: Manifest = field(default_factory=dict)
+    """Ignored files that a selection has named."""
 
     @classmethod
     def scan(cls, root: Path) -> "Source":
@@ -64,8 +66,8 @@ class Source:
                 matches = paths.matcher(patterns)
                 chosen = {path: facts for path, facts in chosen.items() if matches(path)}
             for path in (*(patterns or ()), *also):
-                if facts := self.manifest.get(path) or files.describe(self.root, path):
-                    chosen[path] = facts
+                if facts := self.manifest.get(path) or self._named.get(path) or files.describe(self.root, path):
+                    chosen[path] = self._named[path] = facts
             for path in without:
                 chosen.pop(path, None)
             self._selections[key] = Selection.of(chosen)
@@ -107,14 +109,17 @@ class Source:
 
     @contextmanager
     def _unchanged(self, name: str) -> Iterator[Path]:
+        """Only a file that was written about the time of the scan, or since, has to be hashed again."""
         file = self.root / name
         try:
+            before = file.lstat().st_ctime_ns
             yield file
-            changed = file.lstat().st_ctime_ns
+            is_recent = before > self.scanned_ns - _CLOCK_SLACK_NS and before < time.time_ns() + _CLOCK_SLACK_NS
+            differs = is_recent and files.describe(self.root, name) != (self.manifest.get(name) or self._named[name])
+            if differs or file.lstat().st_ctime_ns != before:
+                raise SourceMoved(name)
         except (FileNotFoundError, NotADirectoryError, EOFError) as error:
             raise SourceMoved(name) from error
-        if self.scanned_ns - _CLOCK_SLACK_NS < changed <= time.time_ns() + _CLOCK_SLACK_NS:
-            raise SourceMoved(name)
 
 
 def changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:

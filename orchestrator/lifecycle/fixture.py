@@ -19,6 +19,8 @@ def prepare(job: Job) -> bool:
         record = _adopt(job)
         if record is None:
             return _build(job)
+        if job.request.no_cache:
+            snapshots.obtain(job)
         if record.seed != database.seed_digest(job):
             job.run.limit("The seed's inputs have changed since this data was seeded. `orch reset` seeds again.")
         is_pending = job.plan.contract.migrate and record.signature != job.recipes.migration_signature
