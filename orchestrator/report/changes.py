@@ -39,35 +39,39 @@ class Changes:
     files: list[FileChange] = field(default_factory=list)
 
 
-def read(dossier: Dossier, checkout: Checkout, folder: Path, base: str | None) -> Changes | None:
-    """None if the clone or the commits are gone. Without a `base`, it is where the branch left the default one."""
+def read(dossier: Dossier, checkout: Checkout, folder: Path, base: str | None, tip: str | None) -> Changes | None:
+    """By default from where the branch left the default one, to its end. None if the clone or the commits are gone."""
     if not (clone := _clone(dossier, folder)):
         return None
-    if not (
-        tip := _commit(clone, f"refs/heads/{checkout.branch}" if checkout.branch else None)
-        or _commit(clone, checkout.commit)
-    ):
+    ends = (tip, checkout.branch and f"refs/heads/{checkout.branch}", checkout.commit)
+    if not (end := next(filter(None, (_commit(clone, name) for name in ends)), None)):
         return None
-    worktree = Worktree.find(Path(checkout.path))
-    is_there = worktree and worktree.common_dir == clone and worktree.branch() == checkout.branch
-    changes = Changes(tip, (worktree and is_there and changed_count(worktree.path)) or 0)
-    bases = (
-        [known]
-        if (known := _commit(clone, base))
-        else git(clone, "for-each-ref", "--format=%(objectname)", *_DEFAULT_BRANCHES).split()
-    )
-    if not (fork := attempt(clone, "merge-base", tip, *bases).stdout.strip() if bases else ""):
+    changes = Changes(end, 0 if end == tip else _uncommitted(clone, checkout), _fork(clone, end, base))
+    if not changes.base:
         return changes
-    changes.base, changes.commit_count = fork, int(git(clone, "rev-list", "--count", f"{fork}..{tip}", "--"))
-    log = entries(
-        clone, "log", "-z", "--no-show-signature", f"-{MOST_COMMITS}", "--format=%h %s", f"{fork}..{tip}", "--"
-    )
+    span = f"{changes.base}..{end}"
+    changes.commit_count = int(git(clone, "rev-list", "--count", span, "--"))
+    log = entries(clone, "log", "-z", "--no-show-signature", f"-{MOST_COMMITS}", "--format=%h %s", span, "--")
     changes.commits = [visible(line).split(" ", 1) for line in log]
-    for line in entries(clone, "diff-tree", "-r", "-z", "--numstat", "--no-renames", fork, tip, "--"):
+    for line in entries(clone, "diff-tree", "-r", "-z", "--numstat", "--no-renames", changes.base, end, "--"):
         added, removed, path = line.split("\t", 2)
         counts = (0, 0) if added == "-" else (int(added), int(removed))
         changes.files.append(FileChange(visible(path), *counts, binary=added == "-"))
     return changes
+
+
+def _fork(clone: Path, end: str, base: str | None) -> str | None:
+    """Given several default branches, as when the local one lags, git finds the latest fork from any of them."""
+    known = _commit(clone, base)
+    bases = [known] if known else git(clone, "for-each-ref", "--format=%(objectname)", *_DEFAULT_BRANCHES).split()
+    return (attempt(clone, "merge-base", end, *bases).stdout.strip() or None) if bases else None
+
+
+def _uncommitted(clone: Path, checkout: Checkout) -> int:
+    worktree = Worktree.find(Path(checkout.path))
+    if worktree and worktree.common_dir == clone and worktree.branch() == checkout.branch:
+        return changed_count(worktree.path) or 0
+    return 0
 
 
 def _clone(dossier: Dossier, folder: Path) -> Path | None:

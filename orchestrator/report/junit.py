@@ -29,10 +29,9 @@ def render(report: Report) -> str:
         element.text = f"{evidence(error.evidence_id) or error.output}\n\nnext: {error.repair}"
     if judgement := report.judgement:
         element = case("task", "judgement")
-        if not judgement.is_done:
-            SubElement(element, "failure", type=judgement.status, message=judgement.summary).text = (
-                failure and failure.output
-            )
+        if not report.has_passed:
+            element = SubElement(element, "failure", type=judgement.status, message=judgement.summary)
+            element.text = failure.output if failure else ""
     elif report.verdict == "unverified":
         SubElement(case("phases", "verify-user-path"), "error", message=report.headline)
     if report.receipt.cleanup.status == "incomplete":

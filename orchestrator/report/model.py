@@ -1,14 +1,15 @@
 """All that a report says, whatever its format."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from orchestrator.agents.judgement import FILE, Judgement
 from orchestrator.errors import OrchError
 from orchestrator.receipt import Failure, Receipt
-from orchestrator.records import Json, Record
+from orchestrator.records import Json
 from orchestrator.report import changes, timeline
 from orchestrator.report.changes import Changes
 from orchestrator.report.dossier import Dossier
@@ -16,36 +17,6 @@ from orchestrator.report.timeline import Timeline
 
 T = TypeVar("T")
 Verdict = Literal["ready", "failed", "blocked", "unverified"]
-
-
-@dataclass
-class Attempt(Record):
-    """The agent's command, or the completion command."""
-
-    command: list[str]
-    exit_code: int | None = None
-    seconds: float = 0
-    evidence_id: str | None = None
-
-
-@dataclass
-class Judgement(Record):
-    """What a report needs of the `judgement.json` that `orch task` leaves."""
-
-    status: str
-    summary: str = ""
-    base: str | None = None
-    candidate: str | None = None
-    review: list[str] = field(default_factory=list)
-    """Edited files that can sway the verdict."""
-    agent: Attempt | None = None
-    completion: Attempt | None = None
-    receipt: Receipt | None = None
-    error: Failure | None = None
-
-    @property
-    def is_done(self) -> bool:
-        return self.status == "done"
 
 
 @dataclass
@@ -67,12 +38,12 @@ class Report:
 
     @property
     def has_passed(self) -> bool:
-        return self.judgement.is_done if self.judgement else self.verdict == "ready"
+        return self.judgement.status == "done" if self.judgement else self.verdict == "ready"
 
     @property
     def headline(self) -> str:
         if self.judgement:
-            return "The task is done" if self.judgement.is_done else "The task is not done"
+            return "The task is done" if self.has_passed else "The task is not done"
         return {
             "ready": "The user path works",
             "failed": "The user path is not ready",
@@ -133,9 +104,10 @@ class Report:
 def read(dossier: Dossier, folder: Path) -> Report:
     """`folder` is where the caller is, which finds a clone that has been moved."""
     receipt = _parsed(dossier, "receipt.json", Receipt)
-    judgement = _parsed(dossier, "judgement.json", Judgement) if dossier.file("judgement.json") else None
+    judgement = _parsed(dossier, FILE, Judgement) if dossier.file(FILE) else None
     base = judgement.base if judgement else None
-    changed = changes.read(dossier, receipt.worktree, folder, base) if receipt.worktree else None
+    refused = judgement.candidate if judgement and judgement.status != "done" else None  # It is on no branch.
+    changed = changes.read(dossier, receipt.worktree, folder, base, refused) if receipt.worktree else None
     return Report(dossier, receipt, judgement, timeline.read(dossier), changed)
 
 
