@@ -1,0 +1,179 @@
+import json
+import os
+import shutil
+from contextlib import closing
+
+import pytest
+from support.trees import LONG, Tree, engine, git, image, labelled, remove_labelled
+
+from orchestrator import locks, records, state
+from orchestrator.engine.client import Engine
+from orchestrator.engine.endpoint import Endpoint
+from orchestrator.git.worktree import Worktree
+from orchestrator.identity import host_key
+from orchestrator.inventory import Holding
+from orchestrator.labels import Owner
+from orchestrator.objects import Objects
+from orchestrator.site import Site
+from orchestrator.state import StateFolder
+from orchestrator.upkeep import environments, stock
+
+
+@pytest.fixture
+def claim(home):
+    """Gives a worktree the least that counts as an environment, a volume and a state folder, in no time."""
+    with closing((client := Engine(Endpoint.current())).connection):
+
+        def make(tree, **changes):
+            worktree = Worktree.at(tree.path)
+            where = {"worktree": worktree.key, "path": str(tree.path), "git_dir": str(worktree.common_dir)}
+            own = {"host": host_key(), "home": str(home), "created": records.now(), "purpose": "work"} | where
+            owner = Owner(tree.id, worktree.repository, os.urandom(6).hex(), **own | changes)
+            objects = Objects(Site(tree.id, worktree.repository, client, None), owner, Holding())
+            objects.volume("data.files")
+            objects.site.folder.create()
+            objects.site.folder.remember(
+                engine={"url": client.endpoint.url},
+                engineIdentity=client.identity,
+                worktree=worktree.key,
+                path=str(tree.path),
+                gitDir=str(worktree.common_dir),
+            )
+            return objects
+
+        yield make
+
+
+def forget(notes, tree):
+    git(notes.path, "worktree", "remove", "--force", str(tree.path))
+
+
+def verdicts(result):
+    return {item["name"]: (item["kind"], item["result"]) for item in result["items"]}
+
+
+def test_a_missing_folder_costs_no_data_and_a_removed_worktree_is_collected(notes, branch, warm_caches, home):
+    moved, removed = branch(), branch()
+    moved.up(), removed.up()
+    moved.add_note("precious")
+    forget(notes, removed)
+    moved.path.rename(away := moved.path.with_name(f"{moved.id}-away"))
+    before = labelled(f"orch.home={home}")
+
+    plan = notes.json("gc", "--dry-run")
+    assert {item["name"]: item["action"] for item in plan["items"]} == {moved.id: "stop", removed.id: "remove"}
+    assert plan["bytes"] > 0
+    assert labelled(f"orch.home={home}") == before
+
+    result = notes.json("gc")
+    assert verdicts(result) == {moved.id: ("environment", "stopped"), removed.id: ("environment", "removed")}
+    assert labelled(f"orch.home={home}") == moved.objects() != {}
+    assert [each["status"] for each in notes.json("ls", "--all") if each["environmentId"] == moved.id] == ["stopped"]
+    assert [json.loads(path.read_text())["status"] for path in home.glob("archive/*/*/receipt.json")] == ["removed"]
+
+    away.rename(moved.path)
+    moved.up()
+    assert "precious" in moved.notes()
+    assert notes.orch("gc", "--missing").stdout == "nothing to remove\n"
+
+
+def test_missing_removes_what_was_only_listed(notes, tree, home, claim):
+    claim(tree)
+    shutil.rmtree(tree.path)
+    assert "--missing removes it" in notes.orch("gc").stdout
+    assert tree.objects()
+    assert verdicts(notes.json("gc", "--missing")) == {tree.id: ("environment", "removed")}
+    assert not tree.objects()
+    assert not list(home.glob("environments/*"))
+
+
+def test_many_are_collected_with_no_state_and_from_any_folder(notes, branch, home, claim, tmp_path):
+    trees = [branch() for _ in range(100 if LONG else 10)]
+    for tree in trees:
+        claim(tree)
+    for tree in trees[1:]:
+        forget(notes, tree)
+    shutil.rmtree(home)
+    assert verdicts(Tree(tmp_path, "").json("gc")) == {tree.id: ("environment", "removed") for tree in trees[1:]}
+    assert labelled(f"orch.home={home}") == trees[0].objects() != {}
+
+
+@pytest.mark.parametrize("label", ["host", "home"])
+def test_another_machines_or_homes_environment_is_not_judged(notes, tree, home, claim, label):
+    objects = claim(tree, **{label: f"/elsewhere/{tree.id}"})
+    mark = f"orch.instance={objects.owner.instance}"
+    try:
+        forget(notes, tree)
+        assert verdicts(notes.json("gc", "--missing")) == {tree.id: ("state-folder", "kept")}
+        assert labelled(mark)
+    finally:
+        remove_labelled(mark)
+
+
+def test_an_id_that_a_new_worktree_has_taken_meanwhile_is_kept(notes, branch, home, claim):
+    old, new = branch(), branch()
+    claim(old)
+    forget(notes, old)
+    with stock.taken() as found:
+        (find,) = environments.find(found, lambda _: None, missing=True)
+        remove_labelled(f"orch.home={home}")
+        claim(Tree(new.path, old.id))
+        find.collect()
+    assert find.item.action == "keep"
+    assert old.objects()
+
+
+def test_leftovers_go_unless_a_command_is_at_work_or_a_failure_is_kept_for_inspection(notes, tree, home, claim):
+    objects = claim(tree)
+    folder, lasting = objects.site.folder, tree.objects()
+    objects.container("builder", {"Image": image("python:3.13-slim"), "Cmd": ["true"]})
+    with locks.held(folder.lock_name):
+        assert not notes.json("gc")["items"]
+    state.write_json(folder.receipt, {"error": {"code": "migration-failed"}})
+    assert not notes.json("gc")["items"]
+    folder.receipt.unlink()
+    assert verdicts(notes.json("gc")) == {tree.id: ("leftovers", "removed")}
+    assert tree.objects() == lasting
+
+    forget(notes, tree)
+    with locks.held(folder.lock_name):
+        assert verdicts(notes.json("gc")) == {tree.id: ("environment", "kept")}
+    assert tree.objects() == lasting
+
+
+def test_state_folders_go_only_when_nothing_can_need_them(notes, branch, home, claim, tmp_path):
+    trees = dict(zip(("gone", "present", "engine-off", "other-engine"), iter(branch, None), strict=False))
+    folders = {name: claim(tree).site.folder for name, tree in trees.items()}
+    remove_labelled(f"orch.home={home}")
+    folders["engine-off"].remember(engine={"url": (off := f"unix://{tmp_path}/off.sock")})
+    folders["other-engine"].remember(engineIdentity="another")
+    for name in trees.keys() - {"present"}:
+        forget(notes, trees[name])
+    StateFolder("never-claimed", "0123456789").create()
+    (home / "environments" / "my-notes").mkdir()
+
+    assert verdicts(notes.json("gc")) == {
+        off: ("engine", "kept"),
+        trees["gone"].id: ("state-folder", "removed"),
+        trees["other-engine"].id: ("state-folder", "kept"),
+        "never-claimed": ("state-folder", "removed"),
+    }
+    kept = {folders[name].path for name in trees.keys() - {"gone"}}
+    assert set(home.glob("environments/*")) == kept | {home / "environments" / "my-notes"}
+
+
+def test_one_that_a_stranger_holds_fails_and_stops_no_other(notes, branch, home, claim):
+    held, free = branch(), branch()
+    volume = claim(held).get("volume", "data.files").name
+    claim(free)
+    forget(notes, held), forget(notes, free)
+    with engine() as api:
+        config = api.create_host_config(binds=[f"{volume}:/data"])
+        stranger = api.create_container(image("python:3.13-slim"), "true", host_config=config)["Id"]
+        try:
+            result = notes.json("gc", code=18)
+            assert api.inspect_container(stranger)
+        finally:
+            api.remove_container(stranger)
+    assert result["error"]["code"] == "cleanup-incomplete"
+    assert verdicts(result) == {held.id: ("environment", "failed"), free.id: ("environment", "removed")}
