@@ -80,7 +80,7 @@ def _run(name: str, check: _Check) -> Finding | None:
         outcome = check()
     except _Blocked as cause:
         return Finding(name, "blocked", f"It cannot be checked until `{cause}` is fixed.")
-    except (OrchError, OSError) as cause:
+    except Exception as cause:
         error = explained(cause)
         return Finding(name, "failed", error.message, error.repair, error.code)
     if isinstance(outcome, _Warning):

@@ -96,12 +96,12 @@ def find(stock: Stock, listener: Listener) -> Iterator[Find]:
         item = Item("drill", remains.own.environment, "it was killed", engine=remains.endpoint.url)
         if engine := stock.engines.get(remains.endpoint):
             item.targets = remains.listed(engine, listener)
-        elif remains.endpoint in stock.unreachable:
-            item.keep("its engine does not answer")
-        yield Find(item, partial(collect, remains, listener, item))
+        else:
+            item.keep(f"it was killed, on {remains.endpoint.url}, which was not reached")
+        yield Find(item, partial(_collect, remains, listener, item))
 
 
-def collect(remains: Remains, listener: Listener, item: Item) -> None:
+def _collect(remains: Remains, listener: Listener, item: Item) -> None:
     with locks.if_free(remains.own.lock_name) as is_free:
         if is_free:
             item.targets = remains.remove(listener)
