@@ -1,8 +1,10 @@
 """Reads from a Dockerfile which images it builds on, and which builder it needs."""
 
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 DIRECTIVE = re.compile(r"#\s*(syntax|escape|check)\s*=\s*(.*?)\s*", re.IGNORECASE)
 STANDARD_SYNTAX = re.compile(r"(docker\.io/)?docker/dockerfile(-upstream)?([:@].*)?")
@@ -67,6 +69,23 @@ def substitute(text: str, args: Mapping[str, str], images: Mapping[str, str]) ->
     return "\n".join(lines)
 
 
+def labelled(text: str, target: str | None, labels: Mapping[str, str]) -> str:
+    """The Dockerfile with the labels as the last instruction of the stage that is built. No value may span lines.
+
+    Given to the classic builder as an option, each label would be a step of its own, with a container and a commit.
+    """
+    if not labels:
+        return text
+    lines = _lines(text)
+    stages = [each for each in _instructions(lines) if each.keyword == "FROM"]
+    ends = (after.lines.start for stage, after in pairwise(stages) if _stage_name(stage) == (target or "-").lower())
+    end = next(ends, len(lines))
+    # A backslash at the end of the file would join the two instructions.
+    stage = "\n".join(lines[:end]).rstrip().removesuffix(_escape(lines))
+    pairs = " ".join(f"{name}={shlex.quote(value)}" for name, value in labels.items())
+    return "\n".join([stage, f"LABEL {pairs}", *lines[end:]])
+
+
 def needs_buildkit(text: str) -> bool:
     """Whether the classic builder would refuse the file, or misread it. The usual `# syntax=` line is harmless."""
     lines = _lines(text)
@@ -96,8 +115,16 @@ def _directives(lines: list[str]) -> dict[str, str]:
     return directives
 
 
+def _escape(lines: list[str]) -> str:
+    return _directives(lines).get("escape") or "\\"
+
+
+def _stage_name(start: _Instruction) -> str:
+    return "".join(start.words[2:3]).lower()
+
+
 def _instructions(lines: list[str]) -> Iterator[_Instruction]:
-    escape = _directives(lines).get("escape") or "\\"
+    escape = _escape(lines)
     numbered = enumerate(lines)
     first, joined = 0, ""
     for number, line in numbered:
@@ -135,7 +162,7 @@ def _references(lines: list[str], args: Mapping[str, str]) -> list[_Reference]:
         elif instruction.keyword == "FROM" and (words := instruction.words):
             if (image := _expand(words[0], values)).lower() not in stages:
                 references.append(_Reference(image, instruction))
-            stages.append(words[2].lower() if len(words) > 2 else "")
+            stages.append(_stage_name(instruction))
         elif instruction.keyword in ("COPY", "RUN"):
             sources = ((index, SOURCE_FLAG.match(flag)) for index, flag in enumerate(instruction.flags))
             references += [_Reference(found[2], instruction, index) for index, found in sources if found]

@@ -68,10 +68,11 @@ class Blueprint:
         lists = {name: facts for name, facts in self.files.manifest.items() if _DEPENDENCY_LISTS.search(name)}
         return digest(self.text, self.args, self.build.target, self.build.context, lists)
 
-    def context(self, images: Mapping[str, str]) -> IO[bytes]:
+    def context(self, images: Mapping[str, str], labels: Mapping[str, str] = {}) -> IO[bytes]:
         """The tar to build from. The builder drops the two files of ours, since they are listed as ignored."""
+        text = dockerfile.substitute(self.text, self.args, images)
         written = {
-            DOCKERFILE: dockerfile.substitute(self.text, self.args, images).encode(),
+            DOCKERFILE: dockerfile.labelled(text, self.build.target, labels).encode(),
             ".dockerignore": f"{DOCKERFILE}\n.dockerignore\n".encode(),
         }
         return self.plan.source.freeze(self.files.manifest, [(self.build.context, "/")], written=written)
