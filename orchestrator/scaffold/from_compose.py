@@ -67,28 +67,54 @@ def detect(start: Folder, project: Project, files: list[str]) -> Draft | None:
     if not document["app"].get("ports"):
         sheet.set("app.port", port := container.exposed_port(dockerfile) or draft.port)
         draft.guessed.append(f"The app listens on port {port}.")
-    with suppress(ValueError):  # Its `env_file` may be one that was replaced.
-        for name, hosts in project.environment(service).items():
-            if name.endswith("ALLOWED_HOSTS") and not re.search(r"\*|(?<!\w)\.localhost", hosts):
-                sheet.set(("app", "environment", name), "*", "an environment's address is <id>.localhost")
+    _readdress(draft, project, service)
     for name, each in document["services"].items():
         if _ONE_SHOT.search(name.replace("_", "-")) and not each.get("once") and not each.get("ports"):
             sheet.set(("services", name, "once"), True)
             draft.guessed.append(f"`{name}` runs once and exits.")
-    commands = [
-        *re.findall(r"(?im)^(?:CMD|ENTRYPOINT).*", dockerfile),
-        *(f"{name} {each.get('command')}" for name, each in document["services"].items()),
-    ]
-    if _MIGRATES.search(" ".join([*commands, str(service.get("command"))])):
-        draft.checks = []  # They log in as the user of a `seed`, which would run before these migrations.
-    else:
-        container.keep_fixture(stack, sheet, dockerfile)
-        draft.guessed += [
-            f"`{step}` is {draft.framework}'s usual one." for step in ("migrate", "seed") if step in sheet
-        ]
+    _fixture(draft, stack, document, dockerfile)
     if not (start.root / ".env").exists() and (examples := start.to(".").present(*EXAMPLES)):
         draft.todo.append(f"Copy {examples[0]} to .env if the Compose file takes `${{...}}` values from it.")
     return draft
+
+
+def _readdress(draft: Draft, project: Project, app: Entries) -> None:
+    """Overrides the variables that take the app to be at its fixed port on localhost."""
+    published = {str(port.get("published")) for port in app.get("ports", [])}
+    with suppress(ValueError):  # Its `env_file` may be one that was replaced.
+        for name, value in project.environment(app).items():
+            own = re.fullmatch(r"http://(?:localhost|127\.0\.0\.1)(?::(\d+))?(/[\w/-]*)?", value)
+            if own and (own[1] or "80") in published:
+                draft.sheet.set(("app", "environment", name), f"${{APP_URL}}{own[2] or ''}", "each has its own port")
+            elif name.endswith("ALLOWED_HOSTS") and not re.search(r"\*|(?<!\w)\.localhost", value):
+                draft.sheet.set(("app", "environment", name), "*", "an environment's address is <id>.localhost")
+
+
+def _fixture(draft: Draft, stack: Draft | None, document: Entries, dockerfile: str) -> None:
+    """Adds `migrate` and `seed`. A seed runs before any service does, so it needs the migrations as a step."""
+    app, services = document["app"], document["services"]
+    commands = [
+        *re.findall(r"(?im)^(?:CMD|ENTRYPOINT).*", dockerfile),
+        *(f"{name} {each.get('command')}" for name, each in services.items()),
+        str(app.get("command")),
+    ]
+    migrators = [
+        name
+        for name, each in services.items()
+        if _MIGRATES.search(name)
+        and each.get("command")
+        and all(each.get(key) == app.get(key) for key in ("image", "build", "working_dir", "environment", "env_file"))
+        and not (each.get("entrypoint") or re.search(r"(?im)^ENTRYPOINT", dockerfile))  # A step would skip it.
+    ]
+    if not migrators and _MIGRATES.search(" ".join(commands)):
+        draft.checks = []  # They log in as the user of a `seed`.
+        return
+    container.keep_fixture(stack, draft.sheet, dockerfile)
+    usual = [step for step in ("migrate", "seed") if step in draft.sheet and not (migrators and step == "migrate")]
+    draft.guessed += [f"`{step}` is {draft.framework}'s usual one." for step in usual]
+    if migrators:
+        draft.sheet.set("migrate.run", services[migrators[0]]["command"], "as a step it is cached, and `seed` follows")
+        draft.guessed.append(f"`migrate` is the command of the service `{migrators[0]}`.")
 
 
 def _code(start: Folder, project: Project, service: Entries) -> str | None:

@@ -38,5 +38,10 @@ def detect(folder: Folder) -> Draft | None:
     else:
         run = "go mod download"
         draft.sheet.drop("migrate")
+    if folder.read("vendor/modules.txt"):  # The modules are in the repository.
+        run = run.removeprefix("go mod download").removeprefix(" && ")
+    if not run:
+        draft.sheet.drop("install")
+        return draft
     draft.install(run, None if re.search(r"=>\s*\.", module) else folder.present("go.mod", "go.sum"))
     return draft

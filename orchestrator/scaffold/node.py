@@ -36,7 +36,7 @@ def detect(folder: Folder) -> Draft | None:
     draft.serve(f"node:{_version(folder, package)}", command)
     if server or re.search(r"nodemon|\bwatch\b|node-dev", line):
         draft.sheet.set("app.reload", True, "the server picks up edits by itself")
-    _install(draft, scripts, schemas)
+    _install(draft, scripts, packages, schemas)
     _fixture(draft, package, packages, schemas)
     return draft
 
@@ -63,7 +63,7 @@ def _version(folder: Folder, package: dict[str, Any]) -> str:
     return str(max(20, int(wanted[2]))) if wanted[1] else wanted[2]
 
 
-def _install(draft: Draft, scripts: dict[str, str], schemas: list[str]) -> None:
+def _install(draft: Draft, scripts: dict[str, str], packages: dict[str, str], schemas: list[str]) -> None:
     folder = draft.folder
     top = next((each for each in folder.upwards() if each.present(*_LOCKFILES)), folder)
     if top.path != folder.path and not (_package(top).get("workspaces") or top.present("pnpm-workspace.yaml")):
@@ -89,6 +89,8 @@ def _install(draft: Draft, scripts: dict[str, str], schemas: list[str]) -> None:
         names += top.matching(r".*/package\.json")
         outputs.append(folder.from_root("node_modules"))
     inputs = [posixpath.join(way, name) for name in names]
+    local = [found[1] for each in packages.values() if (found := re.fullmatch("(?:file|link):([^/].*)", each))]
+    inputs += [path for path in local if not folder.from_root(path).startswith("..")]
     if schemas:
         run += " && npx prisma generate"
         inputs += [*schemas, *folder.matching(r"prisma\.config\.\w+|tsconfig\.json")]

@@ -4,18 +4,12 @@ import posixpath
 import re
 import shlex
 
+from orchestrator.scaffold import python_install
 from orchestrator.scaffold.draft import Draft
 from orchestrator.scaffold.folder import Folder
 
 MANIFESTS = r"manage\.py|pyproject\.toml|Pipfile|requirements[\w.-]*\.txt"
 _PY = r".*\.py"
-_DRIVERS = ("asyncpg", "psycopg2", "psycopg", "pg8000")
-_PIP = "pip install --no-cache-dir"
-_REQUIREMENTS = [
-    *(f"requirements/{name}.txt" for name in ("local", "dev", "development")),
-    "requirements.txt",
-    "requirements/base.txt",
-]
 
 
 def detect(folder: Folder) -> Draft | None:
@@ -32,7 +26,9 @@ def detect(folder: Folder) -> Draft | None:
         return None
     draft.dependencies = dependencies
     draft.serve(_image(holder, dependencies))
-    _install(draft, holder)
+    python_install.add(draft, holder)
+    if draft.folder.matching(r"src/.*\.py"):
+        draft.sheet.set("app.environment.PYTHONPATH", "src")
     return draft
 
 
@@ -57,45 +53,6 @@ def _newest(wanted: str) -> str:
         return "3.13"
     versions = [f"3.{minor}" for minor in (13, 14, 12, 11, 10, 9, 8)]
     return next((each for each in versions if any(f"{each}.{patch}" in allowed for patch in range(30))), "3.13")
-
-
-def _install(draft: Draft, holder: Folder) -> None:
-    """Into the image's own Python, so that nothing has to be copied for each environment."""
-    way = posixpath.relpath(f"/{holder.path}", f"/{draft.folder.path}")
-    enter = "" if way == "." else f"cd {shlex.quote(way)} && "
-    uv, poetry, pipenv = (f"{enter}{_PIP} --quiet {tool} && " for tool in ("uv", "poetry", "pipenv"))
-    inputs: list[str] | None
-    if holder.present("pyproject.toml") and (
-        top := next((up for up in holder.upwards() if up.present("uv.lock")), None)
-    ):
-        export = "uv export --frozen --no-emit-workspace --quiet -o /tmp/pins.txt"
-        run = f"{uv}{export} && uv pip install --system --no-cache -r /tmp/pins.txt"
-        way = posixpath.relpath(f"/{top.path}", f"/{draft.folder.path}")
-        inputs = ["uv.lock", *top.matching(r"(.*/)?pyproject\.toml")]
-        draft.sheet.set("install.check", f"{uv}uv lock --check")
-    elif holder.present("poetry.lock"):
-        run = f"{poetry}POETRY_VIRTUALENVS_CREATE=false poetry install --no-root --no-interaction"
-        inputs = ["pyproject.toml", "poetry.lock"]
-    elif holder.present("Pipfile.lock"):
-        run, inputs = f"{pipenv}pipenv install --system --deploy --dev", ["Pipfile", "Pipfile.lock"]
-    elif files := holder.present(*_REQUIREMENTS) or holder.matching(r"requirements[\w./-]*\.txt"):
-        run, text = f"{enter}{_PIP} -r {shlex.quote(files[0])}", holder.read(files[0])
-        inputs = (
-            holder.matching(r"(requirements|constraints)[\w./-]*\.txt") if re.search(r"(?m)^-[rc]", text) else files[:1]
-        )
-        if re.search(r"(?m)^(-e\s+)?\.", text):  # It installs the project itself.
-            inputs = None
-        elif "--hash=" in text and len(inputs) == 1:
-            draft.sheet.set("install.wheels", holder.from_root(files[0]), "fetched by the host, and checked")
-    elif holder.present("pyproject.toml"):
-        run, inputs = f"{uv}uv pip install --system --no-cache -r pyproject.toml", ["pyproject.toml"]
-    else:
-        draft.sheet.drop("install")
-        draft.todo.append("Add `install`: no list of Python dependencies was found.")
-        return
-    draft.install(run, inputs and [posixpath.join(way, name) for name in inputs])
-    if draft.folder.matching(r"src/.*\.py"):
-        draft.sheet.set("app.environment.PYTHONPATH", "src")
 
 
 def _django(folder: Folder) -> Draft:
@@ -138,7 +95,7 @@ def _server(folder: Folder, framework: str, dependencies: str) -> Draft:
         draft.sheet.drop("migrate")
     if re.search("sqlalchemy|sqlmodel|alembic", dependencies):
         written = folder.first(r"postgresql\+(\w+)://", rf"\.env.*|{_PY}")
-        if driver := written or next((driver for driver in _DRIVERS if driver in dependencies), None):
+        if driver := written or next((driver for driver in python_install.DRIVERS if driver in dependencies), None):
             draft.database_url = f"postgresql+{driver}://${{PGUSER}}:${{PGPASSWORD}}@${{PGHOST}}/${{PGDATABASE}}"
     return draft
 

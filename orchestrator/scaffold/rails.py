@@ -1,5 +1,7 @@
 """Rails projects."""
 
+import re
+
 from orchestrator.scaffold.draft import Draft
 from orchestrator.scaffold.folder import Folder
 
@@ -16,6 +18,9 @@ def detect(folder: Folder) -> Draft | None:
     draft.serve(f"ruby:{exact or folder.pinned_version('ruby', '.ruby-version', parts=parts) or '3.3'}")
     is_local = folder.first(r"^gemspec|\bpath:", MANIFESTS)
     inputs = folder.present("Gemfile", "Gemfile.lock", ".ruby-version", ".tool-versions")
+    named = (found[1] for found in re.finditer(r"""["'](?:\./)?([\w./-]+)["']""", folder.read("Gemfile")))
+    inputs += folder.present(*named)  # A Gemfile is Ruby, and may read other files.
+    inputs += ["vendor/cache"] * (folder.root / folder.from_root("vendor/cache")).is_dir()
     draft.install("bundle install", None if is_local else inputs)
     if not folder.first(r"^\s*[^#\s]", r"db/seeds\.rb"):
         draft.sheet.drop("seed")

@@ -93,7 +93,7 @@ def test_a_monorepo_app_is_found_from_above_and_below(init, start):
 def test_flask_with_sidecars_and_no_private_value(init):
     contract, made = init(
         {
-            "requirements.txt": "flask==3 --hash=sha256:0\nFlask-Migrate\npsycopg2\nredis",
+            "requirements.txt": "flask\nFlask-Migrate\npsycopg2\nredis",
             "migrations/alembic.ini": "",
             "shop/__init__.py": """
                 def create_app():
@@ -105,7 +105,7 @@ def test_flask_with_sidecars_and_no_private_value(init):
             ".env.example": "SMTP_HOST=\nSMTP_PORT=25\nCELERY_BROKER_URL=redis://localhost\nS3_ENDPOINT=\nSECRET_KEY=x",
         }
     )
-    assert (contract.app.image, contract.install.wheels) == ("python:3.13", "requirements.txt")
+    assert contract.app.image == "python:3.13"
     assert contract.migrate.run == "python -m flask --app shop:create_app db upgrade"
     assert (set(contract.services), contract.app.env_file) == ({"redis", "mail", "s3"}, [".env.example"])
     variables = contract.app.environment
@@ -227,6 +227,53 @@ def test_a_compose_file_that_migrates_is_left_to_do_so(init):
     assert (contract.compose.files, contract.app.port) == (["api/compose.yaml"], 81)
     assert contract.app.environment == {"ALLOWED_HOSTS": "*"}
     assert (contract.migrate, contract.seed, pages(contract)) == (None, None, ["/staff/login/"])
+
+
+def test_a_one_shot_that_migrates_becomes_the_step_so_that_a_seed_can_follow(init):
+    compose = """
+        x-code: &code
+          build: .
+          environment: {SITE: "http://localhost:81/shop", FRONT: "http://localhost:5173"}
+        services:
+          web: {<<: *code, ports: ["81:8000"]}
+          migrate: {<<: *code, command: python manage.py migrate --fake-initial}
+        """
+    contract, _ = init(DJANGO | {"compose.yaml": compose, "Dockerfile": "FROM python"})
+    assert contract.migrate.run == ["python", "manage.py", "migrate", "--fake-initial"]
+    assert "createsuperuser" in contract.seed.run and contract.verify[0].name == "login"
+    assert contract.app.environment == {"SITE": "${APP_URL}/shop", "FRONT": "http://localhost:5173"}
+
+
+@pytest.mark.parametrize(
+    ("files", "inputs"),
+    [
+        ({"requirements.txt": "--find-links ./wheels\nflask"}, ["requirements.txt", "wheels"]),
+        ({"requirements.txt": "flask\nlibs/a-1-py3-none-any.whl"}, ["requirements.txt", "libs/a-1-py3-none-any.whl"]),
+        (
+            {"package.json": package(scripts={"start": "node ."}, dependencies={"a": "file:libs/a.tgz", "b": "^1"})},
+            ["package.json", "libs/a.tgz"],
+        ),
+        ({"Gemfile": "gem 'rails'\nFile.read 'config/db.yml'", "config/db.yml": ""}, ["Gemfile", "config/db.yml"]),
+        ({"Gemfile": "gem 'rails'", "vendor/cache/rails-8.0.0.gem": ""}, ["Gemfile", "vendor/cache"]),
+    ],
+)
+def test_the_install_sees_packages_that_are_kept_in_the_repository(init, files, inputs):
+    assert init(files)[0].install.inputs == inputs
+
+
+def test_vendored_go_modules_need_no_install(init):
+    assert init({"go.mod": "go 1.24", "main.go": "func main() {}", "vendor/modules.txt": "# a"})[0].install is None
+
+
+def test_a_driver_that_is_only_an_extra_is_installed(init):
+    project = '[project]\ndependencies = ["flask"]\n[project.optional-dependencies]\ndocs = ["a"]\npg = ["psycopg"]'
+    assert init({"pyproject.toml": project})[0].install.run.endswith(" --extra pg")
+
+
+@pytest.mark.parametrize(("first_line", "wheels"), [("", "requirements.txt"), ("--index-url http://index.test", None)])
+def test_the_host_fetches_wheels_only_for_a_lock_that_it_would_take(init, first_line, wheels):
+    lock = f"{first_line}\nflask==3.1.0 --hash=sha256:{'0' * 64}"
+    assert init({"requirements.txt": lock})[0].install.wheels == wheels
 
 
 def test_a_compose_app_that_cannot_be_isolated_falls_back_and_says_why(init):

@@ -1,0 +1,82 @@
+"""The `install` step of a Python project: into the image's own Python, so that no environment needs a copy."""
+
+import posixpath
+import re
+import shlex
+import tomllib
+
+from orchestrator import pins
+from orchestrator.errors import OrchError
+from orchestrator.scaffold.draft import Draft
+from orchestrator.scaffold.folder import Folder
+
+DRIVERS = ("asyncpg", "psycopg2", "psycopg", "pg8000")
+_PIP = "pip install --no-cache-dir"
+_REQUIREMENTS = [
+    *(f"requirements/{name}.txt" for name in ("local", "dev", "development")),
+    "requirements.txt",
+    "requirements/base.txt",
+]
+
+
+def add(draft: Draft, holder: Folder) -> None:
+    """`holder` has the lists of dependencies: the app's folder, or one above it."""
+    way = posixpath.relpath(f"/{holder.path}", f"/{draft.folder.path}")
+    enter = "" if way == "." else f"cd {shlex.quote(way)} && "
+    uv, poetry, pipenv = (f"{enter}{_PIP} --quiet {tool} && " for tool in ("uv", "poetry", "pipenv"))
+    extra = _driver_extra(holder)
+    inputs: list[str] | None
+    if holder.present("pyproject.toml") and (
+        top := next((up for up in holder.upwards() if up.present("uv.lock")), None)
+    ):
+        export = f"uv export --frozen --no-emit-workspace{extra} --quiet -o /tmp/pins.txt"
+        run = f"{uv}{export} && uv pip install --system --no-cache -r /tmp/pins.txt"
+        way = posixpath.relpath(f"/{top.path}", f"/{draft.folder.path}")
+        inputs = ["uv.lock", *top.matching(r"(.*/)?pyproject\.toml")]
+        draft.sheet.set("install.check", f"{uv}uv lock --check")
+    elif holder.present("poetry.lock"):
+        run = f"{poetry}POETRY_VIRTUALENVS_CREATE=false poetry install --no-root --no-interaction"
+        run += extra.replace("--extra", "--extras", 1)
+        inputs = ["pyproject.toml", "poetry.lock"]
+    elif holder.present("Pipfile.lock"):
+        run, inputs = f"{pipenv}pipenv install --system --deploy --dev", ["Pipfile", "Pipfile.lock"]
+    elif files := holder.present(*_REQUIREMENTS) or holder.matching(r"requirements[\w./-]*\.txt"):
+        run, inputs = f"{enter}{_PIP} -r {shlex.quote(files[0])}", _read_by_pip(holder, files[0])
+        if _is_hash_pinned(holder.read(files[0])):
+            draft.sheet.set("install.wheels", holder.from_root(files[0]), "fetched by the host, and checked")
+    elif holder.present("pyproject.toml"):
+        run, inputs = f"{uv}uv pip install --system --no-cache -r pyproject.toml{extra}", ["pyproject.toml"]
+    else:
+        draft.sheet.drop("install")
+        draft.todo.append("Add `install`: no list of Python dependencies was found.")
+        return
+    draft.install(run, inputs and [posixpath.join(way, name) for name in inputs])
+
+
+def _driver_extra(holder: Folder) -> str:
+    """The option that brings in the Postgres driver, where the project has it only as an extra."""
+    try:
+        extras = tomllib.loads(holder.read("pyproject.toml"))["project"]["optional-dependencies"].items()
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return ""
+    with_driver = [(len(str(needs)), name) for name, needs in extras if re.search("|".join(DRIVERS), str(needs))]
+    return f" --extra {shlex.quote(min(with_driver)[1])}" if with_driver else ""
+
+
+def _read_by_pip(holder: Folder, name: str) -> list[str] | None:
+    """What pip needs for a requirements file, or None if it installs from the project's own source."""
+    is_nested = re.search(r"(?m)^(-[rc]|--requirement|--constraint)", holder.read(name))
+    lists = holder.matching(r"(requirements|constraints)[\w./-]*\.txt") if is_nested else [name]
+    text = "\n".join(map(holder.read, lists))
+    if re.search(r"(?m)^(-e\s+)?\.", text):
+        return None
+    folders = re.findall(r"(?m)^(?:-f|--find-links)[ =]\s*(?:\./)?(\w[\w./-]*)\s*$", text)
+    return lists + folders + re.findall(r"(?m)^\w[\w./+-]*\.(?:whl|tar\.gz)\b", text)
+
+
+def _is_hash_pinned(text: str) -> bool:
+    """Whether `install.wheels` would take the file: one that names an index, say, is left to the container's pip."""
+    try:
+        return bool(pins.read(text.encode(), {}))
+    except OrchError:
+        return False
