@@ -110,8 +110,7 @@ class Objects:
         """The engine's networks are listed only after a refusal, as that is slow when there are many."""
         ranges, routes = Settings.load().subnets, subnets.host_routes()
         yield from islice(subnets.candidates(name, ranges, hosts, routes), 1)
-        pools = [pool for each in self.engine.search("network") for pool in each["IPAM"].get("Config") or []]
-        used = [IPv4Network(pool["Subnet"], strict=False) for pool in pools if "." in pool.get("Subnet", "")]
+        used = subnets.in_use(self.engine.search("network"))
         yield from subnets.candidates(name, ranges, hosts, routes + used)
 
     def is_attached(self, inspection: Json) -> bool:

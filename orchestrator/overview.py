@@ -86,10 +86,10 @@ def _summary(holding: Holding, endpoint: Endpoint, here: Worktree | None) -> Sum
 def _status(holding: Holding) -> str:
     verdict = state.read_json(StateFolder(holding.owner.environment, holding.owner.repository).receipt).get("status")
     lasting = {role: thing.running for role, thing in holding.services.items() if thing.facts and not thing.facts.once}
+    if lasting and not any(lasting.values()):
+        return "stopped"
     if verdict in ("failed", "blocked"):
         return str(verdict)
-    if not any(lasting.values()):
-        return "stopped"
     if not all(lasting.values()) or not {APP, DATABASE} <= lasting.keys():
         return "degraded"
     return "ready" if verdict == "ready" else "running"

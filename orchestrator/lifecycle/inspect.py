@@ -186,6 +186,11 @@ def _image(run: Run, name: str, mapping: Mapping[str, str], *, pull: bool) -> Js
 
             if error.code == "runtime-missing" and name in standins.known():
                 error.repair = "orch images build" + ("" if name in standins.DEFAULTS else f" {name}")
+            elif error.code == "runtime-missing":
+                known = ", ".join(standins.known())
+                error.repair = (
+                    f"Check the name, or `docker login`. With no registry, `orch images build` can make {known}."
+                )
             raise
         image = engine.existing("image", real)
     run.log(PHASE, f"{name} is {real} ({image['Id']})")

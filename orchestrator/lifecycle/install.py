@@ -73,7 +73,10 @@ def _base(job: Job, member: Member) -> Json:
         return job.recipes.bases[member.spec.image]
 
     def build(job: Job, entry: cache.CachedImage) -> None:
-        with blueprint.context(job.plan.settings.images) as context:
+        labels = entry.entry.labels()
+        # The classic builder spends a step on each label that it is given, and only one on a LABEL line.
+        inline = {name: value for name, value in labels.items() if value.isprintable()}
+        with blueprint.context(job.plan.settings.images, inline) as context:
             images.build(
                 job.engine.connection,
                 context,
@@ -81,7 +84,7 @@ def _base(job: Job, member: Member) -> Json:
                 tag=entry.tag,
                 args=blueprint.args,
                 target=blueprint.build.target,
-                labels=entry.entry.labels(),
+                labels={name: labels[name] for name in labels.keys() - inline},
                 no_cache=job.request.no_cache,
                 buildkit=dockerfile.needs_buildkit(blueprint.text),
                 progress=job.run.progress(PHASE),
