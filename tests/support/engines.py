@@ -32,11 +32,29 @@ class SecondEngine:
         self._enter, self._main, self._daemon = _enter(pid), main, None
         self.socket_endpoint = Endpoint(f"unix://{folder}/docker.sock")
         self.socket_variables = CLEARED | {"DOCKER_HOST": self.socket_endpoint.url}
-        url, certificates = f"tcp://{address}:{2376 if tls else 2375}", str(folder / "client")
+        self.configure(tls=tls)
+
+    def configure(self, *, tls):
+        """Chooses how the daemon listens on TCP from its next start, and sets `endpoint` and `variables` to match."""
+        url, certificates = f"tcp://{self.address}:{2376 if tls else 2375}", str(self.folder / "client")
         self.endpoint = Endpoint(url, True, True, certificates) if tls else Endpoint(url)
         self.variables = CLEARED | {"DOCKER_HOST": url}
+        config = {
+            "hosts": [f"unix://{INSIDE}/docker.sock", url],
+            "data-root": f"{INSIDE}/data",
+            "exec-root": "/run/docker",
+            "pidfile": f"{INSIDE}/docker.pid",
+            "storage-driver": "overlay2",
+            "exec-opts": ["native.cgroupdriver=cgroupfs"],
+            "cgroup-parent": f"/{self.folder.name}",
+            "insecure-registries": [f"{self.near_address}/32"],
+            "tls": tls,  # Unless it is refused in so many words, the daemon pauses 15 s to warn.
+        }
         if tls:
             self.variables |= {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": certificates}
+            files = {"tlscacert": "ca.pem", "tlscert": "cert.pem", "tlskey": "key.pem"}
+            config |= {"tlsverify": True} | {key: f"{INSIDE}/server/{name}" for key, name in files.items()}
+        (self.folder / "daemon.json").write_text(json.dumps(config))
 
     def load(self, *images):
         """Copies images, with their tags, from the engine that was current when this one was made."""
@@ -50,7 +68,13 @@ class SecondEngine:
         """The output of a command on the engine's host: in its network, and with its view of the files."""
         return _run(*self._enter, *command)
 
+    def spawn(self, *command):
+        """Starts a command there, with its output piped."""
+        return subprocess.Popen([*self._enter, *command], stdout=subprocess.PIPE, env=_bare())
+
     def start(self):
+        if self.endpoint.tls and not (self.folder / "server").exists():
+            make_certificates(self.folder, self.address)
         with (self.folder / "dockerd.log").open("ab") as log:
             command = [*self._enter, "dockerd", f"--config-file={INSIDE}/daemon.json"]
             self._daemon = subprocess.Popen(
@@ -94,22 +118,6 @@ def second_engine(*, hide=(), tls=False, disk_megabytes=None):
         address = undo.enter_context(_cable(pid))
         engine = SecondEngine(folder, address, pid, main, tls=tls)
         reaping.callback(engine._reap)
-        config = {
-            "hosts": [f"unix://{INSIDE}/docker.sock", engine.endpoint.url],
-            "data-root": f"{INSIDE}/data",
-            "exec-root": "/run/docker",
-            "pidfile": f"{INSIDE}/docker.pid",
-            "storage-driver": "overlay2",
-            "exec-opts": ["native.cgroupdriver=cgroupfs"],
-            "cgroup-parent": f"/{folder.name}",
-            "insecure-registries": [f"{engine.near_address}/32"],
-            "tls": tls,  # Unless it is refused in so many words, the daemon pauses 15 s to warn.
-        }
-        if tls:
-            make_certificates(folder, address)
-            files = {"tlscacert": "ca.pem", "tlscert": "cert.pem", "tlskey": "key.pem"}
-            config |= {"tlsverify": True} | {key: f"{INSIDE}/server/{name}" for key, name in files.items()}
-        (folder / "daemon.json").write_text(json.dumps(config))
         engine.start()
         yield engine
 
