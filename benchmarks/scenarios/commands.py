@@ -47,7 +47,8 @@ def through_mcp(projects: Projects, rounds: int) -> Iterator[Row]:
         with portal.wrap_async_context_manager(Client(server)) as client:
 
             def call() -> None:
-                if (result := portal.call(client.call_tool, "exec", {"command": "true"})).is_error:
+                result = portal.call(client.call_tool, "exec", {"command": "true"})
+                if [each.text.strip() for each in result.content if each.type == "text"] != ["exit 0"]:
                     raise Failure(f"`true` failed through MCP: {result}")
 
             yield _against_docker("MCP", side, call, rounds)

@@ -15,7 +15,7 @@ _PLAIN = {
     "run": ["run", "--", "true"],
     "psql": ["psql", "-c", "select count(*) from customers"],
     "logs": ["logs"],
-    "screenshot": ["screenshot", "--path", "/orders"],
+    "screenshot": ["screenshot", "--path", "/customers"],
     "exec --scratch-db": ["exec", "--scratch-db", "--", "true"],
     "checkpoint": ["checkpoint", "saved"],
     "report": ["report"],

@@ -44,7 +44,7 @@ def cold(projects: Projects, rounds: int) -> Iterator[Row]:
 
 def browser(projects: Projects, rounds: int) -> Iterator[Row]:
     plain = projects.small
-    steps = [{"goto": plain.answer.path}, {"see": plain.answer.text}, {"screenshot": "orders"}]
+    steps = [{"goto": plain.answer.path}, {"see": plain.answer.text}, {"screenshot": "customers"}]
     browsing = plain.with_checks(*plain.contract["verify"], {"name": "browser", "browser": steps})
     sides = {"With": partial(orch.new_environment, browsing), "Without": partial(orch.new_environment, plain)}
     yield Row("New environment, with a browser check", interleave(rounds, sides)[""])

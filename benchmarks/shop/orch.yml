@@ -18,5 +18,5 @@ seed:
   inputs: [manage.py]
 verify:
   - name: answer
-    http: /orders
+    http: /customers
     expect: {text: customer-2@example.test}

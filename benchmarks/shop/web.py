@@ -1,4 +1,4 @@
-"""Two pages: the first orders, found by index, and a total that reads every order."""
+"""Two pages: one that never opens the largest table, and one that reads all of it."""
 
 import html
 import os
@@ -7,9 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psycopg
 
 PAGES = {
-    "/orders": """select email || ' ordered ' || name from orders
-                  join customers on customers.id = customer join products on products.id = product
-                  where orders.id <= 20 order by orders.id""",
+    "/customers": "select email from customers order by id limit 20",
     "/total": "select count(*) || ' orders of ' || sum(quantity) || ' items' from orders",
 }
 
