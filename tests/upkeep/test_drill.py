@@ -33,7 +33,7 @@ def remains(home):
     found = [*labelled(f"orch.home={home}"), *home.glob("environments/*"), *home.glob("archive/*/unfinished.json")]
     for path in home.glob("archive/drill-*"):
         found += [path] if path.name.count("-") > 2 else labelled(f"orch.decoy={path.name}")
-    return found
+    return set(found)
 
 
 @contextmanager
@@ -127,7 +127,7 @@ def test_a_killed_drill_is_collected_and_a_running_one_is_not(tree, home, collec
         process.send_signal(signal.SIGSTOP)
         before = remains(home)
         tree.orch("gc", "--older-than", "0")
-        assert set(before) == set(remains(home))
+        assert remains(home) == before
     assert any(str(each).endswith("-copy") for each in before)
     tree.orch(collector)
     assert not remains(home)

@@ -4,17 +4,20 @@ import shutil
 from contextlib import closing
 
 import pytest
+from support.engines import second_engine
 from support.trees import LONG, Tree, engine, git, image, labelled, remove_labelled
 
 from orchestrator import locks, records, state
 from orchestrator.engine.client import Engine
 from orchestrator.engine.endpoint import Endpoint
+from orchestrator.engine.images import import_image
 from orchestrator.git.worktree import Worktree
 from orchestrator.identity import host_key
 from orchestrator.inventory import Holding
 from orchestrator.labels import Owner
 from orchestrator.objects import Objects
 from orchestrator.site import Site
+from orchestrator.source import tar_of
 from orchestrator.state import StateFolder
 from orchestrator.upkeep import environments, stock
 
@@ -22,9 +25,9 @@ from orchestrator.upkeep import environments, stock
 @pytest.fixture
 def claim(home):
     """Gives a worktree the least that counts as an environment, a volume and a state folder, in no time."""
-    with closing((client := Engine(Endpoint.current())).connection):
+    with closing((current := Engine(Endpoint.current())).connection):
 
-        def make(tree, **changes):
+        def make(tree, client=current, **changes):
             worktree = Worktree.at(tree.path)
             where = {"worktree": worktree.key, "path": str(tree.path), "git_dir": str(worktree.common_dir)}
             own = {"host": host_key(), "home": str(home), "created": records.now(), "purpose": "work"} | where
@@ -177,3 +180,17 @@ def test_one_that_a_stranger_holds_fails_and_stops_no_other(notes, branch, home,
             api.remove_container(stranger)
     assert result["error"]["code"] == "cleanup-incomplete"
     assert verdicts(result) == {held.id: ("environment", "failed"), free.id: ("environment", "removed")}
+
+
+def test_a_remembered_engine_is_collected_too_and_its_containers_are_measured(notes, tree, home, claim):
+    with second_engine() as second, closing((other := Engine(second.socket_endpoint)).connection):
+        empty = import_image(other.connection, bytes(10240), "localhost/empty:1")
+        container = claim(tree, other).container("app", {"Image": empty, "Cmd": ["none"]})
+        with tar_of({"/written": bytes(10**6)}) as tar:
+            other.put(container.id, "/", tar)
+        forget(notes, tree)
+        (item,) = notes.json("gc")["items"]
+        assert (item["engine"], item["result"]) == (other.endpoint.url, "removed")
+        assert item["bytes"] > 10**6
+        assert not other.search("container")
+        assert not other.search("volume")
