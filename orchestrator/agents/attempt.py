@@ -135,6 +135,8 @@ class Attempt:
             text = transcript.finish()
             self.judgement.agent = self.journal.ran("agent", argv, output.exit_code, time.monotonic() - began, text)
             end_agent(self.environment, self.memory)
+            if self._look() == self.memory.watched:  # Otherwise it is reported, if need be by the next attempt.
+                self.memory.watched = None
             self._remember()
         return Output(output.exit_code, text, output.timed_out)
 
@@ -170,9 +172,8 @@ class Attempt:
         return commit
 
     def _check_agent(self, output: Output) -> None:
-        written = watch.differences(self.memory.watched or {}, self._look())
-        self.memory.watched = None
-        if written:
+        before, self.memory.watched = self.memory.watched, None
+        if before is not None and (written := watch.differences(before, self._look())):
             raise NotDone(
                 "protected-write",
                 f"While the agent ran, this changed: {paths.summary(written)}.",
