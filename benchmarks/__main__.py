@@ -68,6 +68,9 @@ def _run(name: str, projects: Projects, rounds: int, results: Results) -> None:
     start, first = time.monotonic(), len(results.rows)
     try:
         results.rows.extend(SCENARIOS[name].run(projects, rounds))
+    except KeyboardInterrupt:
+        results.errors[name] = "Interrupted."
+        raise
     except Exception as error:
         results.errors[name] = f"{type(error).__name__}: {error}"
         click.echo(results.errors[name], err=True)

@@ -7,8 +7,9 @@ import signal
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from pathlib import Path
 
 import docker
@@ -93,8 +94,13 @@ def remove_objects(label: str) -> None:
     """The containers, networks and volumes that have exactly this label."""
 
     def remove_container(identifier: str) -> None:
-        with engine() as own, suppress(docker.errors.NotFound):
-            own.remove_container(identifier, force=True, v=True)
+        with engine() as own:
+            try:
+                own.remove_container(identifier, force=True, v=True)
+            except docker.errors.APIError as error:
+                # The engine itself may be removing that of an interrupted build.
+                if error.status_code not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                    raise
 
     filters = {"label": label}
     with engine() as api:
