@@ -69,10 +69,7 @@ def locate(environment_id: str | None, folder: Path) -> Dossier:
     owners = _owners(name, (known_key(here.common_dir) or "none") if here else "?" * 10)
     found = list(filter(None, map(_latest, owners)))
     if here and environment_id is None:
-        ours = (known_key(here.git_dir), "work")
-        found = [each for each in found if (each.facts.get("worktree"), each.facts.get("purpose")) == ours]
-        archived = sorted((each for each in found if each.is_archive), key=lambda each: each.path.name)
-        found = [each for each in found if not each.is_archive] or archived[-1:]
+        found = _own(found, here)
     if len(found) > 1 and here:
         ids = ", ".join(each.owner.environment for each in found)
         raise OrchError("usage", f"This worktree has several environments: {ids}.", "Name one of them.")
@@ -82,6 +79,18 @@ def locate(environment_id: str | None, folder: Path) -> Dossier:
         subject = environment_id or "this worktree"
         raise OrchError("not-found", f"There is no receipt for {subject}.", "Run `orch up`, which writes one.")
     return found[0]
+
+
+def _own(dossiers: list[Dossier], here: Worktree) -> list[Dossier]:
+    def has_failed_here(dossier: Dossier) -> bool:
+        """An `up` that fails before it has claimed anything leaves only its receipt."""
+        checkout = None if dossier.facts or dossier.is_archive else dossier.document("receipt.json").get("worktree")
+        return isinstance(checkout, dict) and checkout.get("path") == str(here.path)
+
+    ours = (known_key(here.git_dir), "work")
+    bound = [each for each in dossiers if (each.facts.get("worktree"), each.facts.get("purpose")) == ours]
+    live = [each for each in bound if not each.is_archive] or list(filter(has_failed_here, dossiers))
+    return live or sorted(bound, key=lambda each: each.path.name)[-1:]
 
 
 def _owners(name: str, repository: str) -> Iterator[StateFolder]:

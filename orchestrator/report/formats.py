@@ -76,7 +76,7 @@ def _inlined(report: Report, name: str) -> str | None:
 
 def _prose(message: str) -> Markup:
     """orch's messages put names and commands in backticks."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(message)))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(message))))
 
 
 def _tone(result: str) -> str:

@@ -63,8 +63,9 @@ class Report:
     @property
     def commit(self) -> str | None:
         """The one that was checked."""
-        checkout = self.receipt.worktree
-        return (self.judgement and self.judgement.candidate) or (checkout and checkout.commit) or None
+        if self.judgement and self.judgement.receipt:
+            return self.judgement.candidate
+        return self.receipt.worktree.commit if self.receipt.worktree else None
 
     @property
     def warnings(self) -> list[str]:
@@ -77,7 +78,7 @@ class Report:
         if self.judgement and self.judgement.receipt and self.receipt.error:
             found.append(f"The task's own environment was not ready: {self.receipt.error.message}")
         if self.changes and self.commit and self.changes.tip != self.commit:
-            found.append(f"The checks ran at `{self.commit[:8]}`, and the branch is now at `{self.changes.tip[:8]}`.")
+            found.append(f"The checks ran at `{self.commit[:8]}`, but the changes end at `{self.changes.tip[:8]}`.")
         if self.changes and self.changes.uncommitted:
             found.append(f"The worktree has uncommitted changes ({self.changes.uncommitted}), which are not listed.")
         if self.dossier.facts.get("busy") and not self.receipt.error:
