@@ -107,6 +107,10 @@ def _worktree_to_remove(site: Site, holding: Holding, worktree: Worktree | None)
     if others := sorted(set(environments_of(worktree)) - {site.id}):
         raise OrchError("ownership-conflict", f"{worktree.path} also backs {others[0]}.", f"orch down {others[0]}")
     removing.check_removable(worktree)
+    if not worktree.path.exists():  # It may have been moved, and would be no worktree without git's record.
+        site.emit(
+            "note", f"{worktree.path} is missing, so git goes on listing it. If it is gone: `git worktree prune`."
+        )
     return worktree
 
 

@@ -17,7 +17,7 @@ from orchestrator.inventory import BUILDER, Holding
 from orchestrator.objects import Objects
 from orchestrator.receipt import Receipt, Result
 from orchestrator.site import Site
-from orchestrator.tasks import Tasks
+from orchestrator.tasks import Cancelled, Tasks
 
 _MACHINE_AT_FAULT = ("runtime-missing", "browser-missing", "engine-unreachable", "disk-full")
 _NOT_ABOUT_THE_ENVIRONMENT = ("ownership-conflict", "unsafe-target", "usage", "not-found", "invalid-contract")
@@ -34,6 +34,7 @@ class Run:
         """None until the ID is known to be this worktree's."""
         self.access = Access(site.engine, lambda: self.objects.holding if self.objects else Holding())
         self.taken_ports: set[int] = set()
+        self.is_interrupted = False
         self._logs: dict[str, list[str]] = defaultdict(list)
 
     @contextmanager
@@ -81,6 +82,15 @@ class Run:
             if self.objects:
                 self.objects.end_commands()
 
+    def interrupt(self) -> None:
+        """Ctrl-C for a run on another thread, which wakes because the step or check that it waits on is ended."""
+        self.is_interrupted = True
+        self.tasks.cancel()
+        with suppress(OrchError):  # The run's own thread winds down too, and may get there first.
+            if self.objects:
+                self.objects.end_commands()
+            self.wind_down()
+
     def finish(self, error: OrchError | None) -> None:
         receipt, site = self.receipt, self.site
         keeps_record = not error or self.objects or error.code not in _NOT_ABOUT_THE_ENVIRONMENT
@@ -123,13 +133,13 @@ class Run:
 def recorded(site: Site, phases: tuple[str, ...]) -> Iterator[Run]:
     """However the run ends, no step is left going and the receipt is saved. The caller holds the lock."""
     run = Run(site, phases)
-    site.interrupt = run.wind_down
+    site.interrupt = run.interrupt
     try:
         try:
             yield run
             run.finish(None)
         except BaseException as cause:
-            error = explained(cause)
+            error = explained(Cancelled() if run.is_interrupted else cause)
             run.receipt.user_path_ready = False
             with suppress(OrchError, OSError):
                 run.wind_down(keep_builder=error.code in ("migration-failed", "seed-failed"))

@@ -9,10 +9,10 @@ import pytest
 from docker.errors import APIError
 from support.background import result_of, started, wait_until
 from support.strangers import remains, state_folder
-from support.trees import LONG, engine
+from support.trees import LONG, engine, git
 
 ENDLESS = "sleep 86399"
-HANGING_CHECK = [{"name": "slow", "run": f"test -e go || {ENDLESS}", "timeout": 3600}]
+HANGING_CHECK = [{"name": "slow", "run": ENDLESS, "timeout": 3600}]
 
 
 def ctrl_c(process):
@@ -75,7 +75,7 @@ def test_during_a_check_and_after_a_kill_there(tree):
     with started(tree, "health", tree.id) as process:
         wait_until(lambda: sleepers(tree), process)
     assert sleepers(tree) == 1
-    tree.contract(verify=[{"name": "quick", "http": "/"}])
+    git(tree.path, "restore", "orch.yml")
     tree.health()
     assert sleepers(tree) == 0
 

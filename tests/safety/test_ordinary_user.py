@@ -56,7 +56,7 @@ def test_the_life_cycle_leaves_only_files_that_the_user_can_delete(place, launch
         },
         install={"run": "mkdir deps && echo 1 > deps/library", "inputs": ["pg.py"], "outputs": ["deps"]},
         seed=None,
-        migrate={"run": "python manage.py migrate && python manage.py seed"},
+        migrate={"run": "python manage.py migrate && python manage.py seed", "inputs": None},
     )
     project.write(".gitignore", "__pycache__/\nuploads/\ndeps/\n")
     project.commit()

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from support.strangers import name_for, state_folder
 from support.trees import LONG, Tree, git, labelled, remove_all_of
 
-SEED = 3
+SEED = 7
 KILL_POINTS = {
     "new": [
         "after engine POST /networks/create #1",
@@ -44,75 +44,74 @@ class Slot:
 
 
 class Commands(RuleBasedStateMachine):
+    """It has one rule, because Hypothesis switches rules off at random and a quick run would then try few."""
+
     def __init__(self, slots, strangers, log):
         super().__init__()
         self.slots, self.strangers, self.log = slots, strangers, log
         self.touched, self.seen = None, [slot.objects() for slot in slots]
 
-    def pick(self, number, what, *states):
-        fitting = [slot for slot in self.slots if not states or slot.state in states]
-        self.touched = fitting[number % len(fitting)]
-        self.log.append(f"{what} {self.touched.name}")
-        return self.touched
+    @rule(data=st.data())
+    def act(self, data):
+        def choose(*options):
+            return data.draw(st.sampled_from(options))
 
-    def has_live(self):
-        return any(slot.state == "live" for slot in self.slots)
+        slot = self.slots[choose(*range(len(self.slots)))]
+        actions = {
+            "absent": [self.new, self.new, self.kill],
+            "unsure": [self.new, self.down, self.kill],
+            "live": [self.new, self.down, self.kill, self.mend, self.reset, self.collect],
+        }
+        action = choose(self.look, *actions[slot.state])
+        self.touched = None if action == self.look else slot
+        self.log.append(f"{action.__name__} {slot.state} {slot.name}")
+        action(slot, choose)
 
-    def arrived(self, slot):
-        notes = slot.tree.notes()
-        assert notes == slot.notes or (slot.state == "unsure" and notes == ["first"])
-        slot.state, slot.notes = "live", [*notes, f"note {len(self.log)}"]
-        slot.tree.add_note(slot.notes[-1])
+    def look(self, slot, _):
+        listed = slot.tree.id in [each["environmentId"] for each in slot.primary.json("ls")]
+        assert slot.state in ("unsure", "live" if listed else "absent")
 
-    @rule(number=st.integers(0, 3))
-    def new(self, number):
-        slot = self.pick(number, "new")
+    def new(self, slot, _):
         slot.primary.orch("new", slot.tree.id)
         self.arrived(slot)
 
-    @precondition(has_live)
-    @rule(number=st.integers(0, 3), fault=st.sampled_from(["stop", "app", "db", "state"]), then=st.booleans())
-    def harm_and_mend(self, number, fault, then):
-        slot = self.pick(number, f"mend {fault}", "live")
+    def mend(self, slot, choose):
+        fault = choose("stop", "app", "db", "state")
         if fault == "stop":
             slot.tree.orch("stop")
         elif fault == "state":
             shutil.rmtree(state_folder(slot.primary))
         else:
             self.strangers.api.kill(f"{slot.name}-{fault}")
-        slot.tree.orch("repair" if then else "up")
+        slot.tree.orch(choose("up", "repair"))
         self.arrived(slot)
 
-    @precondition(has_live)
-    @rule(number=st.integers(0, 3))
-    def reset(self, number):
-        slot = self.pick(number, "reset", "live")
+    def reset(self, slot, _):
         slot.tree.orch("reset")
         slot.notes = ["first"]
         self.arrived(slot)
 
-    @rule(number=st.integers(0, 3), which=st.integers(0, 5))
-    def get_killed(self, number, which):
-        slot = self.pick(number, "kill")
+    def kill(self, slot, choose):
         command = "down" if slot.state == "live" else "new"
-        slot.primary.kill_at(KILL_POINTS[command][which % len(KILL_POINTS[command])], command, slot.tree.id)
+        slot.primary.kill_at(choose(*KILL_POINTS[command]), command, slot.tree.id)
         slot.state = "unsure"
 
-    @precondition(lambda self: any(slot.state != "absent" for slot in self.slots))
-    @rule(number=st.integers(0, 3), with_worktree=st.booleans())
-    def down(self, number, with_worktree):
-        slot = self.pick(number, "down", "live", "unsure")
-        slot.primary.orch("down", slot.tree.id, *["--worktree"] * with_worktree)
-        assert slot.tree.path.exists() != with_worktree
+    def down(self, slot, choose):
+        options = choose([], ["--worktree"])
+        slot.primary.orch("down", slot.tree.id, *options)
+        assert slot.tree.path.exists() != bool(options)
         slot.gone()
 
-    @precondition(has_live)
-    @rule(number=st.integers(0, 3))
-    def remove_the_worktree_and_collect(self, number):
-        slot = self.pick(number, "gc", "live")
+    def collect(self, slot, _):
         git(slot.primary.path, "worktree", "remove", str(slot.tree.path))
         slot.primary.orch("gc", *([] if LONG else ["--older-than", "1"]))  # Or the caches go, and are built again.
         slot.gone()
+
+    def arrived(self, slot):
+        notes = slot.tree.notes()
+        assert notes == slot.notes or (slot.state == "unsure" and notes == ["first"])
+        slot.state, slot.notes = "live", [*notes, f"note {len(self.log)}"]
+        slot.tree.add_note(slot.notes[-1])
 
     @invariant()
     def nothing_foreign_changes(self):
@@ -151,7 +150,7 @@ def test_random_sequences(primary, new_id, strangers, tmp_path, monkeypatch, req
         strangers.look_alikes(owner)
     options = settings(
         max_examples=10 if LONG else 2,
-        stateful_step_count=30 if LONG else 8,
+        stateful_step_count=40 if LONG else 14,
         phases=[Phase.generate],
         deadline=None,
         database=None,

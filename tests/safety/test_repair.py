@@ -6,7 +6,10 @@ import pytest
 from support.strangers import name_for, state_folder
 from support.trees import container_ids, engine, git, remove_labelled, statuses
 
-BROWSER = {"name": "browser", "browser": [{"goto": "/login"}, {"see": "Sign in"}]}
+BROWSER = {
+    "name": "browser",
+    "browser": [{"goto": "/login"}, {"fill": {"password": "fixture"}}, {"click": "Sign in"}, {"see": "first"}],
+}
 
 
 @pytest.fixture(scope="module")
@@ -85,10 +88,10 @@ def test_only_the_broken_layer_is_redone(live, words):
 
 def test_a_corrupt_browser_profile(live, request):
     request.addfinalizer(lambda: git(live.path, "restore", "orch.yml"))
-    live.contract(verify=[{"name": "notes", "http": "/"}, BROWSER])
+    live.contract(verify=[BROWSER])
     before, profile = layers(live), state_folder(live) / "browser"
     (profile / "Local State").write_text("{ not json")
-    assert "orch repair" in live.health(code=17)["error"]["repair"]
+    assert "orch repair" in live.health(code=17)["error"]["message"]
     assert redone_by_repair(live, "browser profile is corrupt", before) == set()
 
 

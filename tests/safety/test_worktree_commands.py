@@ -1,6 +1,5 @@
 """`new` and `down --worktree`, end to end. tests/git has the many ways in which git can hide work."""
 
-import shutil
 from contextlib import closing
 from pathlib import Path
 
@@ -42,9 +41,10 @@ def test_a_worktree_is_made_resumed_refused_removed_and_made_again(primary, new_
 
     primary.orch("new", made.id)
     assert ((made.path / "work.txt").read_text(), made.notes()) == ("not committed", ["first"])
-    shutil.rmtree(made.path)
-    primary.orch("down", made.id, "--worktree")
-    assert (remains(made), made.id in git(primary.path, "worktree", "list")) == ([], False)
+    moved = made.path.rename(made.path.with_name(f"moved-{made.id}"))
+    assert "git worktree prune" in primary.orch("down", made.id, "--worktree").stderr
+    assert remains(made) == []
+    assert git(moved, "status", "-sb") == f"## agent/{made.id}"
 
 
 def test_work_that_appears_after_the_plan_costs_neither_it_nor_the_data(tree):
