@@ -38,6 +38,8 @@ def admit(job: Job, thing: Thing, hosts: Sequence[str]) -> None:
 def open_bench(job: Job, name: str, *, mounts: Sequence[Json] = (), files: IO[bytes] | None = None) -> Workbench:
     image = install.image_of(job, job.plan.app)
     bench = Workbench.open(job, name, image, network=sealed_network(job).name, mounts=mounts, files=files)
+    if files and (folders := list(job.plan.app.data)):  # In place of the volumes, which keep the image's owners.
+        bench.ask(["mkdir", "-p", *folders])
     if declared(job)[name].network:
         job.engine.connect(bench.thing.id, "bridge")
     return bench
@@ -45,7 +47,8 @@ def open_bench(job: Job, name: str, *, mounts: Sequence[Json] = (), files: IO[by
 
 def freeze(job: Job, step: FixtureStep) -> IO[bytes]:
     app, inputs = job.plan.app, job.recipes.inputs(step).manifest
-    folders = [*(bind.target for bind in app.binds if bind.source not in inputs), *app.data]
+    folders = [bind.target for bind in app.binds if bind.source not in inputs]
+    folders += app.data if app.runs_as_host_user else []
     folders += [app.workdir] if app.binds else []
     return job.plan.source.freeze(inputs, [(bind.source, bind.target) for bind in app.binds], job.user, folders=folders)
 
