@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from orchestrator import paths, running
 from orchestrator.agents import launching, memory, processes, watch
 from orchestrator.agents.assignment import Assignment
-from orchestrator.agents.journal import Journal
+from orchestrator.agents.journal import Journal, Stage
 from orchestrator.agents.judge import Judge
 from orchestrator.agents.judgement import Judgement, NotDone
 from orchestrator.agents.memory import Memory
@@ -54,13 +54,11 @@ class Attempt:
         with self.journal.stage("dispatch"):
             self._dispatch()
         with self.journal.stage("agent") as stage:
-            output = self._run_agent()
-            stage.evidence_id = self.judgement.agent.evidence_id if self.judgement.agent else None
+            output = self._run_agent(stage)
             head, candidate = self._collect()
             self._check_agent(output)
         with self.journal.stage("judge") as stage:
-            self._judge(candidate)
-            stage.evidence_id = self.judgement.completion.evidence_id if self.judgement.completion else None
+            self._judge(candidate, stage)
         with self.journal.stage("commit") as stage:
             git(self.worktree.path, "update-ref", "-m", "orch task", f"refs/heads/{self._branch}", candidate, head)
             git(self.worktree.path, "reset", "-q")
@@ -114,7 +112,7 @@ class Attempt:
                 "The base commit fails too.", failure, "Run `orch doctor`, and `orch up` on that commit."
             )
 
-    def _run_agent(self) -> Output:
+    def _run_agent(self, stage: Stage) -> Output:
         site, argv, began = self.environment.site, argv_of(self.assignment.run), time.monotonic()
         site.mask.add(value for name, value in os.environ.items() if looks_secret(name, value))
         self.memory.mark, self.memory.watched = os.urandom(12).hex(), self.memory.watched or self._look()
@@ -134,6 +132,7 @@ class Attempt:
         finally:
             text = transcript.finish()
             self.judgement.agent = self.journal.ran("agent", argv, output.exit_code, time.monotonic() - began, text)
+            stage.evidence_id = self.judgement.agent.evidence_id
             end_agent(self.environment, self.memory)
             if self._look() == self.memory.watched:  # Otherwise it is reported, if need be by the next attempt.
                 self.memory.watched = None
@@ -195,7 +194,7 @@ class Attempt:
         if code:
             raise NotDone("agent-failed", f"The agent exited with {code}.", AGAIN, output=output.text)
 
-    def _judge(self, candidate: str) -> None:
+    def _judge(self, candidate: str, stage: Stage) -> None:
         if self._is_untouched(git(self.worktree.path, "rev-parse", f"{candidate}^{{tree}}")):
             raise NotDone("no-change", "The agent reported success, but changed no file that git would keep.", AGAIN)
         with self.judge.checkout(candidate) as checkout:
@@ -214,6 +213,7 @@ class Attempt:
         assert trial.completion
         output, argv = trial.completion, argv_of(self.rules.verify)
         self.judgement.completion = self.journal.ran("completion", argv, output.exit_code, trial.seconds, output.text)
+        stage.evidence_id = self.judgement.completion.evidence_id
         if output.exit_code:
             result = "ran out of time" if output.timed_out else f"exited with {output.exit_code}"
             raise NotDone("completion-failed", f"The completion command {result}.", AGAIN, output=output.text)

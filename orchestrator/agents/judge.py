@@ -4,7 +4,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator import destroy, identity, locks, state
@@ -18,6 +18,7 @@ from orchestrator.git.checkpoints import NO_HOOKS
 from orchestrator.git.includes import copy_included
 from orchestrator.git.run import attempt, git
 from orchestrator.git.worktree import Worktree
+from orchestrator.lifecycle.down import Teardown
 from orchestrator.lifecycle.job import Request
 from orchestrator.lifecycle.up import lend
 from orchestrator.output import Output
@@ -84,17 +85,17 @@ class Judge:
                     began = time.monotonic()
                     trial.completion, trial.seconds = _complete(own, checkout, rules), time.monotonic() - began
             finally:
-                archive = _take_down(own)
-        if archive and trial.receipt:
-            self._adopt_evidence(Path(archive), trial.receipt)
+                gone = _take_down(own)
+        if gone and gone.archive and trial.receipt:
+            trial.receipt.cleanup = replace(trial.receipt.cleanup, status="done", targets=gone.targets)
+            self._adopt_evidence(Path(gone.archive), trial.receipt)
         return trial
 
     def clear(self) -> None:
         """Removes what a killed attempt left."""
-        if self.path.exists():
-            with closing(Environment(self.id, folder=self.origin.path)) as own:
-                _take_down(own)
-            self._remove_checkout()
+        with closing(Environment(self.id, folder=self.origin.path)) as own:
+            _take_down(own)
+        self._remove_checkout()
 
     def _remove_checkout(self) -> None:
         with locks.held(repository_lock(self.origin)):
@@ -127,7 +128,7 @@ def _complete(environment: Environment, checkout: Worktree, rules: Rules) -> Out
     return environment.exec(argv, timeout=rules.loaded.contract.task.timeout)
 
 
-def _take_down(environment: Environment) -> str | None:
+def _take_down(environment: Environment) -> Teardown | None:
     site = environment.site
     site.listener = ignore
-    return environment.down().archive if site.holding() or site.folder.path.exists() else None
+    return environment.down() if site.holding() or site.folder.path.exists() else None

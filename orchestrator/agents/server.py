@@ -2,20 +2,21 @@
 
 import asyncio
 import os
+import signal
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import Field
 
 from orchestrator.agents.toolbox import MOST_ROWS, Toolbox, summary
-from orchestrator.errors import OrchError
+from orchestrator.errors import EXIT_CODES, OrchError
 from orchestrator.failures import explained, failure_of
 from orchestrator.version import __version__
 
@@ -31,7 +32,11 @@ _ENDING_TRIES = 20
 def serve(environment_id: str | None) -> None:
     toolbox = Toolbox(environment_id, Path.cwd())
     with closing(toolbox.environment), ThreadPoolExecutor(32) as threads:
-        _server(toolbox, _Calls(toolbox, threads)).run("stdio")
+        calls = _Calls(toolbox, threads)
+        for sign in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(sign) != signal.SIG_IGN:
+                signal.signal(sign, calls.quit)
+        _server(toolbox, calls).run("stdio")
 
 
 def _server(toolbox: Toolbox, calls: "_Calls") -> MCPServer[object]:
@@ -96,6 +101,13 @@ class _Calls:
     def __init__(self, toolbox: Toolbox, threads: ThreadPoolExecutor) -> None:
         self._toolbox, self._site, self._threads = toolbox, toolbox.site, threads
         self._turn = asyncio.Lock()
+        self._running: dict[Future[str | Path], Callable[[], None]] = {}
+
+    def quit(self, *_: object) -> NoReturn:
+        """Ends the calls under way, then the process. An orderly exit would wait for the SDK's read of its input."""
+        for running, end in self._running.copy().items():
+            _end(running, end)
+        os._exit(EXIT_CODES["interrupted"])
 
     async def in_turn(self, tool: str, subject: str, work: Work, timeout: float) -> CallToolResult:
         """For work under the environment's lock. It is queued here, so that an interrupt reaches no other call."""
@@ -107,6 +119,9 @@ class _Calls:
     ) -> CallToolResult:
         """Runs `work` on a thread. `end` stops it when the time is up, or the call is cancelled."""
         began, result, running = time.monotonic(), "cancelled", self._threads.submit(work)
+        if end:
+            self._running[running] = end
+            running.add_done_callback(self._running.pop)
         try:
             answer = await asyncio.wait_for(asyncio.wrap_future(running), timeout)
             result = "done"

@@ -144,12 +144,13 @@ class _Task:
                 assert judgement.candidate
                 known.done, known.request = judgement.candidate, self.request
                 self._succeed(known.base, judgement.candidate)
-            known.save(self.origin, self.id)
             journal.conclude(judgement)
+            known.save(self.origin, self.id)
 
     def _clean_up(self) -> None:
         judgement = self.judgement
-        if judgement.status != "done" or not (self.folder.path.exists() or adding.existing(self.origin, self.id)):
+        # Without a judgement, an environment of this ID is one that the user has made since, to look at the work.
+        if judgement.status != "done" or not (self.folder.path / FILE).exists():
             return
         with closing(Environment(self.id, folder=self.origin.path, listener=self.listener)) as environment:
             try:

@@ -5,9 +5,10 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
@@ -33,6 +34,11 @@ def connected(folder, *arguments):
     server = StdioServerParameters(command=ORCH, args=["mcp", *arguments], cwd=folder, env=os.environ | SECRETS)
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(server)) as client:
         yield Session(portal, client)
+
+
+def _serves(process, tree):
+    with suppress(psutil.Error):
+        return process.cmdline()[-2:] == ["mcp", tree.id]
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +84,17 @@ def test_a_command_ends_when_its_time_is_up_or_its_call_is_cancelled(session, li
     eventually(lambda: sleepers_in(live, sleep) == 1)
     call.cancel()
     eventually(lambda: sleepers_in(live, sleep) == 0)
+
+
+def test_a_server_that_is_told_to_end_ends_its_command(live):
+    sleep = nap()
+    with connected(live.path, live.id) as own:
+        own.portal.start_task_soon(own.client.call_tool, "exec", {"command": sleep, "timeout": 3600})
+        eventually(lambda: sleepers_in(live, sleep) == 1)
+        (server,) = (each for each in psutil.Process().children() if _serves(each, live))
+        server.terminate()
+        eventually(lambda: not server.is_running())
+    assert sleepers_in(live, sleep) == 0
 
 
 def test_sql_only_reads_and_only_so_much(session, live):

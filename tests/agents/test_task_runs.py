@@ -91,7 +91,10 @@ def test_five_tasks_at_once_end_as_five_branches(notes, name, tmp_path):
     assert (git(notes.path, "rev-parse", "main"), git(notes.path, "status", "--porcelain")) == (main, "")
     assert (checkouts(notes), left_on_engine(notes)) == before
 
+    notes.orch("new", names[0])
     again = notes.json(*command)
+    assert worktree_of(notes, names[0]).notes() == ["first"]
+    notes.orch("down", names[0], "--worktree")
     assert [(each["candidate"], each["agent"]) for each in again] == [(each["candidate"], None) for each in judgements]
 
 

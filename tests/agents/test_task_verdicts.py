@@ -77,11 +77,17 @@ def test_a_broken_login_is_caught_and_then_handed_to_the_agent(repository, tmp_p
 
 
 def test_the_script_that_judges_cannot_be_rewritten_unless_that_is_allowed(repository):
-    rigged = task(repository, "rigged", "echo true > check.sh", verify=None)
+    base = repository.branch("with-browser")
+    base.contract(verify=[{"name": "page", "browser": [{"goto": "/login"}, {"screenshot": "login"}]}])
+    base.edit("app.py", 'print("notes is starting"', 'notes()\nprint("notes is starting"')
+    base.commit()
+    rigged = task(repository, "rigged", "echo true > check.sh", "--base", "with-browser", verify=None)
     assert (rigged["status"], rigged["receipt"]) == ("contract-changed", None)
     assert "check.sh" in rigged["summary"]
     allowed = task(repository, "rigged", "true", "--may-edit", "check.sh", verify=None, code=0)
     assert allowed["review"] == ["check.sh"]
+    (picture,) = (name for check in allowed["receipt"]["checks"] for name in check["screenshots"])
+    assert Path(allowed["archive"], picture).read_bytes().startswith(b"\x89PNG")
 
 
 def test_writes_to_main_and_to_the_primary_checkout_are_caught(repository):
