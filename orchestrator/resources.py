@@ -10,6 +10,8 @@ from orchestrator.state import SUBFOLDERS, StateFolder
 
 PORTS = range(20000, 32000)
 """Below the ephemeral range, from which the system could hand our port to any outgoing connection."""
+_OTHERS_PORTS = (22000, 24678, 26257, 26379, 27017, 27018, 27019, 28015)
+"""The usual ones of Syncthing, Vite, CockroachDB, Redis Sentinel, MongoDB and RethinkDB, which may start later."""
 
 Ports = dict[str, dict[int, int]]
 """For each service, where its ports are published."""
@@ -20,7 +22,7 @@ def choose_ports(
 ) -> Ports:
     """Keeps the ports in use, and derives the others from `name`. Only the engine's bind proves that one is free."""
     kept = {(role, port): host for role, facts in live.items() for port, host in facts.ports if host not in taken}
-    used = {*taken, *kept.values()}
+    used = {*_OTHERS_PORTS, *taken, *kept.values()}
 
     def choose(role: str, port: int) -> int:
         candidates = (PORTS[int(digest(name, role, port, attempt), 16) % len(PORTS)] for attempt in count())

@@ -88,6 +88,9 @@ def redirect(variables: Mapping[str, str], services: Mapping[str, ServiceFacts],
                 new = re.sub(rf"(?i)\b(port=){DATABASE_PORT}\b", rf"\g<1>{main}", new)
             if role != APP and value in facts.hosts and re.search("HOST|SERVER|ADDR", name.upper()):
                 new = host
+                # With no port of its own, the app would use the usual one, where the user's own server may be.
+                if (port_name := re.sub("HOST(NAME)?$|SERVER$", "PORT", name)) not in (*variables, "PORT"):
+                    result[port_name] = str(main)
             if role != APP and value in ports and name.upper().endswith("PORT") and name != "PORT":
                 new = str(ports[value][1])
             result[name] = new

@@ -91,4 +91,4 @@ def test_addresses_are_rewritten_for_the_host(name, inside, on_host):
         "cache": ServiceFacts("", ports=[[6379, 2]], hosts=["cache"]),
     }
     found = variables.redirect({name: inside}, services, lambda role, _: ("127.0.0.1", services[role].ports[0][1]))
-    assert found == {name: on_host}
+    assert found == {name: on_host} | ({"DB_PORT": "1"} if name == "DB_HOST" else {})
