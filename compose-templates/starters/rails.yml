@@ -12,6 +12,7 @@ install:  # cached until its inputs change; it sees no other file
 migrate:
   run: bundle exec rails db:migrate
   status: bundle exec rails db:abort_if_pending_migrations
+  snapshot: true  # it rewrites db/schema.rb, which no environment needs
 
 seed:
   run: bundle exec rails db:seed

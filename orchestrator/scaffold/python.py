@@ -88,7 +88,9 @@ def _server(folder: Folder, framework: str, dependencies: str) -> Draft:
 
     settings = folder.matching(r"(.*/)?alembic\.ini")[:1]
     if settings and target and re.search("flask[-_]migrate", dependencies):
-        draft.sheet.set("migrate.run", f"python -m flask --app {target} db upgrade")
+        place = posixpath.dirname(settings[0])
+        option = "" if place in ("", "migrations") else f" --directory {shlex.quote(place)}"
+        draft.sheet.set("migrate.run", f"python -m flask --app {target} db upgrade{option}")
     elif settings and settings != ["alembic.ini"]:
         draft.sheet.set("migrate.run", f"python -m alembic -c {shlex.quote(settings[0])} upgrade head")
     elif not settings and "[tool.alembic]" not in dependencies:

@@ -74,7 +74,7 @@ def connect(draft: Draft) -> None:
     for name, value in chosen.items():
         sheet.set(("app", "environment", name), value)
     if chosen:
-        draft.guessed.append(f"The app reads {', '.join(chosen)}.")
+        draft.guessed.append(f"The app is given {', '.join(chosen)}.")
 
 
 def _read(folder: Folder, name: str) -> dict[str, str]:

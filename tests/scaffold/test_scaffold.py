@@ -261,6 +261,11 @@ def test_the_install_sees_packages_that_are_kept_in_the_repository(init, files, 
     assert init(files)[0].install.inputs == inputs
 
 
+def test_flask_migrate_is_told_where_the_migrations_are(init):
+    files = {"requirements.txt": "flask-migrate", "app.py": "app = Flask()", "shop/migrations/alembic.ini": ""}
+    assert init(files)[0].migrate.run.endswith("db upgrade --directory shop/migrations")
+
+
 def test_vendored_go_modules_need_no_install(init):
     assert init({"go.mod": "go 1.24", "main.go": "func main() {}", "vendor/modules.txt": "# a"})[0].install is None
 
