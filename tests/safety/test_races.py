@@ -34,7 +34,7 @@ def test_eight_new_on_a_cold_repository_build_each_snapshot_once(primary, new_id
     receipts = at_once(*((cold, "new", id) for id in ids))
     assert_apart(cold, ids, receipts)
     built = [stage for receipt in receipts for stage, is_reused in receipt["reused"].items() if not is_reused]
-    assert sorted(built) == ["cluster", "install", "migrate", "seed"]
+    assert sorted(built) == ["cluster", "migrate", "seed"]
 
 
 def test_eight_new_in_one_command(primary, new_id):
