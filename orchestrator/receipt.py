@@ -48,6 +48,8 @@ class Checkout(Record):
     branch: str | None = None
     commit: str | None = None
     mode: Mode | None = None
+    dirty: bool | None = None
+    """Whether the files that were checked differed from the commit."""
 
 
 @dataclass

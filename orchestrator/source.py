@@ -43,6 +43,7 @@ class Selection:
 class Source:
     root: Path
     manifest: Manifest
+    is_dirty: bool
     scanned_ns: int
     _selections: dict[object, Selection] = field(default_factory=dict)
     _named: Manifest = field(default_factory=dict)
@@ -52,7 +53,7 @@ class Source:
     def scan(cls, root: Path) -> "Source":
         """Untracked caches are left out even where git is not told to ignore them, as running the app makes them."""
         started = time.time_ns()
-        return cls(root, files.scan(root, lambda path: paths.is_cache(path) or paths.is_litter(path)), started)
+        return cls(root, *files.scan(root, lambda path: paths.is_cache(path) or paths.is_litter(path)), started)
 
     def select(
         self, patterns: Sequence[str] | None = None, *, also: Sequence[str] = (), without: Sequence[str] = ()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import ValidationError
 
+from orchestrator import tasks
 from orchestrator.checks import command
 from orchestrator.checks.attempt import Attempt, Failed, Memory
 from orchestrator.checks.target import Outcome, Target
@@ -124,14 +124,5 @@ def _conclude(attempt: Attempt, work: Callable[[], str]) -> Outcome:
 
 def _in_time(attempt: Attempt, work: Callable[[], str]) -> str:
     """A socket's timeout starts again with each byte, so the deadline is kept from outside the thread that waits."""
-    result: Future[str] = Future()
-
-    def perform() -> None:
-        try:
-            result.set_result(work())
-        except BaseException as error:
-            result.set_exception(error)
-
     attempt.restart_clock()  # Importing a library is not the app's time.
-    threading.Thread(target=perform, name="orch-check", daemon=True).start()
-    return result.result(attempt.remaining())
+    return tasks.spawn(work).result(attempt.remaining())

@@ -20,7 +20,8 @@ _SUBMODULE = "160000"
 _STATUS = ("-c", "core.ignoreStat=false", "-c", "core.checkStat=default", "-c", "core.trustctime=true", "status")
 
 
-def scan(root: Path, skip_untracked: Callable[[str], bool]) -> Manifest:
+def scan(root: Path, skip_untracked: Callable[[str], bool]) -> tuple[Manifest, bool]:
+    """Also says whether git sees uncommitted changes."""
     options = ("--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=all")
     status = tasks.spawn(lambda: entries(root, *_STATUS, *options))
     manifest: Manifest = {}
@@ -36,10 +37,10 @@ def scan(root: Path, skip_untracked: Callable[[str], bool]) -> Manifest:
     for path in doubtful:
         manifest.pop(path, None)
         if (root / path / ".git").exists() and not (root / path).is_symlink():
-            manifest |= {f"{path}/{name}": facts for name, facts in scan(root / path, skip_untracked).items()}
+            manifest |= {f"{path}/{name}": facts for name, facts in scan(root / path, skip_untracked)[0].items()}
         elif facts_now := describe(root, path):
             manifest[path] = facts_now
-    return manifest
+    return manifest, bool(status.result())
 
 
 def describe(root: Path, path: str) -> str | None:

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from orchestrator.contract.services import Database, Service
-from orchestrator.git import view
 from orchestrator.identity import digest
 from orchestrator.inventory import NETWORK
 from orchestrator.labels import ServiceFacts
-from orchestrator.lifecycle import workspace
-from orchestrator.members import Member, data_role
-from orchestrator.objects import bind_mount, volume_mount
+from orchestrator.members import Member
 from orchestrator.records import Json
 
 if TYPE_CHECKING:
     from orchestrator.lifecycle.job import Job
 
-OUTPUTS_PREFIX = "outputs."
 STOP_SECONDS = 3
 
 
@@ -28,7 +24,7 @@ def fingerprint(job: Job, member: Member) -> str:
     files = [plan.mode, plan.owner.path, plan.contract.protected_branches] if member.binds else None
     return digest(
         member.spec.model_dump(mode="json", exclude_defaults=True, exclude={"start_timeout", "watch", "healthcheck"}),
-        _image_key(job, member),
+        job.recipes.image_key(member, lasting=member.spec.reload),
         plan.real.variables(member),
         [plan.real.command(command, member) for command in (member.spec.entrypoint, member.spec.command) if command],
         [plan.ports[member.role], plan.settings.publish, files, member.data, member.outputs],
@@ -97,48 +93,3 @@ def security_options(job: Job, attached: Sequence[Json]) -> list[str]:
     """SELinux denies a container the user's files. The other way out, relabelling them, would change the worktree."""
     needed = any(mount["Type"] == "bind" for mount in attached) and job.engine.has_security_option("selinux")
     return ["label=disable"] if needed else []
-
-
-def outputs_roles(job: Job, member: Member) -> dict[str, str]:
-    """A new image gets new volumes, which the engine fills from it."""
-    key = _image_key(job, member)
-    return {target: OUTPUTS_PREFIX + digest(member.in_worktree(target), key)[:12] for target in member.outputs}
-
-
-def mounts(job: Job, member: Member, image: Json) -> list[Json]:
-    """Makes the volumes and their mount points. An image's own `VOLUME` gets a labelled one, or it would leak."""
-    found = list(binds(job, member))
-    found += [{"Type": "tmpfs", "Target": each.target} for each in member.spec.volumes if each.type == "tmpfs"]
-    covered = {*(mount["Target"] for mount in found), *(entry.partition(":")[0] for entry in member.spec.tmpfs)}
-    declared = [path.rstrip("/") for path in image["Config"].get("Volumes") or ()]
-    roles = {path: data_role(member.role, path) for path in declared if path not in covered}
-    read_only = {each.target for each in member.spec.volumes if each.read_only}
-    for target, role in (roles | member.data | outputs_roles(job, member)).items():
-        mount_point = member.in_worktree(target)
-        volume = job.objects.volume(role, mount_point)
-        if mount_point and job.plan.mode == "mount":  # Or the engine would make it, as root.
-            job.plan.path(mount_point).mkdir(parents=True, exist_ok=True)
-        found.append(volume_mount(volume, target, from_image=True, read_only=target in read_only))
-    return found
-
-
-def binds(job: Job, member: Member) -> Iterator[Json]:
-    plan = job.plan
-    for bind in member.binds:
-        if plan.mode == "mount":
-            if not (path := plan.path(bind.source)).exists():
-                path.mkdir(parents=True)
-            yield bind_mount(path, bind.target, read_only=bind.read_only)
-            if bind.source == ".":
-                job.tasks.once("git view", lambda: view.refresh(plan.worktree)).result()
-                for target, source in view.mounts(plan.worktree, bind.target).items():
-                    yield bind_mount(source, target, read_only=True)
-        elif bind.source == ".":
-            yield volume_mount(workspace.copy(job), bind.target, read_only=bind.read_only)
-        else:  # Only from API 1.45 can part of a volume be mounted by its name.
-            folder = job.engine.existing("volume", workspace.copy(job).name)["Mountpoint"]
-            yield bind_mount(f"{folder}/{bind.source}", bind.target, read_only=bind.read_only)
-
-
-def _image_key(job: Job, member: Member) -> str:
-    return job.recipes.image_key(member, lasting=member.spec.reload)

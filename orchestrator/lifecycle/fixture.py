@@ -6,7 +6,7 @@ from dataclasses import replace
 from orchestrator import members
 from orchestrator.errors import OrchError
 from orchestrator.inventory import BUILDER, DATA_PREFIX, DATABASE, Thing
-from orchestrator.lifecycle import checkpoints, database, install, snapshots, start, steps
+from orchestrator.lifecycle import checkpoints, database, install, mounts, snapshots, start, steps
 from orchestrator.lifecycle.checkpoints import Checkpoint
 from orchestrator.lifecycle.database import Record
 from orchestrator.lifecycle.job import Job
@@ -135,7 +135,7 @@ def _run_in_place(job: Job, names: Sequence[str], record: Record) -> None:
     for role in members.backing(plan.members, with_database=True):
         steps.admit(job, start.ready(job, role), plan.members[role].hosts)
     for name in names:
-        bench = steps.open_bench(job, name, mounts=start.mounts_for(job, plan.app, install.image_of(job, plan.app)))
+        bench = steps.open_bench(job, name, mounts=mounts.of(job, plan.app, install.image_of(job, plan.app)))
         steps.run(bench, name, plan.real, record.migrations)
     with job.access.connect() as connection:
         connection.execute(database.mirror_role(plan.real.credentials.user).encode())

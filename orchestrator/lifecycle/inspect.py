@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, replace
+from importlib import import_module
 
 from orchestrator import cache, guard, inventory, locks, records, settings, tasks
 from orchestrator.contract.loader import Loaded
@@ -44,6 +45,7 @@ def inspect(run: Run, worktree: Worktree, loaded: Loaded, source: Source, reques
         identity = tasks.spawn(lambda: site.engine.identity) if not holding else None
         objects = _take_over(run, plan, holding)
         hosts = len(plan.members) + _SPARE_ADDRESSES
+        run.tasks.once("psycopg", lambda: import_module("psycopg"))  # It is slow to load, and the engine is now busy.
         network = run.tasks.once("network", lambda: objects.network(NETWORK, hosts))
         if mode == "mount" and _live_mode(holding) != "mount" and not workspace.is_visible(objects, worktree):
             mode = "copy"
@@ -74,7 +76,7 @@ def draft(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request:
     is_protected = worktree.protects(branch, contract.protected_branches)
     mode: Mode = "copy" if is_protected or owner.purpose == "aside" else "mount"
     receipt.name = contract.name or worktree.repository_name
-    receipt.worktree = Checkout(str(worktree.path), branch, commit.result(), mode)
+    receipt.worktree = Checkout(str(worktree.path), branch, commit.result(), mode, source.is_dirty)
     receipt.checks = [Result(name) for name in check_names(contract)]
 
     password, secrets = _secrets(run, holding, passed_names(contract))

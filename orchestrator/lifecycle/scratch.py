@@ -9,7 +9,7 @@ from orchestrator import locks, members
 from orchestrator.errors import OrchError
 from orchestrator.git.worktree import Worktree
 from orchestrator.inventory import SCRATCH_PREFIX, Thing
-from orchestrator.lifecycle import bodies, database, install, readiness, snapshots, start, steps
+from orchestrator.lifecycle import awaiting, bodies, database, install, mounts, readiness, snapshots, start, steps
 from orchestrator.lifecycle.job import Job, Request
 from orchestrator.lifecycle.up import lend
 from orchestrator.objects import step_role
@@ -66,9 +66,9 @@ def _start_spare_sidecars(job: Job) -> None:
     network = steps.sealed_network(job).name
     for role in members.backing(job.plan.members, with_database=True):
         member = job.plan.members[role]
-        body = bodies.service(job, member, install.image_of(job, member), list(bodies.binds(job, member)))
+        body = bodies.service(job, member, install.image_of(job, member), list(mounts.binds(job, member)))
         body["HostConfig"] |= {"NetworkMode": network, "PortBindings": {}}
         body["NetworkingConfig"] = {"EndpointsConfig": {network: {"Aliases": member.hosts}}}
         thing = job.objects.container(step_role(role), body)
         job.engine.start(thing.id)
-        start.await_member(job, member, thing)
+        awaiting.until_started(job, member, thing)

@@ -1,7 +1,6 @@
 """The fourth phase: each service is there, up to date and answering. What already is, is left alone."""
 
 import re
-import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -9,17 +8,14 @@ from functools import partial
 from typing import TypeVar
 
 from orchestrator import members
-from orchestrator.engine import commands
 from orchestrator.errors import OrchError
 from orchestrator.git import view
-from orchestrator.inventory import APP, DATABASE, WORKSPACE, Thing
-from orchestrator.lifecycle import bodies, freshness, install, readiness, status, workspace
+from orchestrator.inventory import APP, DATABASE, Thing
+from orchestrator.lifecycle import awaiting, bodies, freshness, install, mounts, readiness, workspace
 from orchestrator.lifecycle.job import Job, PortTaken
 from orchestrator.lifecycle.workbench import crlf_hint
 from orchestrator.members import Member
-from orchestrator.objects import RUN_TAG, volume_mount
 from orchestrator.records import Json
-from orchestrator.source import tar_of
 
 T = TypeVar("T")
 PHASE = "start"
@@ -29,8 +25,6 @@ _DATABASE_WAS_NOT_UP = re.compile(
     "|failed to resolve|UnknownHost|no route to host",
     re.IGNORECASE,
 )
-_filling = threading.Lock()
-"""The engine fills a volume from the image of whichever container first names it, and two must not at once."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +46,7 @@ def start(job: Job) -> None:
             job.tasks.once("git view", lambda: view.refresh(plan.worktree))
         job.tasks.wait_for([_once(job, "ready", role, _await) for role in (DATABASE, *plan.members)] + [tidying])
         job.run.site.folder.remember(hasData=True)
-        _drop_unused_volumes(job)
+        mounts.drop_unused(job)
 
 
 def ready(job: Job, role: str) -> Thing:
@@ -63,22 +57,6 @@ def ready(job: Job, role: str) -> Thing:
 def concerns_services(key: Hashable) -> bool:
     """Whether a finished task with this key is void once containers have been removed or stopped."""
     return isinstance(key, tuple) and key[0] in ("ready", "launch")
-
-
-def mounts_for(job: Job, member: Member, image: Json) -> list[Json]:
-    """The member's mounts, with each new volume filled from the image and writable by the member's user."""
-    with _filling:
-        before = {thing.name for thing in job.objects.holding.of("volume")}
-        mounts = bodies.mounts(job, member, image)
-        volumes = {each.name: each for each in job.objects.holding.of("volume") if each.role != WORKSPACE}
-        new = [each for each in mounts if each.get("Source") in volumes.keys() - before]
-        if new and (member.outputs or member.runs_as_host_user):
-            fill = [volume_mount(volumes[each["Source"]], each["Target"], from_image=True) for each in new]
-            with job.objects.reader(fill, image) as reader:
-                if member.runs_as_host_user:
-                    with tar_of(dict.fromkeys(each["Target"] for each in new), job.user) as tar:
-                        job.engine.put(reader, "/", tar)
-        return mounts
 
 
 def _once(job: Job, what: str, role: str, work: Callable[[Job, str], T]) -> Future[T]:
@@ -114,7 +92,7 @@ def _container(job: Job, member: Member) -> tuple[Thing, Json]:
     if found and found["State"]["Running"] and not member.is_code:  # A sidecar may save its data as it stops.
         job.objects.stop([thing])
     job.objects.remove([thing])
-    thing = job.objects.container(member.role, bodies.service(job, member, image, mounts_for(job, member, image)))
+    thing = job.objects.container(member.role, bodies.service(job, member, image, mounts.of(job, member, image)))
     return thing, job.engine.existing("container", thing.id)
 
 
@@ -176,13 +154,13 @@ def _await(job: Job, role: str) -> Thing:
     if launch.is_early:
         ready(job, DATABASE)
         try:
-            await_member(job, member, thing, lambda: _refuse_early_failure(job, thing))
+            awaiting.until_started(job, member, thing, lambda: _refuse_early_failure(job, thing))
             return thing
         except readiness.Exited:
             job.run.log(PHASE, f"{role} may have been too early for the database, and is started again.")
             _start(job, thing, afresh=True, member=member)
     try:
-        await_member(job, member, thing)
+        awaiting.until_started(job, member, thing)
     except readiness.Exited as error:
         error.message += crlf_hint(job, member.spec.command, error.output)
         raise
@@ -193,80 +171,3 @@ def _refuse_early_failure(job: Job, thing: Thing) -> None:
     """An app that found no database may live on, broken. That counts as an exit."""
     if _DATABASE_WAS_NOT_UP.search(job.engine.logs(thing.id, tail=400)):
         raise readiness.Exited("start-failed", "", "")
-
-
-def await_member(job: Job, member: Member, thing: Thing, review: Callable[[], None] = lambda: None) -> None:
-    engine, spec = job.engine, member.spec
-    port = member.ports[0] if member.ports else None
-
-    def each_second() -> None:
-        review()
-        if port and not spec.once:
-            readiness.refuse_loopback(engine, thing, port)
-
-    def has_succeeded() -> bool:
-        state = engine.existing("container", thing.id)["State"]
-        return not state["Running"] and state["ExitCode"] == 0
-
-    def is_listening() -> bool:
-        found = readiness.listeners(engine, thing)
-        return found is None or (False, port) in found
-
-    probes: list[Callable[[], bool]] = []
-    if spec.once:
-        probes.append(has_succeeded)
-    elif member.role == APP and member.scheme == "http":
-        status.begin(job)
-        probes.append(readiness.http_probe(job.access, thing, spec.start_timeout))
-    elif port:
-        probes.append(is_listening)
-    if not spec.once and (test := _health_test(job, member, thing)):
-        probes.append(partial(_is_healthy, job, member, thing, test))
-    seconds = (
-        max(spec.start_timeout, 900)
-        if spec.once and "start_timeout" not in spec.model_fields_set
-        else spec.start_timeout
-    )
-    for probe in probes:
-        readiness.wait(engine, thing, probe, seconds, pause=job.tasks.pause, each_second=each_second)
-    review()
-
-
-def _health_test(job: Job, member: Member, thing: Thing) -> list[str] | None:
-    """The contract's health check, or the image's where another service waits for this one to be healthy."""
-    if check := member.spec.healthcheck:
-        return None if check.disable or not check.test else job.plan.real.command(check.test, member)
-    waits = [each.spec.depends_on.get(member.role) for each in job.plan.members.values()]
-    if not any(each and each.condition == "service_healthy" for each in waits):
-        return None
-    kind, *rest = (job.engine.existing("container", thing.id)["Config"].get("Healthcheck") or {}).get("Test") or [
-        "NONE"
-    ]
-    return ["sh", "-c", *rest] if kind == "CMD-SHELL" else rest
-
-
-def _is_healthy(job: Job, member: Member, thing: Thing, test: list[str]) -> bool:
-    timeout = member.spec.healthcheck.timeout if member.spec.healthcheck else 30
-    variables = job.access.command_variables(member.role)
-    try:
-        output = commands.capture(
-            job.engine.connection, thing.id, test, variables=variables, timeout=timeout, tag=RUN_TAG
-        )
-    except OrchError as error:
-        if error.code != "engine-failed":
-            raise
-        return False  # It has exited, which `wait` finds out.
-    if output.exit_code:
-        job.run.progress(PHASE)(f"{member.role} is not healthy yet: {output.text.strip()[-200:]}")
-    return output.exit_code == 0
-
-
-def _drop_unused_volumes(job: Job) -> None:
-    """Those that an older install filled, and a copy that a mount has replaced. Data volumes stay until `down`."""
-    objects = job.objects
-    wanted = {role for member in job.plan.members.values() for role in bodies.outputs_roles(job, member).values()}
-    unused = [each for each in objects.holding.of("volume", bodies.OUTPUTS_PREFIX) if each.role not in wanted]
-    if job.plan.mode == "mount" and (copy := objects.get("volume", WORKSPACE)):
-        workspace.save_changes(objects)
-        unused.append(copy)
-    objects.remove(unused)

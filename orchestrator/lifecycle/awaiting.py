@@ -1,0 +1,77 @@
+"""What it means for one of the contract's services to have started."""
+
+from collections.abc import Callable
+from functools import partial
+
+from orchestrator.engine import commands
+from orchestrator.errors import OrchError
+from orchestrator.inventory import APP, Thing
+from orchestrator.lifecycle import readiness, status
+from orchestrator.lifecycle.job import Job
+from orchestrator.members import Member
+from orchestrator.objects import RUN_TAG
+
+_ONCE_SECONDS = 900
+"""A service that runs to its end is often a migration, and gets the time of one."""
+
+
+def until_started(job: Job, member: Member, thing: Thing, review: Callable[[], None] = lambda: None) -> None:
+    """`review` is called each second and at the end, and may give up by raising."""
+    engine, spec = job.engine, member.spec
+    port = member.ports[0] if member.ports else None
+
+    def each_second() -> None:
+        review()
+        if port and not spec.once:
+            readiness.refuse_loopback(engine, thing, port)
+
+    def has_succeeded() -> bool:
+        state = engine.existing("container", thing.id)["State"]
+        return not state["Running"] and state["ExitCode"] == 0
+
+    def is_listening() -> bool:
+        found = readiness.listeners(engine, thing)
+        return found is None or (False, port) in found
+
+    probes: list[Callable[[], bool]] = []
+    if spec.once:
+        probes.append(has_succeeded)
+    elif member.role == APP and member.scheme == "http":
+        status.begin(job)
+        probes.append(readiness.http_probe(job.access, thing, spec.start_timeout))
+    elif port:
+        probes.append(is_listening)
+    if not spec.once and (test := _health_test(job, member, thing)):
+        probes.append(partial(_is_healthy, job, member, thing, test))
+    seconds = _ONCE_SECONDS if spec.once and "start_timeout" not in spec.model_fields_set else spec.start_timeout
+    for probe in probes:
+        readiness.wait(engine, thing, probe, seconds, pause=job.tasks.pause, each_second=each_second)
+    review()
+
+
+def _health_test(job: Job, member: Member, thing: Thing) -> list[str] | None:
+    """The contract's health check, or the image's where another service waits for this one to be healthy."""
+    if check := member.spec.healthcheck:
+        return None if check.disable or not check.test else job.plan.real.command(check.test, member)
+    waits = [each.spec.depends_on.get(member.role) for each in job.plan.members.values()]
+    if not any(each and each.condition == "service_healthy" for each in waits):
+        return None
+    declared = job.engine.existing("container", thing.id)["Config"].get("Healthcheck") or {}
+    kind, *rest = declared.get("Test") or ["NONE"]
+    return ["sh", "-c", *rest] if kind == "CMD-SHELL" else rest
+
+
+def _is_healthy(job: Job, member: Member, thing: Thing, test: list[str]) -> bool:
+    timeout = member.spec.healthcheck.timeout if member.spec.healthcheck else 30
+    variables = job.access.command_variables(member.role)
+    try:
+        output = commands.capture(
+            job.engine.connection, thing.id, test, variables=variables, timeout=timeout, tag=RUN_TAG
+        )
+    except OrchError as error:
+        if error.code != "engine-failed":
+            raise
+        return False  # It has exited, which `wait` finds out.
+    if output.exit_code:
+        job.run.progress("start")(f"{member.role} is not healthy yet: {output.text.strip()[-200:]}")
+    return output.exit_code == 0
