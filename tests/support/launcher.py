@@ -25,7 +25,9 @@ import orchestrator.cli
 from orchestrator.engine.stream import Stream
 from orchestrator.engine.transport import Transport
 
-LAZILY_LOADED = ("docker", "psycopg", "encodings.idna", "concurrent.futures.thread")
+CODECS = ("ascii", "idna", "latin_1", "utf_8_sig")
+LAZILY_LOADED = ("docker", "psycopg", "concurrent.futures.thread", *(f"encodings.{name}" for name in CODECS))
+"""A fork that has dropped its rights may be unable to read the interpreter's files."""
 PACKAGES = ("checks", "cli", "contract", "engine", "git", "lifecycle")
 MODULES = ("copying", "downloads", "environment", "overview", "worktrees")
 GIT_READS = re.compile(
