@@ -105,7 +105,8 @@ class Recipes:
 
     def inputs(self, step: Step) -> Selection:
         wheels = getattr(step, "wheels", None)
-        return self.plan.source.select(step.inputs, also=[wheels] if wheels else ())
+        contract = [self.plan.loaded.path.name] if step.inputs is None else []  # Or editing a check would rebuild.
+        return self.plan.source.select(step.inputs, also=[wheels] if wheels else (), without=contract)
 
     def hashes(self) -> dict[str, str | dict[str, str] | None]:
         """The receipt's `inputs`."""
