@@ -79,7 +79,7 @@ class Report:
             found.append(f"The task's own environment was not ready: {self.receipt.error.message}")
         if self.changes and self.commit and self.changes.tip != self.commit:
             found.append(f"The checks ran at `{self.commit[:8]}`, but the changes end at `{self.changes.tip[:8]}`.")
-        if not self.task and self.receipt.worktree and self.receipt.worktree.dirty:
+        if not self.judgement and self.receipt.worktree and self.receipt.worktree.dirty:
             found.append("The checks ran on edits that were not committed.")
         if self.changes and self.changes.uncommitted:
             found.append(f"The worktree has uncommitted changes ({self.changes.uncommitted}), which are not listed.")
