@@ -16,7 +16,7 @@ LAST_LINES = 15
 def explained(error: BaseException) -> OrchError:
     if isinstance(error, OrchError):
         return error
-    if isinstance(error, KeyboardInterrupt | Cancelled):
+    if isinstance(error, KeyboardInterrupt | Cancelled | BrokenPipeError):
         return OrchError("interrupted", "Interrupted.", "Run the command again; it goes on from where it is safe to.")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return OrchError("disk-full", f"The disk is full: {error}", "Run `orch gc` or free some space, then try again.")

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -37,7 +37,8 @@ class _Pipe:
 
     def show(self, event: Event) -> None:
         if event.phase or event.kind != "progress":
-            click.echo(self._prefix(event) + _line(event), err=True)
+            with suppress(BrokenPipeError):  # The work goes on when no one reads of it.
+                click.echo(self._prefix(event) + _line(event), err=True)
 
     def close(self) -> None:
         pass
