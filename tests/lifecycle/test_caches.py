@@ -1,10 +1,11 @@
 """Caches are never wrong."""
 
 import os
+import subprocess
 from contextlib import closing
 
 import pytest
-from support.trees import engine, git
+from support.trees import ORCH, engine, git
 
 from orchestrator import Environment
 from orchestrator.contract import loader
@@ -130,3 +131,16 @@ def test_no_cache_rebuilds_what_the_keys_cannot_see(tree):
     assert tree.notes() == before
     tree.orch("reset")
     assert tree.notes() != before
+
+
+def test_a_build_that_was_killed_half_way_is_never_used(branch):
+    one, two = branch(), branch()
+    for tree in (one, two):
+        tree.contract(seed={"run": f"python manage.py seed; echo half of {one.id}; sleep 2; python manage.py seed"})
+    with subprocess.Popen([ORCH, "up", one.id], cwd=one.path, stderr=subprocess.PIPE, text=True) as process:
+        assert any(line.startswith("[prepare-fixture] half of") for line in process.stderr)
+        process.kill()
+    assert not two.up()["reused"]["seed"]
+    assert one.up()["reused"]["seed"]
+    assert one.notes() == two.notes() == ["first", "first"]
+    assert len(one.objects()) == 3
