@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
 from orchestrator import inventory
 from orchestrator.engine.client import Engine
@@ -23,12 +23,13 @@ _environ_lock = threading.Lock()
 
 
 class Access:
-    """Close it to end its tunnels."""
+    """Close it to end its tunnels and its own connections."""
 
     def __init__(self, engine: Engine, holding: Callable[[], Holding]) -> None:
         self._engine, self._holding = engine, holding
         self._tunnels: dict[tuple[str, int], Tunnel] = {}
         self._variables: dict[str, dict[str, str]] = {}
+        self._connections: dict[str, psycopg.Connection] = {}
         self._lock = threading.Lock()
 
     def service(self, role: str) -> Thing:
@@ -107,7 +108,21 @@ class Access:
                 autocommit=True,
             )
 
+    def query(self, sql: str, parameters: Sequence[object] = (), *, role: str = DATABASE) -> list[tuple[Any, ...]]:
+        """The rows of one of orch's own queries. They share a connection, as making one takes longer than they do."""
+        import psycopg
+
+        container = self.service(role).id
+        if connection := self._connections.get(container):
+            with suppress(psycopg.OperationalError):  # The server may have been restarted since.
+                return connection.execute(sql.encode(), parameters).fetchall()
+            connection.close()
+        connection = self._connections[container] = self.connect(role=role)
+        return connection.execute(sql.encode(), parameters).fetchall()
+
     def close(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1].close()
         while self._tunnels:
             self._tunnels.popitem()[1].close()
 

@@ -68,7 +68,7 @@ def use_mark(entry: CacheEntry) -> Path:
 
 def verdict(key: str) -> str | None:
     """What was found out about the inputs with this hash."""
-    return state.read_json(folder("verdicts") / key).get("verdict")
+    return state.read_json(settings.home() / "cache" / "verdicts" / key).get("verdict")
 
 
 def keep_verdict(key: str, text: str) -> None:

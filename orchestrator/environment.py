@@ -101,7 +101,7 @@ class Environment:
     def up(self, *, no_cache: bool = False, data_from: Environment | None = None) -> Receipt:
         """Brings the worktree at `folder` to ready. With `data_from`, a new one starts from that one's data."""
         worktree = self.site.here or Worktree.at(self._folder)
-        with self._planned(worktree) as (request, source):
+        with self._planned(worktree, may_be_new=True) as (request, source):
             from orchestrator.lifecycle.up import up
 
             if data_from:
@@ -321,15 +321,19 @@ class Environment:
         return Request(loaded, self._aside)
 
     @contextmanager
-    def _planned(self, worktree: Worktree) -> Iterator[tuple[Request, Source | None]]:
-        """Holds the lock. Git reads the worktree while the contract loads; after a wait, both are read again."""
+    def _planned(self, worktree: Worktree, *, may_be_new: bool = False) -> Iterator[tuple[Request, Source | None]]:
+        """Holds the lock. Git and the engine work while the contract loads; after a wait, all is read again."""
+        from orchestrator.lifecycle import claim
         from orchestrator.source import Source
 
         scan, waited = tasks.spawn(lambda: Source.scan(worktree.path)), []
-        request = self._request(worktree)
-        _ = self.site.engine.connection.version  # With no engine, nothing is made.
-        with self.site.locked(lambda: waited.append(True)):
-            yield (self._request(worktree), None) if waited else (request, scan.result())
+        hosts = claim.known_size(worktree) if may_be_new and not (self._contract or self._aside) else None
+        request = None if hosts else self._request(worktree)  # With a bad contract or no engine, nothing is made.
+        _ = self.site.engine.connection.version
+        with self.site.locked(lambda: waited.append(True)), ExitStack() as stack:
+            head_start = stack.enter_context(claim.head_start(self.site, worktree, hosts)) if hosts else None
+            request = self._request(worktree) if waited or not request else request
+            yield replace(request, head_start=head_start), None if waited else scan.result()
 
     @contextmanager
     def _scratch(self, is_wanted: bool) -> Iterator[Thing | None]:

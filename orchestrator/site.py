@@ -121,16 +121,20 @@ def remembered_endpoint(record: Json) -> Endpoint | None:
     return endpoint if isinstance(endpoint.url, str) else None
 
 
+def recorded_ids(worktree: Worktree) -> list[str]:
+    """The IDs that the state folders say are bound to a worktree, but for those that run beside its own."""
+    wanted = (worktree.key, "work")
+    records = {folder.environment: folder.recall() for folder in StateFolder.every(worktree.repository)}
+    return [name for name, record in records.items() if (record.get("worktree"), record.get("purpose")) == wanted]
+
+
 def environments_of(worktree: Worktree) -> list[str]:
-    """The IDs that are bound to a worktree, but for those that run beside its own."""
-    key, repository = worktree.key, worktree.repository
-    records = {folder.environment: folder.recall() for folder in StateFolder.every(repository)}
-    ids = [name for name, record in records.items() if (record.get("worktree"), record.get("purpose")) == (key, "work")]
-    if ids:
+    """Those on record, or else those that the current engine has."""
+    if ids := recorded_ids(worktree):
         return ids
     engine = Engine(Endpoint.current())
     try:
-        return [each.owner.environment for each in inventory.find(engine, worktree=key, purpose="work")]
+        return [each.owner.environment for each in inventory.find(engine, worktree=worktree.key, purpose="work")]
     finally:
         engine.connection.close()
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
 from orchestrator import inventory
+from orchestrator.access import Access
 from orchestrator.engine.client import Engine
 from orchestrator.errors import OrchError
 from orchestrator.identity import digest
@@ -60,9 +61,19 @@ class Record:
 
     @classmethod
     def read(cls, engine: Engine, container: str) -> "Record":
+        return cls._parse(engine.read_file(container, RECORD))
+
+    @classmethod
+    def ask(cls, access: Access) -> "Record":
+        """A server that is running reads it sooner than the engine does."""
+        ((content,),) = access.query("select pg_read_binary_file(%s, 0, 1 << 28, true)", [RECORD])
+        return cls._parse(content)
+
+    @classmethod
+    def _parse(cls, content: bytes | None) -> "Record":
         """If it has been lost or damaged the data still counts, with nothing known of it."""
         try:
-            return cls(**json.loads(engine.read_file(container, RECORD) or "{}"))
+            return cls(**json.loads(content or "{}"))
         except (ValueError, TypeError):
             return cls()
 

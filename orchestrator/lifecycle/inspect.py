@@ -4,18 +4,14 @@ import os
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, replace
-from importlib import import_module
 
-from orchestrator import cache, guard, inventory, locks, records, settings, tasks
+from orchestrator import cache, guard, inventory, locks, settings, tasks
 from orchestrator.contract.loader import Loaded
 from orchestrator.engine import images
 from orchestrator.errors import OrchError
-from orchestrator.git.listing import check_not_copy
 from orchestrator.git.worktree import Worktree
-from orchestrator.identity import host_key
 from orchestrator.inventory import DATABASE, NETWORK, Holding
-from orchestrator.labels import Owner
-from orchestrator.lifecycle import foreign, workspace
+from orchestrator.lifecycle import claim, foreign, workspace
 from orchestrator.lifecycle.builds import Blueprint
 from orchestrator.lifecycle.job import Job, Request
 from orchestrator.lifecycle.plan import Plan, check_names, passed_names
@@ -24,7 +20,6 @@ from orchestrator.lifecycle.run import Run
 from orchestrator.objects import Objects
 from orchestrator.receipt import Checkout, Mode, Result
 from orchestrator.records import Json
-from orchestrator.site import environments_of
 from orchestrator.source import Source
 
 PHASE = "inspect"
@@ -33,26 +28,29 @@ _SPARE_ADDRESSES = 8
 
 
 def inspect(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request: Request) -> Job:
-    """Claims the ID for this worktree. The network, being the first object, is the claim."""
     site = run.site
+    is_visible = request.head_start.result() if request.head_start else None
     holding = site.holding()
     for note in request.notes:
         run.note(note)
     plan = draft(run, worktree, loaded, source, request, holding)
     recipes = recipes_of(run, plan, pull=True)
-    with locks.held(f"worktree {worktree.key}") if plan.mode == "mount" else nullcontext():
+    with claim.one_at_a_time(worktree) if plan.mode == "mount" else nullcontext():
         mode = choose_mode(run, plan, holding)
-        identity = tasks.spawn(lambda: site.engine.identity) if not holding else None
         objects = _take_over(run, plan, holding)
         hosts = len(plan.members) + _SPARE_ADDRESSES
-        run.tasks.once("psycopg", lambda: import_module("psycopg"))  # It is slow to load, and the engine is now busy.
         network = run.tasks.once("network", lambda: objects.network(NETWORK, hosts))
-        if mode == "mount" and _live_mode(holding) != "mount" and not workspace.is_visible(objects, worktree):
+        if not holding.services:
+            site.folder.remember(engineIdentity=site.engine.identity)
+        if (
+            mode == "mount"
+            and _live_mode(holding) != "mount"
+            and not (is_visible or workspace.is_visible(objects, worktree))
+        ):
             mode = "copy"
             run.note("The engine cannot see this worktree, so the containers get a copy. `orch up` refreshes it.")
         network.result()
-    if identity:
-        site.folder.remember(engineIdentity=identity.result())
+    claim.note_size(worktree, hosts)
     if mode != plan.mode:
         recipes = replace(recipes, plan=replace(plan, mode=mode))
     return _job(run, request, recipes, objects)
@@ -71,8 +69,7 @@ def draft(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request:
     """The plan as far as it can be known without changing anything."""
     site, contract, receipt = run.site, loaded.contract, run.receipt
     commit, branch = tasks.spawn(worktree.commit), worktree.branch()
-    check_not_copy(worktree)
-    owner = _owner(run, worktree, holding, request)
+    owner = claim.owner_of(site, worktree, holding, aside=request.aside)
     is_protected = worktree.protects(branch, contract.protected_branches)
     mode: Mode = "copy" if is_protected or owner.purpose == "aside" else "mount"
     receipt.name = contract.name or worktree.repository_name
@@ -104,8 +101,7 @@ def choose_mode(run: Run, plan: Plan, holding: Holding) -> Mode:
         return "copy"
     if _live_mode(holding) == "mount":
         return "mount"
-    found = inventory.find(site.engine, ("network", "container"), worktree=worktree.key, purpose="work")
-    others = sorted({*(each.owner.environment for each in found), *environments_of(worktree)} - {site.id})
+    others = claim.others(site, worktree)
     if others and not holding:
         raise OrchError(
             "ownership-conflict",
@@ -118,37 +114,6 @@ def choose_mode(run: Run, plan: Plan, holding: Holding) -> Mode:
 def _live_mode(holding: Holding) -> Mode | None:
     modes = {facts.mode for facts in holding.facts.values()}
     return "mount" if "mount" in modes else "copy" if "copy" in modes else None
-
-
-def _owner(run: Run, worktree: Worktree, holding: Holding, request: Request) -> Owner:
-    site = run.site
-    where = {"path": str(worktree.path), "git_dir": str(worktree.common_dir)}
-    record = site.folder.recall()
-    if not holding:
-        if record.get("worktree") not in (None, worktree.key) and record.get("incoming"):
-            raise _in_use(site.id, record.get("path"))
-        return Owner(
-            environment=site.id,
-            repository=site.repository,
-            instance=os.urandom(6).hex(),
-            worktree=worktree.key,
-            host=host_key(),
-            home=str(settings.home()),
-            created=records.now(),
-            purpose="aside" if request.aside else "work",
-            **where,
-        )
-    if stranger := next((thing for thing in holding.things if thing.owner.worktree != worktree.key), None):
-        raise _in_use(site.id, stranger.owner.path)
-    return replace(holding.owner, **where)
-
-
-def _in_use(environment: str, path: object) -> OrchError:
-    return OrchError(
-        "ownership-conflict",
-        f"The ID {environment} is in use by another worktree, last seen at {path}.",
-        "Choose another ID, or run the command in that worktree.",
-    )
 
 
 def _secrets(run: Run, holding: Holding, names: list[str]) -> tuple[str, dict[str, str]]:

@@ -94,12 +94,12 @@ def _app_connection(job: Job, app: Json, database: Thing) -> str | None:
     """The proof that the app's own processes have connected since they started. Commands come as another role."""
     addresses = [each["IPAddress"] for each in app["NetworkSettings"]["Networks"].values()]
     since, name = inventory.started_at(app), job.plan.real.credentials.name
-    with job.access.connect() as connection:  # The log may have been rotated since a pool opened its connections.
-        query = """select usename, application_name, backend_start from pg_stat_activity
-                   where host(client_addr) = any(%s) and datname = %s and backend_start >= to_timestamp(%s)"""
-        for user, client, began in connection.execute(query, (addresses, name, since)):
-            if _is_app(user, client):
-                return f"open since {began}: {user} from {addresses[0]}"
+    # The log may have been rotated since a pool opened its connections.
+    query = """select usename, application_name, backend_start from pg_stat_activity
+               where host(client_addr) = any(%s) and datname = %s and backend_start >= to_timestamp(%s)"""
+    for user, client, began in job.access.query(query, (addresses, name, since)):
+        if _is_app(user, client):
+            return f"open since {began}: {user} from {addresses[0]}"
     for tail in (500, None):
         for line in job.engine.logs(database.id, since=since, tail=tail).splitlines():
             found = _AUTHORIZED.search(line)

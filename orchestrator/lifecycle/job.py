@@ -7,6 +7,7 @@ from orchestrator.access import Access
 from orchestrator.cache import CachedImage
 from orchestrator.contract.loader import Loaded
 from orchestrator.engine.client import Engine
+from orchestrator.lifecycle.claim import HeadStart
 from orchestrator.lifecycle.plan import Plan, host_user
 from orchestrator.lifecycle.recipes import Recipes
 from orchestrator.lifecycle.run import Run
@@ -24,6 +25,7 @@ class Request:
     restart: Collection[str] = ()
     """Services to start afresh even if they are up to date."""
     notes: Collection[str] = ()
+    head_start: HeadStart | None = None
     replace_data: Callable[["Job"], None] | None = None
     """Called once the install has succeeded, to remove the data or name a checkpoint to load."""
 

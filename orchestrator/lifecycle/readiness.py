@@ -76,8 +76,7 @@ def database_probe(access: Access, role: str = inventory.DATABASE) -> Callable[[
         import psycopg
 
         try:
-            with access.connect(role=role) as connection:
-                return connection.execute("select 1").fetchone() == (1,)
+            return access.query("select 1", role=role) == [(1,)]
         except psycopg.OperationalError as error:
             if "authentication failed" not in str(error):
                 return False

@@ -39,7 +39,15 @@ def repair(site: Site, worktree: Worktree, request: Request) -> Receipt:
     summary = (
         f"Repairing: {'; '.join(found)}." if found else "No layer is broken, so only what is out of date is redone."
     )
-    return up(site, worktree, replace(request, restart=hung, notes=[summary]))
+    try:
+        return up(site, worktree, replace(request, restart=hung, notes=[summary]))
+    except OrchError as error:
+        database = holding.services.get(DATABASE)
+        users = [role for role, thing in holding.services.items() if thing.running and thing.facts and thing.facts.code]
+        if error.code != "not-ready" or not users or (database and database.running and DATABASE not in hung):
+            raise
+    again = f"{', '.join(users)} did not get over the loss of the database, and is restarted."
+    return up(site, worktree, replace(request, restart=users, notes=[summary, again]))
 
 
 def _unresponsive(site: Site, holding: Holding) -> list[str]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from importlib import import_module
 
 from orchestrator import tasks
 from orchestrator.contract import loader
@@ -74,6 +75,7 @@ def lend(site: Site, worktree: Worktree, request: Request) -> Iterator[Job]:
 def _prove(job: Job, meanwhile: Callable[[Job], object]) -> None:
     """The checks' libraries load, and the browser starts, while the engine is busy."""
     with verify.checker(job) as checker:
+        job.tasks.once("psycopg", lambda: import_module("psycopg"))
         job.tasks.once("warm", lambda: checker.warm(job.plan.contract.verify))
         meanwhile(job)
         verify.verify(job, checker)

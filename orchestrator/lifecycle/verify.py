@@ -108,8 +108,7 @@ def _database(job: Job) -> Outcome:
     import psycopg
 
     try:
-        with job.access.connect() as connection:
-            row = connection.execute("select current_user, current_database(), version()").fetchone()
+        (row,) = job.access.query("select current_user, current_database(), version()")
     except psycopg.Error as error:
         raise OrchError(
             "not-ready", "The database does not answer.", f"orch repair {job.id}", output=str(error)
@@ -119,7 +118,7 @@ def _database(job: Job) -> Outcome:
 
 def _migrations(job: Job) -> Outcome:
     migrations = job.recipes.migrations
-    record = database.Record.read(job.engine, job.access.service(DATABASE).id)
+    record = database.Record.ask(job.access)
     if record.building:
         raise OrchError("not-ready", "The database's first build has not finished.", f"orch up {job.id}")
     if not job.plan.contract.migrate:

@@ -100,3 +100,22 @@ def test_an_app_that_needs_the_database_as_it_starts(tree):
     tree.contract(database={"cpus": 0.1}, migrate={"status": None})
     tree.up()
     assert tree.orch("logs", "-s", "app").stdout.splitlines().count("starting") in (1, 2)
+
+
+def test_repair_restarts_an_app_that_does_not_reconnect(tree):
+    keeper = """
+import socket
+kept = socket.create_connection(("db", 5432))
+kept.setblocking(False)
+def notes():
+    try:
+        kept.recv(1)
+        return ["the connection was lost"]
+    except BlockingIOError:
+        return query("select text from notes")
+"""
+    tree.edit("app.py", 'print("notes is starting", flush=True)', keeper)
+    tree.contract(app={"depends_on": ["db"]})
+    with engine() as api:
+        api.stop(container_ids(tree.up())["db"])
+    assert "is restarted" in tree.json("repair")["notes"][-1]

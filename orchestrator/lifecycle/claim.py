@@ -1,0 +1,116 @@
+"""Claims an ID for a worktree. The network, being an environment's first object, is the claim.
+
+Nothing here needs the contract, which is slow to load. For one that has run before, the network is made meanwhile.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+
+from orchestrator import cache, destroy, inventory, locks, records, settings, tasks
+from orchestrator.contract import locate
+from orchestrator.errors import OrchError
+from orchestrator.git.listing import check_not_copy
+from orchestrator.git.worktree import Worktree
+from orchestrator.identity import host_key
+from orchestrator.inventory import NETWORK, Holding
+from orchestrator.labels import Owner
+from orchestrator.lifecycle import workspace
+from orchestrator.objects import Objects
+from orchestrator.site import Site, recorded_ids
+
+HeadStart = Future[bool | None]
+"""Ends when the network is there, with whether the engine sees the worktree if that was found out."""
+
+
+def owner_of(site: Site, worktree: Worktree, holding: Holding, *, aside: bool) -> Owner:
+    """Refuses an ID that is another worktree's."""
+    check_not_copy(worktree)
+    where = {"path": str(worktree.path), "git_dir": str(worktree.common_dir)}
+    if holding:
+        if stranger := next((thing for thing in holding.things if thing.owner.worktree != worktree.key), None):
+            raise _in_use(site.id, stranger.owner.path)
+        return replace(holding.owner, **where)
+    record = site.folder.recall()
+    if record.get("worktree") not in (None, worktree.key) and record.get("incoming"):
+        raise _in_use(site.id, record.get("path"))
+    return Owner(
+        environment=site.id,
+        repository=site.repository,
+        instance=os.urandom(6).hex(),
+        worktree=worktree.key,
+        host=host_key(),
+        home=str(settings.home()),
+        created=records.now(),
+        purpose="aside" if aside else "work",
+        **where,
+    )
+
+
+def one_at_a_time(worktree: Worktree) -> AbstractContextManager[None]:
+    """Held from asking for a worktree's `others` until the network is made."""
+    return locks.held(f"worktree {worktree.key}")
+
+
+def others(site: Site, worktree: Worktree) -> list[str]:
+    """The other environments that the worktree backs, on this engine or another."""
+    found = inventory.find(site.engine, ("network", "container"), worktree=worktree.key, purpose="work")
+    return sorted({*(each.owner.environment for each in found), *recorded_ids(worktree)} - {site.id})
+
+
+def known_size(worktree: Worktree) -> int | None:
+    """How many addresses the network needs, if this very contract has passed `inspect` before."""
+    size = cache.verdict(_contract_key(worktree))
+    return int(size) if size and size.isdigit() else None
+
+
+def note_size(worktree: Worktree, hosts: int) -> None:
+    with suppress(OrchError):  # A run with a contract of its own needs none in the worktree.
+        if known_size(worktree) != hosts:
+            cache.keep_verdict(_contract_key(worktree), str(hosts))
+
+
+@contextmanager
+def head_start(site: Site, worktree: Worktree, hosts: int) -> Iterator[HeadStart]:
+    """`inspect` goes on from the network as it would after a killed run. If it refuses, the network goes again."""
+    made: list[Objects] = []
+
+    def claim() -> bool | None:
+        with one_at_a_time(worktree):
+            if site.holding() or others(site, worktree):
+                return None
+            made.append(objects := Objects(site, owner_of(site, worktree, Holding(), aside=False), Holding()))
+            network = tasks.spawn(lambda: objects.network(NETWORK, hosts))
+            try:
+                _ = site.engine.info  # The plan needs it, and asking takes a while.
+                return None if worktree.protects(worktree.branch()) else workspace.is_visible(objects, worktree)
+            finally:
+                network.result()
+
+    future = tasks.spawn(claim)
+    try:
+        yield future
+    except OrchError as error:
+        wait([future])
+        if made and error.phase in (None, "inspect"):
+            with suppress(OrchError):
+                destroy.remove(site, made[0].holding.things, routine=True)
+        raise
+    finally:
+        wait([future])
+
+
+def _contract_key(worktree: Worktree) -> str:
+    text = locate.contents(locate.locate(worktree.path))
+    return hashlib.sha256(b"network %b %b" % (worktree.repository.encode(), text)).hexdigest()
+
+
+def _in_use(environment: str, path: object) -> OrchError:
+    return OrchError(
+        "ownership-conflict",
+        f"The ID {environment} is in use by another worktree, last seen at {path}.",
+        "Choose another ID, or run the command in that worktree.",
+    )
