@@ -14,7 +14,7 @@ def private_home(tmp_path_factory):
     (home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.test\n[init]\ndefaultBranch = main\n")
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name in LOCAL_VARIABLES or name.startswith("XDG_") or name == "CI":
+            if name in LOCAL_VARIABLES or name.startswith("XDG_") or name in ("CI", "PYTEST_ADDOPTS"):
                 patch.delenv(name)
         patch.setenv("HOME", str(home))
         patch.setenv("ORCH_HOME", str(home / "orch"))

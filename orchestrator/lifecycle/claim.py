@@ -79,7 +79,7 @@ def head_start(site: Site, worktree: Worktree, hosts: int) -> Iterator[HeadStart
     made: list[Objects] = []
 
     def claim() -> bool | None:
-        with one_at_a_time(worktree):
+        with suppress(OrchError), one_at_a_time(worktree):  # `inspect` meets the same failure, and reports it.
             if site.holding() or others(site, worktree):
                 return None
             made.append(objects := Objects(site, owner_of(site, worktree, Holding(), aside=False), Holding()))
@@ -89,6 +89,7 @@ def head_start(site: Site, worktree: Worktree, hosts: int) -> Iterator[HeadStart
                 return None if worktree.protects(worktree.branch()) else workspace.is_visible(objects, worktree)
             finally:
                 network.result()
+        return None
 
     future = tasks.spawn(claim)
     try:

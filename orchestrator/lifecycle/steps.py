@@ -61,7 +61,7 @@ class MigrationFailed(OrchError):
 def run(bench: Workbench, name: str, scope: Scope, applied: Mapping[str, str] = {}) -> None:
     job = bench.job
     step = declared(job)[name]
-    variables = job.engine.connection.proxies() if step.network else {}
+    variables = _proxies(job) if step.network else {}
     output = bench.step(PHASE, step.run, scope, step.timeout, variables=variables)
     if not output.exit_code:
         return
@@ -86,6 +86,15 @@ def run(bench: Workbench, name: str, scope: Scope, applied: Mapping[str, str] = 
         earlier = siblings[: siblings.index(culprit)]
         error.applied_before = [each for each in earlier if _position(each, output.text) >= 0]
     raise error
+
+
+def _proxies(job: Job) -> dict[str, str]:
+    """The engine's proxies, for all but the environment's own services."""
+    if not (proxies := job.engine.connection.proxies()):
+        return {}
+    hosts = [*job.plan.database_hosts, *(host for member in job.plan.members.values() for host in member.hosts)]
+    direct = ",".join(filter(None, [proxies.get("no_proxy"), *hosts]))
+    return proxies | {"no_proxy": direct, "NO_PROXY": direct}
 
 
 def _last_named(names: Iterable[str], output: str) -> str | None:

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from support.file_server import file_server
-from support.trees import Tree, git
+from support.trees import Tree, git, image
 
 
 def archived(receipt, name):
@@ -60,6 +60,9 @@ def test_a_protected_branch_backs_several_and_an_ordinary_one_only_one(tree):
 
 
 def test_git_can_be_read_but_not_changed_and_its_config_stays_out(tree):
+    if image("python:3.13-slim") == "python:3.13-slim":  # Unlike its stand-in, the official image has no git.
+        tree.contract(app={"image": "python:3.13"})
+        tree.commit()
     git(tree.path, "config", f"branch.{tree.id}.description", "canary-token")
     tree.up()
     git(tree.path, "config", f"branch.{tree.id}.description", "canary-token, in a file that git has replaced")
