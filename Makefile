@@ -7,7 +7,7 @@ demo: $(VENV)
 	@scripts/demo.sh
 
 test: $(VENV)
-	@scripts/with-tools.sh .venv/bin/pytest -n 2 --dist loadfile
+	@scripts/with-tools.sh .venv/bin/pytest -n 3 --dist loadfile
 
 test-long: export ORCH_TEST_LONG = 1
 test-long: test

@@ -303,11 +303,12 @@ class Environment:
     def _look(self, *, for_command: bool = False) -> Holding:
         """The containers as they are now, which another command may have replaced."""
         before = {thing.id for thing in self._seen.things}
-        self._seen = self.site.holding(("container",)) or self.site.existing()
-        self.site.learn_secrets(Holding(tuple(each for each in self._seen.things if each.id not in before)))
-        if for_command:
-            guard.check_mounted(self.site, self._seen)
-        return self._seen
+        self._seen = holding = self.site.holding(("container",)) or self.site.existing()
+        checking = tasks.spawn(lambda: guard.check_mounted(self.site, holding)) if for_command else None
+        self.site.learn_secrets(Holding(tuple(each for each in holding.things if each.id not in before)))
+        if checking:
+            checking.result()
+        return holding
 
     def _bound_worktree(self) -> Worktree:
         return self.site.worktree(self.site.holding(("container",)) or self.site.existing())

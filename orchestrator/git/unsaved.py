@@ -63,8 +63,9 @@ def keepsakes(worktree: Worktree) -> list[str]:
 def files_under(folder: Path) -> Iterator[Path]:
     """Files and symlinks, which are not followed."""
     for parent, folders, files in os.walk(folder):
-        yield from (Path(parent, name) for name in files)
-        yield from (Path(parent, name) for name in folders if Path(parent, name).is_symlink())
+        here = Path(parent)
+        yield from (here / name for name in files)
+        yield from (here / name for name in folders if (here / name).is_symlink())
 
 
 def mark_for_removal(worktree: Worktree) -> None:
@@ -88,7 +89,8 @@ def _only_removal_remains(worktree: Worktree) -> bool:
 def _doomed_files(worktree: Worktree) -> list[Path]:
     """All that a removal deletes, but for what orch itself writes."""
     files = (*files_under(worktree.path), *files_under(worktree.git_dir))
-    return [file for file in files if file != worktree.path / ".git" and file.parent != worktree.git_dir / "orch"]
+    own = {worktree.path / ".git", *(worktree.git_dir / "orch").glob("*")}
+    return [file for file in files if file not in own]
 
 
 def _changes(worktree: Worktree, *, deletions: bool) -> list[str]:

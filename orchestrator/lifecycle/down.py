@@ -54,12 +54,11 @@ def down(site: Site, *, with_worktree: bool = False, dry_run: bool = False) -> T
             destroy.check_path(target, folder.path)
         if doomed:
             result.saved += _save_ignored(site, holding, doomed)
+            destroy.remove_worktree(checkout[0], doomed)  # It looks again first, while a refusal still costs no data.
         removal.carry_out("container")
         result.saved += _save_copy(site, holding)
         for target in mount_points:
             destroy.remove_mount_point(target)
-        if doomed:  # The network still stands, so that a rerun after a kill finds the worktree by its labels.
-            destroy.remove_worktree(checkout[0], doomed)
         removal.carry_out("volume", "network")
         _remove_latecomers(site, holding, result)
         destroy.require_complete(result.targets, f"orch down {site.id}")
@@ -143,12 +142,11 @@ def _remove_latecomers(site: Site, holding: Holding, result: Teardown) -> None:
 
 
 def _save_ignored(site: Site, holding: Holding, worktree: Worktree) -> list[str]:
-    """Stops what can write to the worktree and looks again, while a refusal still costs no data."""
-    from orchestrator.git import removing, unsaved
+    """Stops what can write to the worktree first."""
+    from orchestrator.git import unsaved
 
     writers = [thing.id for thing in holding.of("container") if not thing.facts or thing.facts.mode == "mount"]
     tasks.each(site.engine.stop, writers)
-    removing.check_removable(worktree)
     if names := unsaved.keepsakes(worktree):
         folder = site.folder.new_archive() / "ignored"
         for name in names:

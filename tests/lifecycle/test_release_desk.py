@@ -1,11 +1,12 @@
 """The example, from `orch init --example` to `orch down`."""
 
 import json
+import os
 from pathlib import Path
 
 import jsonschema
 import pytest
-from support.trees import Tree, container_ids, statuses
+from support.trees import Tree, container_ids, labelled, statuses
 
 PASS_LINES = [
     "PASS he-03 environment-ready",
@@ -70,3 +71,14 @@ def test_a_lockfile_that_lacks_a_dependency_is_a_mismatch(desk):
 def test_screenshot_saves_a_page(desk, tmp_path):
     desk.orch("screenshot", "--path", "/login", "--output", str(tmp_path / "page.png"))
     assert (tmp_path / "page.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_in_the_drill_each_approves_a_request_and_has_one_audit_row(desk):
+    mine = f"orch.home={os.environ['ORCH_HOME']}"
+    before = labelled(mine)
+    lines = desk.orch("drill").stdout.splitlines()
+    assert lines[-1] == "PASS he-03 collision-drill"
+    logs = Path(lines[-2].removeprefix("report ")).with_name("logs")
+    assert "a: login, approve-checkout-api; b: login, approve-search-indexer" in (logs / "change.log").read_text()
+    assert (logs / "changes-apart.log").read_text().count("select count(*) from audit_events") == 2
+    assert (labelled(mine), counts(desk)) == (before, [2, 0, 5, 0])
