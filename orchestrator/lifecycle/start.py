@@ -40,6 +40,7 @@ def start(job: Job) -> None:
         objects.remove(
             thing for role, thing in objects.holding.services.items() if role not in (DATABASE, *plan.members)
         )
+        _stop_code_before_sidecars(job)
         left = objects.leftovers()
         tidying = job.tasks.once("tidy", lambda: objects.tidy(left))
         if plan.mode == "mount":
@@ -57,6 +58,14 @@ def ready(job: Job, role: str) -> Thing:
 def concerns_services(key: Hashable) -> bool:
     """Whether a finished task with this key is void once containers have been removed or stopped."""
     return isinstance(key, tuple) and key[0] in ("ready", "launch")
+
+
+def _stop_code_before_sidecars(job: Job) -> None:
+    """The project's code must not see a sidecar vanish under it. It starts again once the new one is up."""
+    live = {role: thing for role, thing in job.objects.holding.services.items() if role in job.plan.live}
+    known = {role: member for role, member in job.plan.members.items() if role in live}
+    if any(not (member.is_code or install.is_up_to_date(job, member)) for member in known.values()):
+        job.objects.stop(live[role] for role, member in known.items() if member.is_code)
 
 
 def _once(job: Job, what: str, role: str, work: Callable[[Job, str], T]) -> Future[T]:

@@ -13,4 +13,6 @@ with socket.create_connection((where.hostname, where.port)) as link, link.makefi
     while True:
         link.sendall(b"BLPOP jobs 0\r\n")
         *_, text = (replies.readline().strip() for _ in range(5))
+        if not text:
+            raise SystemExit("Redis has gone")
         query(f"insert into notes (text) values ('{text} {os.environ['SIGNATURE']}')")
