@@ -330,7 +330,7 @@ class Environment:
         scan, waited = tasks.spawn(lambda: Source.scan(worktree.path)), []
         hosts = claim.known_size(worktree) if may_be_new and not (self._contract or self._aside) else None
         request = None if hosts else self._request(worktree)  # With a bad contract or no engine, nothing is made.
-        _ = self.site.engine.connection.version
+        self.site.engine.connection.greet()
         with self.site.locked(lambda: waited.append(True)), ExitStack() as stack:
             head_start = stack.enter_context(claim.head_start(self.site, worktree, hosts)) if hosts else None
             request = self._request(worktree) if waited or not request else request

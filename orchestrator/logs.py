@@ -26,7 +26,7 @@ def follow(site: Site, things: Sequence[Thing], tail: int | None) -> Iterator[Li
     def read(thing: Thing) -> None:
         masker, rest = StreamMasker(site.mask), b""
         try:
-            for piece in site.engine.follow_logs(thing.id, tail=tail):
+            for piece in site.engine.log_pieces(thing.id, tail=tail, follow=True):
                 *whole, rest = (rest + masker.feed(piece)).split(b"\n")
                 for line in whole:
                     lines.put((thing.role, line.decode(errors="replace").rstrip("\r")))

@@ -89,7 +89,7 @@ def build(names: Sequence[str], progress: Progress, *, only_missing: bool = Fals
     mapped, chosen = Settings.load().images, {}
     engine = Engine(Endpoint.current())
     with closing(engine.connection):
-        _ = engine.connection.version  # An engine that is down is reported before the slow part.
+        engine.connection.greet()  # An engine that is down is reported before the slow part.
         for name in dict.fromkeys(names or DEFAULTS):
             recipe = available[name]
             usable = _usable(engine, recipe, mapped.get(name), progress) if only_missing else None

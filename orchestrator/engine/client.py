@@ -1,42 +1,30 @@
 """The Engine's objects, as plain JSON. It knows nothing of environments."""
 
 import io
-import tarfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from typing import IO, Any, Literal, TypeVar
+from typing import IO, Literal
 
-from orchestrator.engine.connection import Connection
+from orchestrator.engine.connection import ANSWER_SECONDS, Connection
 from orchestrator.engine.endpoint import Endpoint
+from orchestrator.engine.failures import Missing
+from orchestrator.engine.frames import Frames
 from orchestrator.errors import OrchError
 from orchestrator.records import Json
 
 Kind = Literal["container", "network", "volume", "image"]
-T = TypeVar("T")
 
 
 class Engine:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.connection = Connection(endpoint)
-
-    def _call(self, action: str, request: Callable[[Any], T]) -> T:
-        with self.connection.translated(action):
-            return request(self.connection.api)
-
-    def _unless_missing(self, action: str, request: Callable[[Any], T]) -> T | None:
-        from docker.errors import NotFound
-
-        with self.connection.translated(action):
-            try:
-                return request(self.connection.api)
-            except NotFound:
-                return None
+        self._call = self.connection.call
 
     @cached_property
     def info(self) -> Json:
-        return dict(self._call("describe itself", lambda api: api.info()))
+        return dict(self._call("describe itself", "GET", "/info"))
 
     @property
     def identity(self) -> str:
@@ -48,16 +36,14 @@ class Engine:
 
     def search(self, kind: Kind, **filters: Sequence[str]) -> list[Json]:
         """Stopped containers are included."""
-        requests: dict[Kind, Callable[[Any], list[Json]]] = {
-            "container": lambda api: api.containers(all=True, filters=filters),
-            "network": lambda api: api.networks(filters=filters),
-            "volume": lambda api: api.volumes(filters=filters)["Volumes"] or [],
-            "image": lambda api: api.images(filters=filters),
-        }
-        return self._call(f"list {kind}s", requests[kind])
+        everything = True if kind == "container" else None
+        found = self._call(f"list {kind}s", "GET", _document(kind, f"/{kind}s"), all=everything, filters=filters)
+        return list((found["Volumes"] or ()) if kind == "volume" else found)
 
     def inspect(self, kind: Kind, reference: str) -> Json | None:
-        return self._unless_missing(f"inspect {reference}", lambda api: getattr(api, f"inspect_{kind}")(reference))
+        with suppress(Missing):
+            return dict(self._call(f"inspect {reference}", "GET", _document(kind, f"/{kind}s/{reference}")))
+        return None
 
     def existing(self, kind: Kind, reference: str) -> Json:
         """Inspects an object that was there a moment ago."""
@@ -67,17 +53,18 @@ class Engine:
 
     def written_bytes(self, container: str) -> int:
         """The size of what a container has written outside its volumes. The engine walks its files to find out."""
-        only = {"id": container}
-        found = self._call("measure a container", lambda api: api.containers(all=True, size=True, filters=only))
+        only = {"id": [container]}
+        found = self._call("measure a container", "GET", "/containers/json", all=True, size=True, filters=only)
         return sum(each.get("SizeRw") or 0 for each in found)
 
     def remove(self, kind: Kind, reference: str) -> None:
         """Only `destroy` calls this."""
         options = {"v": True, "force": True} if kind == "container" else {}
-        self._unless_missing(f"remove {reference}", lambda api: getattr(api, f"remove_{kind}")(reference, **options))
+        with suppress(Missing):
+            self._call(f"remove {reference}", "DELETE", f"/{kind}s/{reference}", **options)
 
     def create_container(self, name: str, body: Json) -> str:
-        return str(self._call(f"create {name}", lambda api: api.create_container_from_config(body, name))["Id"])
+        return str(self._call(f"create {name}", "POST", "/containers/create", body, name=name)["Id"])
 
     def create_network(self, name: str, subnet: str, labels: Mapping[str, str], *, sealed: bool) -> str:
         bridge = self.inspect("network", "bridge") or {}
@@ -85,70 +72,63 @@ class Engine:
         options = {name: value for name, value in (bridge.get("Options") or {}).items() if name == mtu}
         if sealed:  # An internal network alone still reaches the host's own services, at the bridge's address.
             options["com.docker.network.bridge.inhibit_ipv4"] = "true"
-        ipam = {"Driver": "default", "Config": [{"Subnet": subnet}]}
-        made = self._call(
-            f"create {name}",
-            lambda api: api.create_network(
-                name, "bridge", options, ipam, check_duplicate=True, internal=sealed, labels=dict(labels)
-            ),
-        )
-        return str(made["Id"])
+        body: Json = {"Name": name, "Driver": "bridge", "Options": options, "Internal": sealed, "Labels": dict(labels)}
+        body |= {"IPAM": {"Driver": "default", "Config": [{"Subnet": subnet}]}, "CheckDuplicate": True}
+        return str(self._call(f"create {name}", "POST", "/networks/create", body)["Id"])
 
     def create_volume(self, name: str, labels: Mapping[str, str]) -> Json:
         """If the name is taken this succeeds, and returns the other volume's labels."""
-        return dict(self._call(f"create {name}", lambda api: api.create_volume(name, labels=dict(labels))))
+        return dict(self._call(f"create {name}", "POST", "/volumes/create", {"Name": name, "Labels": dict(labels)}))
 
     def start(self, container: str) -> None:
-        self._call("start a container", lambda api: api.start(container))
+        self._call("start a container", "POST", f"/containers/{container}/start")
 
     def stop(self, container: str) -> None:
         """Waits for as long as the container's own stop timeout allows."""
-        self._unless_missing("stop a container", lambda api: api.stop(container))
+        with suppress(Missing):
+            self._call("stop a container", "POST", f"/containers/{container}/stop")
 
     def unpause(self, container: str) -> None:
-        self._call("unpause a container", lambda api: api.unpause(container))
+        self._call("unpause a container", "POST", f"/containers/{container}/unpause")
 
     def connect(self, container: str, network: str, aliases: Sequence[str] = ()) -> None:
-        self._call(
-            "attach a container",
-            lambda api: api.connect_container_to_network(container, network, aliases=list(aliases) or None),
-        )
+        body = {"Container": container, "EndpointConfig": {"Aliases": list(aliases) or None}}
+        self._call("attach a container", "POST", f"/networks/{network}/connect", body)
 
     def disconnect(self, container: str, network: str) -> None:
-        self._unless_missing(
-            "detach a container", lambda api: api.disconnect_container_from_network(container, network, force=True)
-        )
+        body = {"Container": container, "Force": True}
+        with suppress(Missing):
+            self._call("detach a container", "POST", f"/networks/{network}/disconnect", body)
 
     def commit(self, container: str, reference: str, config: Json) -> str:
         """The tag appears only when the image is whole."""
-        repository, _, tag = reference.rpartition(":")
-        made = self._call(f"save {reference}", lambda api: api.commit(container, repository, tag, conf=config))
+        repo, _, tag = reference.rpartition(":")
+        made = self._call(f"save {reference}", "POST", "/commit", config, container=container, repo=repo, tag=tag)
         return str(made["Id"])
 
     def put(self, container: str, folder: str, tar: IO[bytes]) -> None:
         """Unpacks a tar, with the owners that it names. The container need not be running."""
-        self._call(f"copy files to {folder}", lambda api: api.put_archive(container, folder, tar))
+        self._call(f"copy files to {folder}", "PUT", f"/containers/{container}/archive", tar, path=folder)
 
     @contextmanager
     def get(self, container: str, path: str) -> Iterator[IO[bytes] | None]:
         """A tar of `path`, as a stream, or None if there is no such path."""
-        with self.connection.translated(f"read {path}"):
-            api: Any = self.connection.api
-            url = api._url("/containers/{0}/archive", container)
-            headers = {"Accept-Encoding": "identity"}
-            with closing(api.get(url, params={"path": path}, headers=headers, stream=True)) as response:
-                if response.status_code != 404:
-                    api._raise_for_status(response)
-                yield None if response.status_code == 404 else response.raw
+        request = self.connection.open(f"read {path}", "GET", f"/containers/{container}/archive", query={"path": path})
+        with ExitStack() as stack:
+            stream = None
+            with suppress(Missing):
+                stream = stack.enter_context(request)
+            yield stream
 
     def has_path(self, container: str, path: str) -> bool:
-        def ask(api: Any) -> bool:
-            api._raise_for_status(api.head(api._url("/containers/{0}/archive", container), params={"path": path}))
+        with suppress(Missing):
+            self._call(f"look for {path} in a mount", "HEAD", f"/containers/{container}/archive", path=path)
             return True
-
-        return bool(self._unless_missing(f"look for {path} in a mount", ask))
+        return False
 
     def read_file(self, container: str, path: str) -> bytes | None:
+        import tarfile
+
         with self.get(container, path) as stream:
             if stream is None:
                 return None
@@ -157,12 +137,19 @@ class Engine:
                 return file.read() if file else None
 
     def logs(self, container: str, *, since: float = 0, tail: int | None = None) -> str:
-        options = {"since": since or None, "tail": "all" if tail is None else tail}
-        return bytes(self._call("read logs", lambda api: api.logs(container, **options))).decode(errors="replace")
+        return b"".join(self.log_pieces(container, since=since, tail=tail)).decode(errors="replace")
 
-    def follow_logs(self, container: str, *, since: float = 0, tail: int | None = None) -> Iterator[bytes]:
-        """Ends when the container does."""
-        options = {"since": since or None, "tail": "all" if tail is None else tail}
-        with self.connection.translated("follow logs"):
-            api: Any = self.connection.api
-            yield from api.logs(container, stream=True, follow=True, **options)
+    def log_pieces(
+        self, container: str, *, since: float = 0, tail: int | None = None, follow: bool = False
+    ) -> Iterator[bytes]:
+        """With `follow`, it ends when the container does."""
+        frames = Frames(tty=self.existing("container", container)["Config"]["Tty"])
+        path, timeout = f"/containers/{container}/logs", None if follow else ANSWER_SECONDS
+        query = {"stdout": True, "stderr": True, "since": f"{since:.6f}", "tail": tail, "follow": follow}
+        with self.connection.open("read logs", "GET", path, query=query, timeout=timeout) as response:
+            while data := response.read1(1 << 16):
+                yield from (piece for _, piece in frames.add(data))
+
+
+def _document(kind: Kind, path: str) -> str:
+    return f"{path}/json" if kind in ("container", "image") else path

@@ -110,28 +110,24 @@ class _Exec:
     """The engine's record of one command."""
 
     def __init__(self, connection: Connection, container: str, options: Mapping[str, Any]) -> None:
-        from orchestrator.engine.transport import post
-
         self.connection, self.container = connection, container
         self.action = f"run a command in the container {container}"
-        with connection.translated(self.action):
-            options = {"AttachStdout": True, "AttachStderr": True, **options}
-            self.id: str = post(connection.api, "/containers/{0}/exec", container, options)["Id"]
+        body = {"AttachStdout": True, "AttachStderr": True, **options}
+        self.id: str = connection.call(self.action, "POST", f"/containers/{container}/exec", body)["Id"]
         self.created = time.monotonic()
 
     def reaches(self, condition: Callable[[dict[str, Any]], object], seconds: float) -> dict[str, Any] | None:
         """Its state, if that meets the condition in time."""
         for _ in _attempts(seconds):
-            with self.connection.translated(self.action):
-                state: dict[str, Any] = self.connection.api.exec_inspect(self.id)
+            state: dict[str, Any] = self.connection.call(self.action, "GET", f"/exec/{self.id}/json")
             if condition(state):
                 return state
         return None
 
     def resize(self, size: os.terminal_size) -> None:
-        with suppress(OrchError), self.connection.translated("resize the terminal"):  # It may have just ended.
+        with suppress(OrchError):  # It may have just ended.
             self.reaches(_has_started, START_SECONDS)
-            self.connection.api.exec_resize(self.id, height=size.lines, width=size.columns)
+            self.connection.call("resize the terminal", "POST", f"/exec/{self.id}/resize", h=size.lines, w=size.columns)
 
 
 def _has_ended(state: dict[str, Any]) -> bool:

@@ -1,39 +1,46 @@
-"""Says what the exceptions of docker-py, requests and sockets mean for the user."""
+"""Says what the engine's refusals, and the exceptions of sockets, mean for the user."""
 
 import errno
+import json
 import socket
 import ssl
-from collections.abc import Iterator
+from http.client import HTTPException
 
 from orchestrator.engine.endpoint import Endpoint
 from orchestrator.errors import OrchError
 
 
+class Refusal(OrchError):
+    def __init__(self, action: str, explanation: str) -> None:
+        message = f"The engine could not {action}: {explanation}"
+        super().__init__("engine-failed", message, "Run `orch doctor` to check the engine.")
+        self.explanation = explanation
+
+
+class Missing(Refusal):
+    """The engine has no such object."""
+
+
+def answered(action: str, status: int, content: bytes) -> OrchError:
+    """The error for an answer that is no success. A proxy in front of the engine answers in plain text."""
+    try:
+        explanation = str(json.loads(content)["message"])
+    except (ValueError, TypeError, KeyError):
+        explanation = content.decode(errors="replace").strip() or f"HTTP {status}"
+    return refusal(action, explanation.strip(), Missing if status == 404 else Refusal)
+
+
 def translate(error: Exception, action: str, endpoint: Endpoint, complaint: str) -> OrchError | None:
     """None for an error that has nothing to do with the engine."""
-    from http.client import HTTPException
-
-    import docker.errors
-    import requests
-    import urllib3
-
-    broken = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
-    unwrapped = (urllib3.exceptions.HTTPError, HTTPException, ConnectionError, TimeoutError, ssl.SSLError)
-    if isinstance(error, docker.errors.APIError):
-        return refusal(action, str(error.explanation or error).strip())
-    if isinstance(error, broken + unwrapped):
+    if isinstance(error, HTTPException | ConnectionError | TimeoutError | ssl.SSLError):
         return unreachable(error, action, endpoint, complaint)
-    if isinstance(error, docker.errors.DockerException | requests.RequestException):
-        return refusal(action, str(error))
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
         return OrchError("disk-full", f"Could not {action}: this machine's disk is full.", "Free some space.")
     return None
 
 
-def refusal(action: str, explanation: str) -> OrchError:
-    return disk_full(action, explanation) or OrchError(
-        "engine-failed", f"The engine could not {action}: {explanation}", "Run `orch doctor` to check the engine."
-    )
+def refusal(action: str, explanation: str, kind: type[Refusal] = Refusal) -> OrchError:
+    return disk_full(action, explanation) or kind(action, explanation)
 
 
 def disk_full(action: str, output: str) -> OrchError | None:
@@ -48,7 +55,7 @@ def disk_full(action: str, output: str) -> OrchError | None:
 
 
 def unreachable(error: Exception, action: str, endpoint: Endpoint, complaint: str) -> OrchError:
-    *_, cause = _causes(error)
+    cause = error.__cause__ or error
     reason = complaint or getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
     if endpoint.scheme == "ssh":
         repair = "Check that `ssh` logs in to that host without a prompt, and that `docker version` works there."
@@ -61,11 +68,3 @@ def unreachable(error: Exception, action: str, endpoint: Endpoint, complaint: st
         repair = "Start Docker, or point DOCKER_HOST or DOCKER_CONTEXT at an engine that is running."
     message = f"Could not {action}: the engine at {endpoint.url} cannot be reached ({reason})."
     return OrchError("engine-unreachable", message, repair)
-
-
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    """requests and urllib3 each wrap the error that tells what happened."""
-    yield error
-    wrapped = [argument for argument in error.args if isinstance(argument, BaseException)]
-    if inner := wrapped[0] if wrapped else error.__cause__:
-        yield from _causes(inner)

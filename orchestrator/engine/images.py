@@ -1,43 +1,44 @@
 """Pulls, imports and builds images."""
 
 import io
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from orchestrator.engine.connection import Connection
-from orchestrator.engine.failures import disk_full, refusal
+from orchestrator.engine.failures import Refusal, disk_full, refusal
 from orchestrator.engine.transcript import Transcript
 from orchestrator.errors import OrchError
 from orchestrator.events import Progress
+from orchestrator.records import Json
 
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
-class _Refused(Exception):
-    """The engine reports a failure inside an answer that began as a success."""
-
-
 def pull(connection: Connection, name: str, progress: Progress) -> None:
     """Uses the user's registry credentials. A name without a tag means `latest`."""
-    from docker.errors import DockerException
+    from docker.utils import parse_repository_tag
 
-    with connection.translated(f"pull {name}"):
-        progress(f"Pulling {name}")
-        try:
-            for line in pull_progress(_messages(connection.api.pull(name, stream=True, decode=True))):
-                progress(f"Pulling {name}: {line}")
-        except (_Refused, DockerException) as error:
-            reason = str(getattr(error, "explanation", None) or error)
-            raise disk_full(f"pull {name}", reason) or OrchError(
-                "runtime-missing",
-                f"The image {name} is not on the engine, and could not be pulled: {reason}",
-                "Check the name, and `docker login` if it is private. With no registry, run `orch images build`.",
-            ) from error
+    from orchestrator.engine import logins
+
+    repository, version = parse_repository_tag(name)
+    query = {"fromImage": repository, "tag": version or "latest"}
+    progress(f"Pulling {name}")
+    try:
+        login = logins.for_pull(repository)
+        for line in pull_progress(_messages(connection, f"pull {name}", "/images/create", query, headers=login)):
+            progress(f"Pulling {name}: {line}")
+    except Refusal as error:
+        raise OrchError(
+            "runtime-missing",
+            f"The image {name} is not on the engine, and could not be pulled: {error.explanation}",
+            "Check the name, and `docker login` if it is private. With no registry, run `orch images build`.",
+        ) from error
 
 
-def pull_progress(messages: Iterable[dict[str, Any]]) -> Iterator[str]:
+def pull_progress(messages: Iterable[Json]) -> Iterator[str]:
     """A line for each layer that is finished and for each 25 MB, where the engine sends one for each chunk."""
     downloaded: dict[str, int] = {}
     finished: set[str] = set()
@@ -58,18 +59,9 @@ def pull_progress(messages: Iterable[dict[str, Any]]) -> Iterator[str]:
 
 def import_image(connection: Connection, tar: Path | bytes, tag: str, changes: Sequence[str] = ()) -> str:
     """Makes an image of a root filesystem, and returns its ID. `changes` are Dockerfile instructions."""
-    from docker.utils import parse_repository_tag
-
-    from orchestrator.engine.transport import upload
-
-    repository, version = parse_repository_tag(tag)
-    query = {"fromSrc": "-", "repo": repository, "tag": version, "changes": list(changes)}
-    action = f"import {tag}"
-    with io.BytesIO(tar) if isinstance(tar, bytes) else tar.open("rb") as source, connection.translated(action):
-        try:
-            *_, last = _messages(upload(connection.api, "/images/create", query, source))
-        except _Refused as error:
-            raise refusal(action, str(error)) from error
+    query = {"fromSrc": "-", "repo": tag, "changes": list(changes)}
+    with io.BytesIO(tar) if isinstance(tar, bytes) else tar.open("rb") as source:
+        *_, last = _messages(connection, f"import {tag}", "/images/create", query, source)
     return str(last["status"])
 
 
@@ -87,8 +79,6 @@ def build(
     progress: Progress,
 ) -> None:
     """`context` is a tar, and `dockerfile` a path inside it."""
-    from docker.errors import APIError
-
     transcript, reason = Transcript(progress), ""
     if buildkit:
         from orchestrator.engine.buildkit import build_with_cli
@@ -99,26 +89,16 @@ def build(
         options += ([f"--target={target}"] if target else []) + (["--no-cache"] if no_cache else [])
         reason = build_with_cli(connection.endpoint, context, options, transcript)
     else:
-        with connection.translated(f"build {tag}"):
-            try:
-                answer = connection.api.build(
-                    fileobj=context,
-                    custom_context=True,
-                    dockerfile=dockerfile,
-                    tag=tag,
-                    buildargs=connection.proxies() | dict(args),
-                    target=target,
-                    labels=dict(labels),
-                    nocache=no_cache,
-                    rm=True,
-                    forcerm=True,
-                    decode=True,
-                )
-                for message in _messages(answer):
-                    transcript.write(1, COLOURS.sub("", message.get("stream", "")).encode(errors="replace"))
-            except (_Refused, APIError) as error:
-                reason = str(getattr(error, "explanation", None) or error)
-                transcript.write(1, f"{reason}\n".encode(errors="replace"))
+        from orchestrator.engine import logins
+
+        query: Json = {"dockerfile": dockerfile, "t": tag, "target": target, "nocache": no_cache, "forcerm": True}
+        query |= {"buildargs": connection.proxies() | dict(args), "labels": dict(labels)}
+        try:
+            for message in _messages(connection, f"build {tag}", "/build", query, context, logins.for_build()):
+                transcript.write(1, COLOURS.sub("", message.get("stream", "")).encode(errors="replace"))
+        except Refusal as error:
+            reason = error.explanation
+            transcript.write(1, f"{reason}\n".encode(errors="replace"))
     output = transcript.finish()
     if reason:
         raise disk_full(f"build {tag}", output) or OrchError(
@@ -129,8 +109,17 @@ def build(
         )
 
 
-def _messages(answer: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    for message in answer:
-        if failure := message.get("errorDetail", {}).get("message") or message.get("error"):
-            raise _Refused(failure)
-        yield message
+def _messages(
+    connection: Connection,
+    action: str,
+    path: str,
+    query: Mapping[str, object],
+    tar: IO[bytes] | None = None,
+    headers: Mapping[str, str] = {},
+) -> Iterator[Json]:
+    """The engine may report a failure inside an answer that began as a success."""
+    with connection.open(action, "POST", path, tar, query=query, headers=headers, timeout=None) as response:
+        for message in map(json.loads, filter(bytes.strip, response)):
+            if failure := message.get("errorDetail", {}).get("message") or message.get("error"):
+                raise refusal(action, failure)
+            yield message

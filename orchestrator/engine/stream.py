@@ -1,34 +1,31 @@
 """The Engine's protocol for the input and output of an exec."""
 
 import json
-import struct
 import time
 from collections.abc import Callable
 
 from orchestrator.engine.connection import GREETING_SECONDS, Connection
 from orchestrator.engine.failures import refusal, unreachable
+from orchestrator.engine.frames import Frames
 from orchestrator.engine.pump import CHUNK, Pump
 from orchestrator.errors import OrchError
 
 Write = Callable[[int, bytes], None]
 
-FRAME = struct.Struct(">BxxxI")
-"""Without a terminal, each piece of output comes after its stream's number and its length."""
-
 
 class Stream:
     def __init__(self, connection: Connection, action: str, *, tty: bool) -> None:
         self._connection, self._action, self._tty = connection, action, tty
-        self._received = bytearray()
+        self._frames, self._first = Frames(tty=tty), b""
         self._pump: Pump | None = None
         with connection.translated(action):
             self._link = connection.dial()
 
     def start(self, exec_id: str) -> None:
-        """Speaks HTTP by hand, as a buffered reader swallows output that comes with the headers (docker-py 3332)."""
+        """Speaks HTTP by hand, as a buffered reader swallows output that comes with the headers."""
         body = json.dumps({"Detach": False, "Tty": self._tty})
         request = (
-            f"POST /v{self._connection.version['ApiVersion']}/exec/{exec_id}/start HTTP/1.1\r\n"
+            f"POST /v{self._connection.greet()}/exec/{exec_id}/start HTTP/1.1\r\n"
             "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}"
         )
@@ -43,24 +40,23 @@ class Stream:
         head, _, rest = answer.partition(b"\r\n\r\n")
         if head.split()[1:2] not in ([b"101"], [b"200"]):
             raise refusal(self._action, (rest or head).decode(errors="replace").strip())
-        self._received += rest
+        self._first = rest
 
     def carry(self, stdin: bytes | int | None, write: Write, timeout: float | None) -> bool:
         """Carries input and output until the engine ends the stream (True) or the time is up (False)."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         pump = self._pump = Pump(self._link, stdin, tty=self._tty)
-        self._deliver(write)
+        self._deliver(self._first, write)
         while True:
             left = deadline - time.monotonic()
             data, ended = pump.take(min(left, 3600))
-            self._received += data
-            self._deliver(write)
+            self._deliver(data, write)
             if ended:
                 break
             if left <= 0:
                 return False
         # Input left unread turns the close into a reset. The exec's state then tells whether it really ended.
-        if self._received or (pump.error and stdin is None):
+        if self._frames.unfinished or (pump.error and stdin is None):
             raise self.lost() from pump.error
         return True
 
@@ -78,16 +74,6 @@ class Stream:
             self._pump.stop()
         self._link.close()
 
-    def _deliver(self, write: Write) -> None:
-        if self._tty:
-            if data := bytes(self._received):
-                self._received.clear()
-                write(1, data)
-            return
-        while len(self._received) >= FRAME.size:
-            number, length = FRAME.unpack_from(self._received)
-            if len(self._received) < (end := FRAME.size + length):
-                return
-            data = bytes(self._received[FRAME.size : end])
-            del self._received[:end]
-            write(1 if number == 1 else 2, data)
+    def _deliver(self, data: bytes | bytearray, write: Write) -> None:
+        for stream, piece in self._frames.add(data):
+            write(stream, piece)

@@ -1,64 +1,56 @@
-"""Puts docker-py on top of our own sockets.
+"""HTTP over the dialer's sockets, for any number of threads.
 
-Its own adapters open a connection for each distinct URL, need paramiko for ssh://, and obey the host's proxy and CA
-variables.
+It is `http.client`, since loading docker-py takes longer than all the requests of most commands.
 """
 
-import json
+import select
 import socket
+import ssl
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from typing import IO, Any
+from contextlib import contextmanager, suppress
+from http.client import HTTPConnection, HTTPResponse
+from typing import IO
 
-import docker
-from docker.utils.proxy import ProxyConfig
-from requests import PreparedRequest
-from requests.adapters import HTTPAdapter
-from urllib3 import HTTPConnectionPool
-from urllib3.connection import HTTPConnection
-
-TIMEOUT_SECONDS = 1800
-"""The engine is silent while it commits or unpacks, which for a large image on a slow disk takes minutes."""
+Body = bytes | IO[bytes] | None
 
 
-class Transport(HTTPAdapter):
-    """One pool of open connections, which the clients of all threads share."""
-
+class Transport:
     def __init__(self, dial: Callable[[], socket.socket]) -> None:
-        class Dialed(HTTPConnection):
-            def connect(self) -> None:
-                self.sock = dial()
-                self.sock.settimeout(TIMEOUT_SECONDS)
+        self._dial = dial
+        self._idle: deque[socket.socket] = deque()
 
-        super().__init__()
-        self._pool = HTTPConnectionPool("localhost", maxsize=32, blocksize=1 << 18)
-        self._pool.ConnectionCls = Dialed
-
-    def get_connection_with_tls_context(self, *_: Any, **__: Any) -> HTTPConnectionPool:
-        return self._pool
-
-    def request_url(self, request: PreparedRequest, proxies: object) -> str:
-        return request.path_url
+    @contextmanager
+    def send(
+        self, method: str, target: str, body: Body, headers: Mapping[str, str], timeout: float | None
+    ) -> Iterator[HTTPResponse]:
+        """The socket is used again if the answer is read to its end."""
+        connection = HTTPConnection("localhost", blocksize=1 << 18)
+        connection.sock = self._take()
+        try:
+            connection.sock.settimeout(timeout)
+            with suppress(ConnectionError, ssl.SSLEOFError):  # The engine may refuse before it has read it all.
+                connection.request(method, target, body, headers)
+            with connection.getresponse() as response:
+                yield response
+                if response.isclosed() and connection.sock:
+                    self._idle.append(connection.sock)
+                    connection.sock = None
+        finally:
+            connection.close()
 
     def close(self) -> None:
-        self._pool.close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
 
-
-class Client(docker.APIClient):
-    def __init__(self, transport: Transport, version: str) -> None:
-        super().__init__("unix:///unused", version=version, timeout=TIMEOUT_SECONDS)
-        self.mount("http+docker://", transport)
-        self.trust_env = False
-        # docker-py would put the Docker config's proxies into every container and build.
-        self._proxy_configs = ProxyConfig()
-
-
-def post(client: Any, path: str, name: str, document: object) -> dict[str, Any]:
-    """For a request with fields that docker-py does not offer. `name` goes where the path says `{0}`."""
-    return dict(client._result(client._post_json(client._url(path, name), document), json=True))
-
-
-def upload(client: Any, path: str, query: Mapping[str, object], tar: IO[bytes]) -> Iterator[dict[str, Any]]:
-    """Sends a tar without holding it in memory, and yields the messages of the answer."""
-    response = client._post(client._url(path), params=query, data=tar, headers={"Content-Type": "application/x-tar"})
-    client._raise_for_status(response)
-    return map(json.loads, filter(None, response.content.splitlines()))
+    def _take(self) -> socket.socket:
+        """An idle socket with something to read has been closed by the engine."""
+        with suppress(IndexError):
+            while True:
+                link, watch = self._idle.pop(), select.poll()
+                watch.register(link, select.POLLIN)
+                if not watch.poll(0):
+                    return link
+                link.close()
+        return self._dial()

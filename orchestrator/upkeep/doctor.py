@@ -141,9 +141,9 @@ class _Machine:
     def _reach(self) -> str:
         engine = Engine(Endpoint.current())
         with closing(engine.connection):
-            version = engine.connection.version
+            version, api = engine.info["ServerVersion"], engine.connection.greet()
         self._reached = engine
-        return f"Version {version['Version']} (API {version['ApiVersion']}) at {engine.endpoint.url}."
+        return f"Version {version} (API {api}) at {engine.endpoint.url}."
 
     def _storage(self) -> str | _Warning:
         if (driver := self._engine.info["Driver"]) in SLOW_DRIVERS:

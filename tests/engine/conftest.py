@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 from support.engines import over_ssh, second_engine
+from support.observer import observer
 from support.toolbox import toolbox_tar
 
 from orchestrator.engine.connection import Connection
@@ -69,7 +70,7 @@ def container_name():
 @pytest.fixture
 def container(connection, container_name):
     """The name of a running container, which the tests on one engine share."""
-    api = connection.api
+    api = observer(connection)
     if not api.containers(filters={"name": f"^{container_name}$"}):
         config = api.create_host_config(init=True, network_mode="none")
         api.start(api.create_container("toolbox:1", ["sleep", "infinity"], name=container_name, host_config=config))
@@ -81,7 +82,7 @@ def processes(connection, container):
     """Lists the command lines in the container, but for its own two."""
 
     def processes():
-        rows = connection.api.top(container, "-o pid,args")["Processes"]
+        rows = observer(connection).top(container, "-o pid,args")["Processes"]
         return sorted(command for _, command in rows if not command.endswith("sleep infinity"))
 
     return processes

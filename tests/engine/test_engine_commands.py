@@ -8,6 +8,7 @@ import termios
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.observer import observer
 
 from orchestrator.engine.commands import capture, end, execute
 from orchestrator.errors import OrchError
@@ -148,7 +149,7 @@ def test_end_lets_a_command_tidy_up_and_spares_the_others(connection, container,
 
 
 def test_a_strangers_exec_of_the_same_age_is_never_taken_for_ours(connection, container, processes, eventually):
-    api = connection.api
+    api = observer(connection)
     api.exec_start(api.exec_create(container, ["sh", "-c", "echo $$ >/stranger; exec sleep 603"]), detach=True)
     eventually(lambda: processes() == ["sleep 603"])
     with pytest.raises(KeyboardInterrupt):

@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 import subprocess
@@ -5,19 +6,24 @@ import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 from support.engines import CLEARED, make_certificates, second_engine
 
+from orchestrator.engine.client import Engine
 from orchestrator.errors import OrchError
+
+
+def answers(connection):
+    return connection.call("describe itself", "GET", "/version")["ApiVersion"] == connection.greet()
 
 
 def failure(connection):
     with pytest.raises(OrchError) as caught:
-        _ = connection.api
+        connection.greet()
     assert caught.value.code == "engine-unreachable"
     assert connection.endpoint.url in caught.value.message
     return caught.value
@@ -29,14 +35,14 @@ def in_python(script, *wrapper):
 
 
 @contextmanager
-def answering(body):
+def answering(body, version=b""):
     """A server that gives every request the same answer, for the engines that cannot be installed here."""
     paths = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             paths.append(self.path)
-            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + body)
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nApi-Version: %b\r\n\r\n%b" % (version, body))
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -46,18 +52,21 @@ def answering(body):
             server.shutdown()
 
 
-def test_the_version_is_negotiated_once_and_each_thread_has_its_client(connect):
-    with answering(b'{"ApiVersion": "1.52"}') as (variables, paths), ThreadPoolExecutor(1) as pool:
+def test_the_version_is_negotiated_once_for_all_threads(connect):
+    with answering(b"{}", b"1.52") as (variables, paths), ThreadPoolExecutor(1) as pool:
         connection = connect(variables)
         assert paths == []
-        assert pool.submit(lambda: connection.api).result() is not connection.api
-        connection.api.info()
-    assert paths == ["/version", "/v1.52/info"]
+        pool.submit(connection.greet).result()
+        connection.call("look", "GET", "/images/a b?#/json", size=True, tag=None, filters={"a": "&"})
+    assert paths == [
+        "/_ping",
+        "/v1.52/images/a%20b%3F%23/json?size=True&filters=%7B%22a%22%3A+%22%26%22%7D",
+    ]
 
 
-@pytest.mark.parametrize(("body", "words"), [(b'{"ApiVersion": "1.9"}', "needs 1.41"), (b"<h1>Hi", "200 <h1>Hi")])
-def test_an_old_engine_or_another_kind_of_server(connect, body, words):
-    with answering(body) as (variables, _):
+@pytest.mark.parametrize(("version", "words"), [(b"1.9", "needs 1.41"), (b"", "200 <h1>Hi")])
+def test_an_old_engine_or_another_kind_of_server(connect, version, words):
+    with answering(b"<h1>Hi", version) as (variables, _):
         assert words in failure(connect(variables)).message
 
 
@@ -67,8 +76,8 @@ def test_a_missing_socket(connect):
 
 def test_a_socket_that_the_user_may_not_open(connection):
     script = (
-        "import os, orchestrator.engine.transport; os.setuid(1234)\n"
-        "try: connection.api\n"
+        "import os; os.setuid(1234)\n"
+        "try: connection.greet()\n"
         "except OrchError as error: print(error.message, error.repair)"
     )
     said = in_python(script).stdout
@@ -83,7 +92,7 @@ def test_the_hosts_proxies_and_authorities_do_not_steer_it(connection, monkeypat
             monkeypatch.setenv(name, variables["DOCKER_HOST"].replace("tcp", "http"))
         for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"):
             monkeypatch.setenv(name, "/no/such.pem")
-        assert connection.api.ping()
+        assert answers(connection)
     assert paths == []
 
 
@@ -93,9 +102,11 @@ def test_configured_proxies_are_offered_and_never_injected(connection, tmp_path,
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     lower = {"http_proxy": "http://proxy.test:3128", "no_proxy": "db"}
     assert connection.proxies() == lower | {name.upper(): value for name, value in lower.items()}
-    created = connection.api.create_container("toolbox:1", ["true"])
-    assert "proxy" not in str(connection.api.inspect_container(created)["Config"]["Env"])
-    connection.api.remove_container(created)
+    engine = Engine(connection.endpoint)
+    with closing(engine.connection):
+        created = engine.create_container("proxied", {"Image": "toolbox:1", "Cmd": ["true"]})
+        assert "proxy" not in str(engine.existing("container", created)["Config"]["Env"])
+        engine.remove("container", created)
 
 
 def test_tls_is_verified_unless_the_user_says_not(connect, tls_engine, tmp_path):
@@ -104,7 +115,7 @@ def test_tls_is_verified_unless_the_user_says_not(connect, tls_engine, tmp_path)
         shutil.copy(tls_engine.folder / "client" / name, tmp_path / "client")
     variables = tls_engine.variables | {"DOCKER_CERT_PATH": tmp_path / "client"}
     assert "certificate verify failed" in failure(connect(variables)).message
-    assert connect(variables | {"DOCKER_TLS_VERIFY": "", "DOCKER_TLS": "1"}).api.ping()
+    assert answers(connect(variables | {"DOCKER_TLS_VERIFY": "", "DOCKER_TLS": "1"}))
 
 
 def test_forgetting_tls_or_the_clients_certificate_says_so(connect, tls_engine, tmp_path):
@@ -119,14 +130,14 @@ def test_ci_waits_for_the_engine_and_its_certificates_and_nothing_is_left_of_it(
         variables = engine.variables | {"DOCKER_CERT_PATH": tmp_path / "client"}
         assert "refused" in failure(connect(variables)).message
         connection = connect(variables | {"CI": "true"})
-        waiting = pool.submit(lambda: connection.api.ping())
+        waiting = pool.submit(answers, connection)
         engine.start()
         assert not waiting.done()
         shutil.copytree(engine.folder / "client", tmp_path / "client")
         assert waiting.result()
         assert engine.run("ls", tmp_path) == ""
         engine.restart()
-        assert connection.api.ping()
+        assert answers(connection)
     assert not Path(f"/proc/{engine.pid}").exists()
     assert not engine.folder.exists()
 
@@ -135,15 +146,28 @@ def test_the_wait_is_a_number_and_ends(connect):
     variables = {"DOCKER_HOST": "unix:///no/such.sock", "CI": "true"}
     failure(connect(variables | {"ORCH_ENGINE_WAIT": "0.3"}))
     with pytest.raises(OrchError, match="ORCH_ENGINE_WAIT is 'soon'"):
-        _ = connect(variables | {"ORCH_ENGINE_WAIT": "soon"}).api
+        connect(variables | {"ORCH_ENGINE_WAIT": "soon"}).greet()
 
 
 def test_refusals_carry_the_engines_words_and_other_errors_pass(connection):
-    with pytest.raises(OrchError, match=r"could not find it: .*absent") as caught, connection.translated("find it"):
-        connection.api.inspect_network("absent")
+    with pytest.raises(OrchError, match=r"could not find it: .*absent") as caught:
+        connection.call("find it", "GET", "/networks/absent")
     assert caught.value.code == "engine-failed"
     with pytest.raises(FileNotFoundError), connection.translated("send the file"):
         Path("/no/such/file").read_bytes()
+
+
+@pytest.mark.parametrize("connection", ["unix", "tcp", "tls", "ssh"], indirect=True)
+def test_a_refusal_that_comes_during_an_upload_is_heard(connection):
+    with pytest.raises(OrchError, match="No such container"):
+        connection.call("copy", "PUT", "/containers/absent/archive", io.BytesIO(bytes(30_000_000)), path="/")
+    assert answers(connection)
+
+
+def test_an_answer_that_is_left_unread_does_not_reach_the_next_request(connection):
+    with connection.open("read", "GET", "/images/toolbox:1/get") as response:
+        response.read(10)
+    assert answers(connection)
 
 
 @pytest.mark.parametrize("connection", ["unix", "tcp", "ssh"], indirect=True)
@@ -166,7 +190,7 @@ def test_ssh_logs_in_once_and_leaves_nothing(ssh_variables, connect, monkeypatch
     with tempfile.TemporaryDirectory() as folder:
         monkeypatch.setattr(tempfile, "tempdir", folder)
         connection = connect(ssh_variables)
-        assert connection.api.ping()
+        assert answers(connection)
         with connection.dial() as second:
             second.sendall(b"GET /_ping HTTP/1.0\r\n\r\n")
             assert b"200 OK" in second.recv(100)
@@ -174,7 +198,7 @@ def test_ssh_logs_in_once_and_leaves_nothing(ssh_variables, connect, monkeypatch
         connection.close()
         eventually(lambda: not clients())
         monkeypatch.setenv("TMPDIR", folder)
-        assert in_python("connection.api.ping()").returncode == 0
+        assert in_python("connection.greet()").returncode == 0
         eventually(lambda: not clients())
         assert list(Path(folder).iterdir()) == []
 

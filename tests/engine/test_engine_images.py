@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from support.observer import observer
 from support.toolbox import toolbox_tar
 
 from orchestrator.dockerfile import substitute
@@ -36,7 +37,7 @@ def built(connection, dockerfile, tag, **changes):
     options = {"args": {}, "target": None, "labels": {}, "no_cache": False, "buildkit": False, "progress": ignore}
     context = io.BytesIO(tar_of({"sub/Appfile": dockerfile.encode()}))
     build(connection, context, dockerfile="sub/Appfile", tag=tag, **options | changes)
-    return connection.api.inspect_image(tag)["Config"]
+    return observer(connection).inspect_image(tag)["Config"]
 
 
 def digest(data):
@@ -50,7 +51,7 @@ def registry(plain_engine, connection):
     kind = "application/vnd.docker."
     for name in ("app", "torn"):
         layer = tar_of({name: b""})
-        config = {"os": "linux", "architecture": connection.version["Arch"]}
+        config = {"os": "linux", "architecture": observer(connection).version()["Arch"]}
         config = json.dumps(config | {"rootfs": {"type": "layers", "diff_ids": [digest(layer)]}}).encode()
         blobs = {"container.image.v1+json": config, "image.rootfs.diff.tar.gzip": gzip.compress(layer)}
         first, *rest = (
@@ -92,7 +93,7 @@ def test_pull_uses_the_users_login_and_reports_each_kind_of_failure(connect, reg
     (tmp_path / "config.json").write_text(json.dumps({"auths": {registry: {"auth": LOGIN}}}))
     connection, lines = connect({"DOCKER_CONFIG": tmp_path}), []
     pull(connection, f"{registry}/app:1", lines.append)
-    assert connection.api.images(f"{registry}/app:1")
+    assert observer(connection).images(f"{registry}/app:1")
     assert lines == [f"Pulling {registry}/app:1", f"Pulling {registry}/app:1: 1 of 1 layers, 0 MB"]
     assert "verification failed" in refusal(connection, "torn:1")
 
@@ -108,7 +109,7 @@ def test_a_large_pull_is_a_few_lines():
 def test_import_from_a_file(connection, tmp_path):
     (tmp_path / "root.tar").write_bytes(toolbox_tar())
     made = import_image(connection, tmp_path / "root.tar", "localhost:5000/made:2", ['ENV A="b c"', 'CMD ["true"]'])
-    image = connection.api.inspect_image("localhost:5000/made:2")
+    image = observer(connection).inspect_image("localhost:5000/made:2")
     assert (image["Id"], image["Config"]["Env"], image["Config"]["Cmd"]) == (made, ["A=b c"], ["true"])
 
 
@@ -138,12 +139,12 @@ def test_build(connection):
     [("FROM toolbox:1\nRUN echo broken $((6 * 7)) >&2; exit 3", "\nbroken 42\n"), ("FORM toolbox:1", "FORM")],
 )
 def test_a_failed_build_has_its_output_and_leaves_no_container(connection, dockerfile, words):
-    before = connection.api.containers(all=True, quiet=True)
+    before = observer(connection).containers(all=True, quiet=True)
     with pytest.raises(OrchError) as caught:
         built(connection, dockerfile, "failed:1")
     assert caught.value.code == "install-failed"
     assert words in caught.value.output
-    assert connection.api.containers(all=True, quiet=True) == before
+    assert observer(connection).containers(all=True, quiet=True) == before
 
 
 def has_buildkit(docker):

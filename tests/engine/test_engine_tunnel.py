@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 import psycopg
 import pytest
 from support.engines import second_engine
+from support.observer import observer
 
 from orchestrator.engine.commands import capture
 from orchestrator.engine.connection import Connection
@@ -108,8 +109,8 @@ def test_a_real_postgres_through_an_engine_that_publishes_nothing(eventually):
     image = Settings.load().images.get("postgres:17", "postgres:17")
     with second_engine() as engine, closing(Connection(engine.endpoint)) as connection:
         engine.load(image)
-        database = connection.api.create_container(image, environment={"POSTGRES_PASSWORD": "fixture"})["Id"]
-        connection.api.start(database)
+        database = observer(connection).create_container(image, environment={"POSTGRES_PASSWORD": "fixture"})["Id"]
+        observer(connection).start(database)
         eventually(lambda: capture(connection, database, ["pg_isready", "-h", "127.0.0.1"]).exit_code == 0)
         with closing(Tunnel(connection, lambda: database, "127.0.0.1", 5432)) as tunnel:
             url = f"postgresql://postgres:fixture@127.0.0.1:{tunnel.port}/postgres"
@@ -117,5 +118,5 @@ def test_a_real_postgres_through_an_engine_that_publishes_nothing(eventually):
                 assert session.execute("select repeat('x', 3000000)").fetchone() == ("x" * 3_000_000,)
                 with psycopg.connect(url) as second:
                     assert second.execute("select 1").fetchone() == (1,)
-                eventually(lambda: str(connection.api.top(database)).count("orch-tunnel") == 1)
+                eventually(lambda: str(observer(connection).top(database)).count("orch-tunnel") == 1)
                 assert session.execute("select 2").fetchone() == (2,)

@@ -16,6 +16,7 @@ from xml.etree import ElementTree
 import pytest
 import requests
 from support.engines import CLEARED, INSIDE, over_ssh, second_engine
+from support.observer import observer
 from support.trees import ORCH, Tree, git, image, remove_labelled, statuses
 
 import orchestrator
@@ -61,11 +62,11 @@ def remote(builds, tmp_path_factory):
 def api(remote):
     """The second engine, asked without orch. Each test must leave it as empty as it found it."""
     with closing(Connection(remote.socket_endpoint)) as connection:
-        yield connection.api
+        yield observer(connection)
         left = [
-            *connection.api.containers(all=True),
-            *connection.api.volumes()["Volumes"],
-            *connection.api.networks(filters={"type": "custom"}),
+            *observer(connection).containers(all=True),
+            *observer(connection).volumes()["Volumes"],
+            *observer(connection).networks(filters={"type": "custom"}),
         ]
         with mock.patch.dict(os.environ, remote.socket_variables):  # So that one failure does not fail the next test.
             remove_labelled(f"orch.home={os.environ['ORCH_HOME']}")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.engines import INSIDE, second_engine
+from support.observer import observer
 from support.strangers import remains, state_folder
 from support.trees import container_ids, image, remove_all_of
 
@@ -30,7 +31,7 @@ def there(tree, other):
     yield tree
     tree.orch("down", tree.id, env=other.socket_variables)
     with closing(Connection(other.socket_endpoint)) as connection:
-        api = connection.api
+        api = observer(connection)
         assert (api.containers(all=True), api.volumes()["Volumes"] or []) == ([], [])
         assert {each["Name"] for each in api.networks()} == {"bridge", "host", "none"}
 

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support.observer import observer
 from support.strangers import name_for, remains, state_folder
 from support.trees import container_ids, image
 from testcontainers.core.config import testcontainers_config
@@ -71,7 +72,7 @@ def test_a_reused_pid_stops_the_clean_up(tree, monkeypatch):
 
     def listener(event):
         if event.kind == "target" and app[:12] in event.message:
-            engine.connection.api.restart(app, timeout=0)
+            observer(engine.connection).restart(app, timeout=0)
 
     def with_old_pid(kind, reference):
         found = inspect(kind, reference)

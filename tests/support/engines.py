@@ -14,6 +14,7 @@ from pathlib import Path
 from orchestrator.engine.connection import Connection
 from orchestrator.engine.endpoint import Endpoint
 from orchestrator.errors import OrchError
+from support.observer import observer
 
 INSIDE = "/run/engine"
 """Where the engine finds its own folder, whatever else is hidden from it."""
@@ -60,8 +61,8 @@ class SecondEngine:
         """Copies images, with their tags, from the engine that was current when this one was made."""
         with closing(Connection(self._main)) as source, closing(Connection(self.socket_endpoint)) as target:
             for image in images:
-                source.api.inspect_image(image)  # Or a missing image would show as a broken upload.
-                messages = list(target.api.load_image(source.api.get_image(image)))
+                observer(source).inspect_image(image)  # Or a missing image would show as a broken upload.
+                messages = list(observer(target).load_image(observer(source).get_image(image)))
                 assert not any("error" in message for message in messages), messages
 
     def run(self, *command):
@@ -93,7 +94,7 @@ class SecondEngine:
 
     def _answers(self):
         with suppress(OrchError), closing(Connection(self.socket_endpoint)) as connection:
-            return connection.version
+            return connection.greet()
 
     def _reap(self):
         if self._daemon:

@@ -4,6 +4,7 @@ A fork can list the calls by which it changes something, and SIGKILL itself at o
 state before one is the state after another, and a kill after each is also a kill before each.
 """
 
+import http.client
 import importlib
 import io
 import json
@@ -19,11 +20,10 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-import urllib3.connection
-
 import orchestrator.cli
+from orchestrator.engine import images
+from orchestrator.engine.connection import Connection
 from orchestrator.engine.stream import Stream
-from orchestrator.engine.transport import Transport
 
 CODECS = ("ascii", "idna", "latin_1", "utf_8_sig")
 LAZILY_LOADED = ("docker", "psycopg", "concurrent.futures.thread", *(f"encodings.{name}" for name in CODECS))
@@ -45,7 +45,8 @@ class Changes:
 
     def watch(self, *, finely):
         """`finely` adds each file that is opened for writing or deleted, each folder, and requests in flight."""
-        self._wrap(Transport, "send", self._request)
+        self._wrap(Connection, "call", self._request)
+        self._wrap(images, "import_image", lambda *_: "engine import")
         self._wrap(Stream, "start", lambda *_: "engine exec")
         self._wrap(subprocess, "run", self._git)
         for name in ("replace", "rename", "link"):
@@ -56,14 +57,14 @@ class Changes:
             self._wrap(owner, name, lambda path, *_, name=name, **options: self._change(name, path, options))
         if finely:
             self._wrap(io, "open", lambda path, mode="r", *_, **__: "r" not in mode and self._file("open", path))
-            answer = urllib3.connection.HTTPConnection.getresponse
+            answer = http.client.HTTPConnection.getresponse
 
             def unanswered(connection):
                 if call := vars(self._sending).pop("call", None):
                     self._reach(f"during {call}")
                 return answer(connection)
 
-            urllib3.connection.HTTPConnection.getresponse = unanswered
+            http.client.HTTPConnection.getresponse = unanswered
 
     def _wrap(self, owner, name, describe):
         real = getattr(owner, name)
@@ -87,13 +88,12 @@ class Changes:
             os.kill(os.getpid(), signal.SIGKILL)
             threading.Event().wait()
 
-    def _request(self, _, request, **__):
-        path, _, query = request.path_url.partition("?")
-        if request.method in ("GET", "HEAD") or path.endswith("/exec"):  # An exec is nothing until it is started.
+    def _request(self, _, action, method, path, /, *body, name="", **query):
+        if method in ("GET", "HEAD") or path.endswith("/exec"):  # An exec is nothing until it is started.
             return None
-        role = re.search(r"^name=orch-.*-[0-9a-f]{10}(-.*)", query)
-        path = re.sub(r"^/v[\d.]+|orch-.*-[0-9a-f]{10}", "", path)
-        self._sending.call = f"engine {request.method} {path}{role[1] if role else ''}"
+        role = re.search(r"^orch-.*-[0-9a-f]{10}(-.*)", name)
+        path = re.sub(r"orch-.*-[0-9a-f]{10}", "", path)
+        self._sending.call = f"engine {method} {path}{role[1] if role else ''}"
         return self._sending.call
 
     def _git(self, command, **_):

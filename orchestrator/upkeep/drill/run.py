@@ -37,7 +37,7 @@ def run(folder: Path | None = None, *, listener: Listener = ignore) -> Report:
     worktree = Worktree.at(folder or Path.cwd())
     loaded, remains = load(worktree.path), Remains.new(worktree.repository)
     with closing((engine := Engine(remains.endpoint)).connection):
-        _ = engine.connection.version  # With no engine, nothing is made.
+        engine.connection.greet()  # With no engine, nothing is made.
     for earlier in Remains.abandoned():
         with locks.if_free(earlier.own.lock_name) as is_free:
             if is_free and earlier.endpoint == remains.endpoint:
