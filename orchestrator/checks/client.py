@@ -1,23 +1,22 @@
 """An HTTP client that reaches the environment's services and nothing else.
 
-It drives requests' adapter with no session, so the host's proxies, `.netrc` and resolver have no say.
+It uses `http.client`, so the host's proxies, `.netrc` and resolver have no say.
 """
 
 import html
 import re
+import urllib.request
+import zlib
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPResponse
 from http.cookiejar import Cookie, CookieJar, DefaultCookiePolicy
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
-import requests
-from requests.adapters import HTTPAdapter
-from requests.cookies import extract_cookies_to_jar
-from requests.structures import CaseInsensitiveDict
-
+from orchestrator.checks import wire
 from orchestrator.checks.addresses import join, origin, service_at
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.version import __version__
@@ -25,7 +24,6 @@ from orchestrator.version import __version__
 if TYPE_CHECKING:
     from orchestrator.checks.markup import Markup
 
-MAX_BODY = 16 * 1024 * 1024
 MAX_REDIRECTS = 20
 
 
@@ -34,15 +32,14 @@ class Request:
     method: str
     url: str
     headers: Mapping[str, str]
-    body: Mapping[str, Any] = field(default_factory=dict)
-    """`data`, `files` or `json`, as requests takes them."""
+    body: wire.Body | None = None
 
 
 @dataclass(frozen=True)
 class Answer:
     request: Request
     status: int
-    headers: Mapping[str, str]
+    headers: HTTPMessage
     text: str
 
     @property
@@ -88,57 +85,43 @@ class Client:
         host, port = attempt.target.address(service)
         attempt.note(f"> {request.method} {request.url}")
         try:
-            public = self._prepare(request)
-            direct = public.copy()
-            direct.url = f"http://{f'[{host}]' if ':' in host else host}:{port}{public.path_url}"
-            direct.headers.setdefault("Host", urlsplit(request.url).netloc)
-            with closing(HTTPAdapter()) as adapter, adapter.send(direct, True, attempt.remaining()) as response:
-                extract_cookies_to_jar(self._jar, public, response.raw)  # type: ignore[no-untyped-call]
-                self._record(response, attempt)
-                return Answer(request, response.status_code, response.headers, _read(response, attempt))
-        except requests.exceptions.InvalidHeader as error:
-            raise Failed("a header's value has a line break, or starts with a space") from error
-        except requests.Timeout as error:
-            raise TimeoutError from error
-        except (requests.RequestException, UnicodeError) as error:
-            attempt.remaining()  # requests reports a body that stalls as a broken connection.
-            cause: BaseException = error
-            while cause.__context__:
-                cause = cause.__context__
-            raise Failed(f"no answer from {service} to {request.method} {request.url}: {cause}") from error
+            prepared = self._prepare(request)
+            headers = {name.title(): value for name, value in prepared.header_items()}
+            with closing(HTTPConnection(host, port, attempt.remaining())) as connection:
+                connection.request(request.method, prepared.selector, prepared.data, headers)
+                with connection.getresponse() as response:
+                    self._jar.extract_cookies(response, prepared)
+                    self._record(response, attempt)
+                    return Answer(request, response.status, response.headers, wire.text_of(response, attempt))
+        except TimeoutError:
+            raise
+        except (OSError, HTTPException, UnicodeError, zlib.error) as error:
+            raise Failed(f"no answer from {service} to {request.method} {request.url}: {error}") from error
 
-    def _prepare(self, request: Request) -> requests.PreparedRequest:
-        headers: CaseInsensitiveDict[str | bytes] = CaseInsensitiveDict({"User-Agent": f"orch/{__version__}"})
-        headers["Accept"] = "application/json, */*;q=0.8" if "json" in request.body else "text/html, */*;q=0.8"
-        if request.method not in ("GET", "HEAD"):
-            headers["Origin"] = origin(request.url)
-        headers.update({name: value if value.isascii() else value.encode() for name, value in request.headers.items()})
-        return requests.Request(request.method, request.url, headers, cookies=self._jar, **request.body).prepare()
+    def _prepare(self, request: Request) -> urllib.request.Request:
+        """In the form that the cookie jar takes. Of two headers with one name, the later counts."""
+        if any(re.search(r"^\s|[\r\n]", value) for value in request.headers.values()):
+            raise Failed("a header's value has a line break, or starts with a space")
+        body, site = request.body, origin(request.url)
+        wanted = "application/json" if body and body.kind == "application/json" else "text/html"
+        own = {"Host": urlsplit(site).netloc, "User-Agent": f"orch/{__version__}", "Accept": f"{wanted}, */*;q=0.8"}
+        own |= {"Content-Type": body.kind} if body else {}
+        own |= {} if request.method in ("GET", "HEAD") else {"Origin": site}
+        url, content = site + wire.target(request.url), body.content if body else None
+        given = {name: value.encode().decode("latin-1") for name, value in request.headers.items()}  # Sent as UTF-8.
+        prepared = urllib.request.Request(url, content, own | given)
+        self._jar.add_cookie_header(prepared)
+        return prepared
 
-    def _record(self, response: requests.Response, attempt: Attempt) -> None:
+    def _record(self, response: HTTPResponse, attempt: Attempt) -> None:
         for cookie in self._jar:
             attempt.memory.conceal((cookie.value or "").strip('"'), f"[cookie {cookie.name}]")
-        attempt.note(f"< {response.status_code} {response.reason}")
-        for name, value in response.raw.headers.items():
+        attempt.note(f"< {response.status} {response.reason}")
+        for name, value in response.headers.items():
             if name.lower() == "set-cookie":
                 attempt.note(f"< {name}: {value.partition('=')[0]}=...")
             elif name.lower() in ("content-type", "location"):
                 attempt.note(f"< {name}: {value}")
-
-
-def _read(response: requests.Response, attempt: Attempt) -> str:
-    body = bytearray()
-    for chunk in response.iter_content(65536):
-        attempt.remaining()
-        body += chunk
-        if len(body) > MAX_BODY:
-            raise Failed("the answer is over 16 MB")
-    # Where no charset is named, requests would assume Latin-1.
-    named = "charset" in response.headers.get("Content-Type", "").lower()
-    try:
-        return body.decode(response.encoding if named and response.encoding else "utf-8-sig", "replace")
-    except LookupError as error:
-        raise Failed(f"the answer names an unknown charset, {response.encoding}") from error
 
 
 def _redirect(answer: Answer) -> Request | None:
@@ -146,7 +129,7 @@ def _redirect(answer: Answer) -> Request | None:
         return None
     before = answer.request
     # Headers are decoded as Latin-1; this gives back the bytes that were sent.
-    url = join(before.url, quote(answer.headers["Location"], safe="%/:?#[]@!$&'()*+,;=", encoding="latin-1"))
+    url = join(before.url, quote(answer.headers["Location"], safe=wire.URL_SIGNS, encoding="latin-1"))
     after = replace(before, url=url, headers=before.headers if origin(url) == origin(before.url) else {})
     if (answer.status == 303 and before.method != "HEAD") or (answer.status < 303 and before.method == "POST"):
         headers = {name: value for name, value in after.headers.items() if name.lower() != "content-type"}

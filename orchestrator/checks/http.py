@@ -6,6 +6,7 @@ from orchestrator.checks import addresses
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.checks.client import Answer, Client, Request
 from orchestrator.checks.matching import MISSING, as_text, at_path, expect_text, extract, parse_json, same
+from orchestrator.checks.wire import Body
 from orchestrator.contract.checks import Capture, Http
 
 
@@ -19,7 +20,8 @@ def run(http: Http, attempt: Attempt, client: Client) -> str:
         if source.cookie:
             return client.cookie(source.cookie)
         if source.header:
-            return next((each.headers[source.header] for each in answers[::-1] if source.header in each.headers), None)
+            values = (each.headers.get_all(source.header) for each in reversed(answers))
+            return ", ".join(next(filter(None, values), ()))
         found = extract(source, last.text)
         return last.unescape(found) if found and source.regex else found
 
@@ -37,15 +39,16 @@ def _expanded(values: dict[str, str] | None, attempt: Attempt) -> dict[str, str]
 
 
 def _request(http: Http, attempt: Attempt) -> Request:
-    body: dict[str, object] = {}
+    url, headers = addresses.resolve(attempt, http.path), _expanded(http.headers, attempt)
+    body = None if http.json_ is None else Body.json(attempt.expand_within(http.json_))
     if http.form is not None:
-        body["data"] = _expanded(http.form, attempt)
-    elif http.json_ is not None:
-        body["json"] = attempt.expand_within(http.json_)
+        body = Body.form(_expanded(http.form, attempt))
     method = (http.method or ("POST" if body else "GET")).upper()
-    if method == "GET" and "data" in body:
-        body = {"params": body["data"]}
-    return Request(method, addresses.resolve(attempt, http.path), _expanded(http.headers, attempt), body)
+    if method == "GET" and body and http.form is not None:
+        parts = urlsplit(url)
+        query = "&".join(filter(None, (parts.query, body.content.decode())))
+        return Request(method, parts._replace(query=query).geturl(), headers)
+    return Request(method, url, headers, body)
 
 
 def _form_request(http: Http, attempt: Attempt, client: Client) -> Request:
@@ -67,9 +70,7 @@ def _form_request(http: Http, attempt: Attempt, client: Client) -> Request:
     if form.method == "GET":
         return Request("GET", urlsplit(form.url)._replace(query=urlencode(form.fields)).geturl(), headers)
     headers = {"Origin": addresses.origin(page.request.url), **headers}
-    if form.multipart:
-        return Request("POST", form.url, headers, {"files": [(name, (None, value)) for name, value in form.fields]})
-    return Request("POST", form.url, headers, {"data": form.fields})
+    return Request("POST", form.url, headers, (Body.multipart if form.multipart else Body.form)(form.fields))
 
 
 def _describe(answers: list[Answer]) -> str:

@@ -1,3 +1,4 @@
+import gzip
 import json
 import socket
 import time
@@ -67,6 +68,31 @@ def test_a_failure_says_what_was_seen(run, site, text, reason):
     outcome = run(text)
     assert not outcome.passed
     assert reason in outcome.summary
+
+
+def test_a_path_and_a_header_are_sent_as_a_browser_would_send_them(run, site):
+    run("http: {method: GET, path: '/café 100%?a[]=%20#top', form: {b: ü&}, headers: {x-name: Zoë, accept: text/csv}}")
+    [sent] = site.requests
+    assert sent.path == "/caf%C3%A9%20100%25?a%5B%5D=%20&b=%C3%BC%26"
+    assert (sent.headers["X-Name"].encode("latin-1").decode(), sent.headers.get_all("Accept")) == ("Zoë", ["text/csv"])
+
+
+@pytest.mark.parametrize(
+    ("head", "body", "summary"),
+    [
+        (b"Content-Encoding: gzip", gzip.compress("Zoë".encode()), "GET / answered 200"),
+        (b"Content-Type: text/plain; charset=ISO-8859-1", "Zoë".encode("latin-1"), "GET / answered 200"),
+        (b"Content-Encoding: gzip", gzip.compress(bytes(17_000_000)), "the answer is over 16 MB"),
+        (b"Content-Length: 100", "Zoë".encode(), "no answer from app"),
+        (b"Transfer-Encoding: chunked", "4\r\nZoë\r\n".encode(), "no answer from app"),
+    ],
+    ids=["compressed", "charset", "compressed-large", "cut-short", "chunks-cut-short"],
+)
+def test_an_answer_is_read_whole_or_not_at_all(run, site, head, body, summary):
+    site.pages["/"] = lambda request: request.wfile.write(b"HTTP/1.1 200 OK\r\n%b\r\n\r\n%b" % (head, body))
+    outcome = run("http: /\nexpect: {text: Zoë}")
+    assert outcome.summary.startswith(summary)
+    assert outcome.passed == summary.endswith("200")
 
 
 def test_nothing_outside_the_environment_is_asked(run, site, monkeypatch, private_home):
