@@ -119,13 +119,13 @@ def _member(role: str, spec: Service, contract: Contract, holds_source: Callable
 
 
 def _as_worker(spec: Service, app: Service) -> Service:
-    inherited = {name: getattr(app, name) for name in _INHERITED if name not in spec.model_fields_set}
+    inherited = {name: getattr(app, name) for name in _INHERITED if name not in spec.given}
     added = {
         "env_file": app.env_file + spec.env_file,
         "environment": app.environment | spec.environment,
         "pass_env": app.pass_env + spec.pass_env,
     }
-    return spec.model_copy(update=inherited | added)
+    return spec.replace(**inherited | added)
 
 
 def _places(names: list[str], binds: list[Bind]) -> Iterator[str]:

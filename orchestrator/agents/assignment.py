@@ -3,11 +3,10 @@
 from collections import Counter
 from pathlib import Path
 
-from pydantic import Field, ValidationError
-
 from orchestrator import identity
 from orchestrator.contract import document, locate
-from orchestrator.contract.values import RelativePath, Script, Seconds, Section, Text
+from orchestrator.contract.section import Invalid, Section, key
+from orchestrator.contract.values import RelativePath, Script, Seconds, Text
 from orchestrator.errors import OrchError
 
 
@@ -20,25 +19,18 @@ class Assignment(Section):
     timeout: Seconds = 3600
     base: Text | None = None
     message: Text | None = None
-    protect: list[RelativePath] = Field(default=[])
+    protect: list[RelativePath] = key(default=[])
     """Globs of further files that must stay as the base commit has them."""
-    may_edit: list[RelativePath] = Field(default=[], alias="mayEdit")
+    may_edit: list[RelativePath] = key(default=[], alias="mayEdit")
     """Globs of protected files that this task may change after all."""
 
 
 def assignment_of(fields: object, where: str = "The task") -> Assignment:
     try:
-        assignment = Assignment.model_validate(fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = first.get("ctx", {}).get("error")
-        key = ".".join(map(str, [*first["loc"], *getattr(cause, "path", ())]))
-        problem = "is missing" if first["type"] == "missing" else cause or f"is wrong ({first['msg']})"
-        raise OrchError(
-            "usage",
-            f"{where}: {f'`{key}`' if key else 'it'} {problem}.",
-            getattr(cause, "repair", "") or "orch task --help",
-        ) from None
+        assignment = Assignment.read(fields)
+    except Invalid as mistake:
+        subject = f"`{'.'.join(map(str, mistake.path))}`" if mistake.path else "it"
+        raise OrchError("usage", f"{where}: {subject} {mistake}.", mistake.repair or "orch task --help") from None
     identity.checked(assignment.id)
     return assignment
 

@@ -11,7 +11,7 @@ from urllib.parse import quote, quote_plus, unquote
 
 from orchestrator.checks.target import Outcome, Target
 from orchestrator.contract.checks import Capture, Check
-from orchestrator.contract.values import suggest
+from orchestrator.contract.section import suggest
 from orchestrator.templates import REFERENCE
 
 _SHORTEST_SECRET = 8  # Hiding every `1` because a row's ID was captured would make the evidence unreadable.
@@ -91,8 +91,8 @@ class Attempt:
         yield
         for name, value in found.items():
             if not value:
-                [(kind, source)] = self.check.capture[name].model_dump(by_alias=True, exclude_none=True).items()
-                raise Failed(f"nothing to capture as {name}: the {kind} `{source}` gave no value")
+                [(kind, source)] = self.check.capture[name].dump(only="changed").items()
+                raise Failed(f"nothing to capture as {name}: the {kind.removesuffix('_')} `{source}` gave no value")
             self.memory.captured[name] = value
 
     def note(self, text: str) -> None:

@@ -10,13 +10,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from pydantic import ValidationError
-
 from orchestrator import tasks
 from orchestrator.checks import command
 from orchestrator.checks.attempt import Attempt, Failed, Memory
 from orchestrator.checks.target import Outcome, Target
-from orchestrator.contract.checks import BrowserStep, Check
+from orchestrator.contract.checks import Check
+from orchestrator.contract.section import Invalid
 from orchestrator.errors import OrchError
 
 if TYPE_CHECKING:
@@ -61,9 +60,9 @@ class Checker:
     def screenshot(self, service: str, path: str, name: str) -> Path:
         """Saves a picture of a page, logged in as the last browser check left the profile."""
         try:
-            steps = [BrowserStep(goto=path.replace("$", "$$")), BrowserStep(screenshot=name)]
-            check = Check(name="screenshot", service=service, browser=steps)
-        except ValidationError as error:
+            steps = [{"goto": path.replace("$", "$$")}, {"screenshot": name}]
+            check = Check.read({"name": "screenshot", "service": service, "browser": steps})
+        except Invalid as error:
             raise OrchError(
                 "usage",
                 f"No screenshot of `{path}` in `{service}` can be saved as `{name}`.",

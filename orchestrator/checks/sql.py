@@ -104,7 +104,7 @@ def _explain(error: psycopg.Error) -> str:
 
 def _judge(rows: list[Row], seen: str, attempt: Attempt) -> None:
     expect = attempt.check.expect
-    given = expect.model_fields_set
+    given = expect.given
     first = rows[0][0] if rows and rows[0] else None
     if expect.rows is not None and len(rows) != expect.rows:
         raise Failed(f"returned {_count(rows)}; expected {expect.rows}")

@@ -63,8 +63,8 @@ class Visit:
             steps.insert(0, BrowserStep(goto="/"))
         closing = [("at", expect.path)] if expect.path else []
         closing += [*(("see", text) for text in expect.text), *(("absent", text) for text in expect.absent)]
-        for step in (*steps, *(BrowserStep.model_construct(None, **{key: value}) for key, value in closing)):
-            [(action, subject)] = step.model_dump(exclude_none=True).items()
+        for step in (*steps, *(BrowserStep().replace(**{key: value}) for key, value in closing)):
+            [(action, subject)] = step.dump(only="changed").items()
             self._doing = f'{action} "{subject if isinstance(subject, str) else ", ".join(subject)}"'
             attempt.note(self._doing)
             await self._do(step)

@@ -53,14 +53,13 @@ def schema(name: str, as_json: bool) -> None:
     """Print the JSON Schema of the contract, resource map or receipt."""
     from pydantic import TypeAdapter
 
-    from orchestrator.contract.schema import contract_schema
+    from orchestrator.contract.schema import DIALECT, contract_schema
     from orchestrator.receipt import Receipt, ResourceMap
 
     if name == "contract":
         print_json(contract_schema())
         return
-    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    print_json(dialect | TypeAdapter(Receipt if name == "receipt" else ResourceMap).json_schema())
+    print_json(DIALECT | TypeAdapter(Receipt if name == "receipt" else ResourceMap).json_schema())
 
 
 @click.command()

@@ -12,7 +12,7 @@ from orchestrator.contract.compose_database import DatabaseTranslation, is_postg
 from orchestrator.contract.compose_project import Entries, Project
 from orchestrator.contract.compose_service import MERGED, Translation, host_names, host_of
 from orchestrator.contract.references import RESERVED
-from orchestrator.contract.values import suggest
+from orchestrator.contract.section import suggest
 from orchestrator.errors import OrchError
 from orchestrator.templates import REFERENCE
 

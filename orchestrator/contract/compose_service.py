@@ -6,8 +6,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ValidationError
-
 from orchestrator import dotenv
 from orchestrator.contract import compose_mounts as mounts
 from orchestrator.contract import compose_syntax as syntax
@@ -71,8 +69,6 @@ class Translation:
             try:
                 if not self._is_scoped_away(key, value):
                     self._take(key, value)
-            except ValidationError as error:
-                self.refused[key] = error.errors()[0]["msg"].removeprefix("Value error, ")
             except ValueError as error:
                 self.refused[key] = str(error)
 
@@ -146,13 +142,13 @@ class Translation:
                 self._option(key, literal(value))
 
     def _option(self, key: str, value: Any) -> None:
-        if key not in self.options.model_fields:
+        if key not in self.options.keys:
             raise ValueError("it cannot be isolated" if key in _NOT_ISOLATED.split() else "orch does not honour it")
         if key == "labels":  # Like a fixed host port: the user's own proxy would route to this copy too.
             value = {name: text for name, text in value.items() if not name.startswith("traefik.")}
         if key == "stop_grace_period" and value == "0s":
             value = "1ms"
-        self.options.model_validate({key: value})
+        self.options.read({key: value})
         self.result[key] = value
 
     def _add(self, key: str, entries: list[Any]) -> None:

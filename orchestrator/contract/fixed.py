@@ -1,27 +1,19 @@
 """The keys that have one possible value. A contract may spell them out, but cannot change them."""
 
 import json
-from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import CoreSchema, core_schema
-
-from orchestrator.contract.values import Invalid, suggest
+from orchestrator.contract.section import Invalid, Parsed, suggest
 
 
-@dataclass(frozen=True, eq=False)
-class Fixed:
-    value: Any
-    reason: str
-
-    def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
-        return core_schema.no_info_plain_validator_function(self._accept)
-
-    def __get_pydantic_json_schema__(self, *_: object) -> dict[str, Any]:
-        if not isinstance(self.value, dict):
-            return {"title": "fixed", "enum": _spellings(self.value)}
-        properties = {key: {"enum": _spellings(value)} for key, value in self.value.items()}
-        return {"title": "fixed", "type": "object", "properties": properties, "additionalProperties": False}
+class Fixed(Parsed):
+    def __init__(self, value: Any, reason: str) -> None:
+        schema: dict[str, Any] = {"enum": _spellings(value)}
+        if isinstance(value, dict):
+            properties = {key: {"enum": _spellings(each)} for key, each in value.items()}
+            schema = {"type": "object", "properties": properties, "additionalProperties": False}
+        super().__init__("fixed", self._accept, schema)
+        self.value, self.reason = value, reason
 
     def _accept(self, given: object) -> object:
         if isinstance(self.value, dict) and isinstance(given, dict):

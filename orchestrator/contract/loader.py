@@ -4,26 +4,13 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import to_json
 
 from orchestrator.contract.document import Node, invalid, read
 from orchestrator.contract.locate import NAMES, contents, locate
 from orchestrator.contract.model import ComposeOnly, Contract
-from orchestrator.contract.values import Invalid
+from orchestrator.contract.section import Invalid
 from orchestrator.errors import OrchError
-
-# Pydantic's messages speak of Python's types. These are looked up by the first word of its error's type.
-_WORDING = {
-    "missing": "is missing",
-    "model": "must be a mapping of keys to values",
-    "dict": "must be a mapping of keys to values",
-    "list": "must be a list",
-    "string": "must be text",
-    "bool": "must be `true` or `false`",
-    "int": "must be a whole number",
-    "float": "must be a number",
-}
 
 
 @dataclass(frozen=True)
@@ -51,32 +38,16 @@ def parse(data: bytes, root: Path, name: str = NAMES[0]) -> Loaded:
         if document.get("compose") is not None:
             from orchestrator.contract.compose import merge
 
-            ComposeOnly.model_validate({"compose": document["compose"]})
+            ComposeOnly.read({"compose": document["compose"]})
             document = merge(document, root)
-        contract = Contract.model_validate(document)
-    except ValidationError as error:
-        raise _explain(error.errors()[0], tree, name) from None  # Pydantic's error quotes values, which may be secret.
-    digest = hashlib.sha256(contract.model_dump_json(exclude_unset=True).encode()).hexdigest()
-    return Loaded(contract, root / name, digest)
+        contract = Contract.read(document)
+    except Invalid as mistake:
+        raise _explain(mistake, tree, name) from None
+    return Loaded(contract, root / name, hashlib.sha256(to_json(contract.dump(only="given"))).hexdigest())
 
 
-def _explain(error: ErrorDetails, tree: Node, name: str) -> OrchError:
-    path = [part for part in error["loc"] if part != "[key]"]
-    cause = error.get("ctx", {}).get("error")
-    repair = ""
-    if isinstance(cause, Invalid):
-        path += cause.path
-        repair = cause.repair
-    if cause:
-        problem = str(cause).removesuffix(".")
-    elif error["input"] is None:
-        problem, repair = "has no value", "Give it one, or remove it."
-    elif error["type"] == "too_short":
-        problem = "cannot be empty"
-    else:
-        problem = _WORDING.get(error["type"].split("_")[0]) or error["msg"].replace("Input should", "must")
-    where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
-    subject = f"`{where}`" if where else "the contract"
-    return invalid(
-        name, tree.line_of(path), f"{subject} {problem}", repair or f"Edit {name}; `orch schema` lists its keys."
-    )
+def _explain(mistake: Invalid, tree: Node, name: str) -> OrchError:
+    where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in mistake.path).removeprefix(".")
+    problem = f"{f'`{where}`' if where else 'the contract'} {str(mistake).removesuffix('.')}"
+    repair = mistake.repair or f"Edit {name}; `orch schema` lists its keys."
+    return invalid(name, tree.line_of(mistake.path), problem, repair)

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING
 
 from orchestrator.contract.checks import BUILT_IN, Check
-from orchestrator.contract.values import Invalid, suggest
+from orchestrator.contract.section import Invalid, suggest
 
 if TYPE_CHECKING:
     from orchestrator.contract.model import Contract

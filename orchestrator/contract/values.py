@@ -5,13 +5,10 @@ Scalars arrive as the text that the user typed. Each type here reads that text, 
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, model_validator
-from pydantic_core import CoreSchema, core_schema
+from orchestrator.contract.section import Invalid, Parsed
 
 SCALAR = ["string", "number", "boolean"]
 """What an editor's YAML parser may make of the text that orch reads."""
@@ -20,57 +17,6 @@ _NUMBER = r"\d+(?:\.\d+)?"
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _SPAN = rf"({_NUMBER}) ?({'|'.join(_SECONDS)}) ?"
 _WEEK = 7 * 24 * 3600
-
-
-class Invalid(ValueError):
-    """A mistake at `path`, counted from the value being validated, so that the error can give its line."""
-
-    def __init__(self, message: str, *path: str | int, repair: str = "") -> None:
-        super().__init__(message)
-        self.path = path
-        self.repair = repair
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    """The repair for a word that is not among those known."""
-    from difflib import get_close_matches
-
-    spellings = {name.lower(): name for name in known}
-    if nearest := get_close_matches(word.lower(), spellings, n=1):
-        return f"Did you mean `{spellings[nearest[0]]}`?"
-    return f"Use one of: {', '.join(spellings.values())}."
-
-
-class Section(BaseModel):
-    # Deferred, so that the whole contract's validator is built once and not again for each section.
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: object) -> object:
-        if not isinstance(given, dict):
-            return given
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        kept = {key: value for key, value in given.items() if not str(key).startswith("x-")}
-        for key in kept:
-            if key not in known:
-                raise Invalid("is not a known key", key, repair=suggest(str(key), known))
-        return kept
-
-
-@dataclass(frozen=True, eq=False)
-class Parsed:
-    """Annotates a type that one function reads, so that a mistake in it is one message. `title` names it in docs."""
-
-    title: str
-    parse: Callable[[Any], object]
-    schema: dict[str, Any]
-
-    def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
-        return core_schema.no_info_plain_validator_function(self.parse)
-
-    def __get_pydantic_json_schema__(self, *_: object) -> dict[str, Any]:
-        return {"title": self.title, **self.schema}
 
 
 def text(value: object) -> str:

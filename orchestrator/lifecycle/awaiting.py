@@ -43,7 +43,7 @@ def until_started(job: Job, member: Member, thing: Thing, review: Callable[[], N
         probes.append(is_listening)
     if not spec.once and (test := _health_test(job, member, thing)):
         probes.append(partial(_is_healthy, job, member, thing, test))
-    seconds = _ONCE_SECONDS if spec.once and "start_timeout" not in spec.model_fields_set else spec.start_timeout
+    seconds = _ONCE_SECONDS if spec.once and "start_timeout" not in spec.given else spec.start_timeout
     for probe in probes:
         readiness.wait(engine, thing, probe, seconds, pause=job.tasks.pause, each_second=each_second)
     review()

@@ -23,7 +23,7 @@ def fingerprint(job: Job, member: Member) -> str:
     plan = job.plan
     files = [plan.mode, plan.owner.path, plan.contract.protected_branches] if member.binds else None
     return digest(
-        member.spec.model_dump(mode="json", exclude_defaults=True, exclude={"start_timeout", "watch", "healthcheck"}),
+        member.spec.dump(only="changed", without={"start_timeout", "watch", "healthcheck"}),
         job.recipes.image_key(member, lasting=member.spec.reload),
         plan.real.variables(member),
         [plan.real.command(command, member) for command in (member.spec.entrypoint, member.spec.command) if command],

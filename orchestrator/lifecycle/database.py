@@ -142,7 +142,7 @@ def unused_volumes(image: Json) -> dict[str, str]:
 
 def fingerprint(job: Job) -> str:
     plan = job.plan
-    declared = plan.contract.database.model_dump(exclude_defaults=True, exclude={"init", "image"})
+    declared = plan.contract.database.dump(only="changed", without={"init", "image"})
     where = [plan.ports[DATABASE], plan.settings.publish]
     return digest(job.recipes.database_image["Id"], declared, variables(job, plan.real), where)
 

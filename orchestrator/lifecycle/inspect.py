@@ -132,8 +132,8 @@ def _secrets(run: Run, holding: Holding, names: list[str]) -> tuple[str, dict[st
 
 def recipes_of(run: Run, plan: Plan, *, pull: bool) -> Recipes:
     builds = {role: member.spec.build for role, member in plan.members.items() if member.spec.build}
-    shared = {build.model_dump_json(): Blueprint(plan, build) for build in builds.values()}
-    blueprints = {role: shared[build.model_dump_json()] for role, build in builds.items()}
+    shared = {repr(build): Blueprint(plan, build) for build in builds.values()}
+    blueprints = {role: shared[repr(build)] for role, build in builds.items()}
     names = {plan.contract.database.image, *(name for each in shared.values() for name in each.bases)}
     names |= {each.spec.image for each in plan.members.values() if each.spec.image and not each.spec.build}
     ordered = sorted(names)

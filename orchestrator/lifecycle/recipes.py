@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
+from pydantic_core import to_jsonable_python
+
 from orchestrator import paths
 from orchestrator.contract.steps import Step
 from orchestrator.identity import digest
@@ -58,7 +60,7 @@ class Recipes:
 
     @cached_property
     def requires_key(self) -> str:
-        wanted = [each.model_dump() for each in self.plan.contract.requires]
+        wanted = [each.dump() for each in self.plan.contract.requires]
         return digest(FORMAT, self.base_key(self.plan.app), wanted, self.plan.cached.variables(self.plan.app))
 
     @cached_property
@@ -67,7 +69,7 @@ class Recipes:
 
     @cached_property
     def cluster_key(self) -> str:
-        declared = self.plan.contract.database.model_dump(exclude={"mem_limit", "cpus", "shm_size", "aliases"})
+        declared = self.plan.contract.database.dump(without={"mem_limit", "cpus", "shm_size", "aliases"})
         return digest(FORMAT, self.database_image["Id"], declared, self.init_scripts.digest)
 
     @cached_property
@@ -117,14 +119,14 @@ class Recipes:
             "lockfile": self.inputs(contract.install).digest if contract.install else None,
             "migrations": digest(self.migrations) if contract.migrate else None,
             "seed": digest(contract.seed.run, self.inputs(contract.seed).digest) if contract.seed else None,
-            "checks": digest([check.model_dump(mode="json") for check in contract.verify]),
+            "checks": digest([to_jsonable_python(check.dump()) for check in contract.verify]),
             "source": self.plan.watched(self.plan.app).digest,
         }
 
     def _step(self, step: Step) -> list[object]:
         app = self.plan.app
         place = [app.workdir, [(bind.source, bind.target) for bind in app.binds], app.spec.user, host_user()]
-        declared = step.model_dump(exclude={"timeout", "status"})
+        declared = step.dump(without={"timeout", "status"})
         return [declared, self.inputs(step).digest, self.plan.cached.variables(app), place]
 
     def _fixture_step(self, step: Step) -> list[object]:

@@ -151,7 +151,7 @@ def test_only_pass_env_names_get_in_and_only_as_references(contract, monkeypatch
     assert found.app.environment == {"TOKEN": "${TOKEN}", "O": "none", "P": "", "ABSENT": "default"}
     assert list(found.services) == ["side"]
     assert (found.services["side"].command, found.services["side"].pass_env) == (["run", "--key=${TOKEN}"], ["TOKEN"])
-    assert "host-secret" not in found.model_dump_json()
+    assert "host-secret" not in str(found.dump())
 
 
 def test_a_secret_is_not_baked_into_an_image(refusal, monkeypatch):

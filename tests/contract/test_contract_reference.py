@@ -22,8 +22,6 @@ def kind(schema, linked):
         return ", ".join(f"`{value}`" for value in schema["enum"])
     if schema.get("type") == "array":
         return f"list of {kind(schema['items'], linked)}"
-    if isinstance(schema.get("type"), list):  # Pydantic drops the title of a map's values.
-        return "text" if "boolean" in schema["type"] else "number"
     values = schema.get("additionalProperties")
     return f"map of {kind(values, linked)}" if isinstance(values, dict) else "map"
 
