@@ -1,11 +1,11 @@
 """Locks between processes. The system frees one when its holder dies, however it dies."""
 
+import fcntl
 import hashlib
+import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from orchestrator import settings, state
 
@@ -21,28 +21,20 @@ def _path(name: str) -> Path:
 @contextmanager
 def held(name: str, on_wait: Callable[[], object] = lambda: None) -> Iterator[None]:
     """Holds the lock called `name`. `on_wait` is called first if someone else has it."""
-    lock = FileLock(_path(name))
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        on_wait()
-        lock.acquire(poll_interval=0.02)
-    try:
+    with if_free(name) as is_free:
+        if is_free:
+            yield
+            return
+    on_wait()
+    with _locked(_path(name), fcntl.LOCK_EX):
         yield
-    finally:
-        lock.release()
 
 
-@contextmanager
-def if_free(lock_name_or_file: str | Path) -> Iterator[bool]:
+def if_free(name_or_file: str | Path) -> AbstractContextManager[bool]:
     """Holds the lock unless someone else has it, and says whether it does."""
-    lock = FileLock(_path(lock_name_or_file) if isinstance(lock_name_or_file, str) else lock_name_or_file)
-    with suppress(Timeout):
-        lock.acquire(blocking=False)
-    try:
-        yield lock.is_locked
-    finally:
-        lock.release()
+    return _locked(
+        _path(name_or_file) if isinstance(name_or_file, str) else name_or_file, fcntl.LOCK_EX | fcntl.LOCK_NB
+    )
 
 
 def is_held(name: str) -> bool:
@@ -51,3 +43,21 @@ def is_held(name: str) -> bool:
         return False
     with if_free(name) as is_free:
         return not is_free
+
+
+@contextmanager
+def _locked(path: Path, how: int) -> Iterator[bool]:
+    """`gc` deletes a lock's file while holding it, so whoever gets a deleted file starts again."""
+    while True:
+        with path.open("ab") as file:
+            try:
+                fcntl.flock(file, how)
+            except BlockingIOError:
+                break
+            if os.fstat(file.fileno()).st_nlink:
+                try:
+                    yield True
+                finally:
+                    fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough if this process has forked.
+                return
+    yield False

@@ -7,8 +7,9 @@ import hashlib
 import os
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import replace
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 
 from orchestrator import cache, destroy, inventory, locks, records, settings, tasks
 from orchestrator.contract import locate
@@ -18,12 +19,18 @@ from orchestrator.git.worktree import Worktree
 from orchestrator.identity import host_key
 from orchestrator.inventory import NETWORK, Holding
 from orchestrator.labels import Owner
-from orchestrator.lifecycle import workspace
+from orchestrator.lifecycle.visibility import is_visible
 from orchestrator.objects import Objects
 from orchestrator.site import Site, recorded_ids
 
-HeadStart = Future[bool | None]
-"""Ends when the network is there, with whether the engine sees the worktree if that was found out."""
+
+@dataclass(frozen=True)
+class HeadStart:
+    """A new environment, its worktree's only one, whose network is being made."""
+
+    objects: Objects
+    is_visible: Future[bool | None]
+    """Ends when the network is there, with whether the engine sees the worktree if that was found out."""
 
 
 def owner_of(site: Site, worktree: Worktree, holding: Holding, *, aside: bool) -> Owner:
@@ -74,34 +81,46 @@ def note_size(worktree: Worktree, hosts: int) -> None:
 
 
 @contextmanager
-def head_start(site: Site, worktree: Worktree, hosts: int) -> Iterator[HeadStart]:
-    """`inspect` goes on from the network as it would after a killed run. If it refuses, the network goes again."""
-    made: list[Objects] = []
-
-    def claim() -> bool | None:
-        with suppress(OrchError), one_at_a_time(worktree):  # `inspect` meets the same failure, and reports it.
-            if site.holding() or others(site, worktree):
-                return None
-            made.append(objects := Objects(site, owner_of(site, worktree, Holding(), aside=False), Holding()))
-            network = tasks.spawn(lambda: objects.network(NETWORK, hosts))
-            try:
-                _ = site.engine.info  # The plan needs it, and asking takes a while.
-                return None if worktree.protects(worktree.branch()) else workspace.is_visible(objects, worktree)
-            finally:
-                network.result()
-        return None
-
-    future = tasks.spawn(claim)
+def head_start(site: Site, worktree: Worktree, hosts: int) -> Iterator[HeadStart | None]:
+    """None unless the environment is new. If `inspect` then refuses, the network goes again."""
+    started = None
+    with suppress(OrchError):  # `inspect` meets the same failure, and reports it.
+        started = _begin(site, worktree, hosts)
+    if not started:
+        yield None
+        return
     try:
-        yield future
+        yield started
     except OrchError as error:
-        wait([future])
-        if made and error.phase in (None, "inspect"):
+        wait([started.is_visible])
+        if error.phase in (None, "inspect"):
             with suppress(OrchError):
-                destroy.remove(site, made[0].holding.things, routine=True)
+                destroy.remove(site, started.objects.holding.things, routine=True)
         raise
     finally:
-        wait([future])
+        wait([started.is_visible])
+
+
+def _begin(site: Site, worktree: Worktree, hosts: int) -> HeadStart | None:
+    def probe() -> bool | None:
+        _ = site.engine.info  # The plan needs it, and asking takes a while.
+        return None if worktree.protects(worktree.branch()) else is_visible(objects, worktree)
+
+    def claim(lock: ExitStack) -> bool | None:
+        with lock:
+            probing = tasks.spawn(probe)
+            try:
+                objects.network(NETWORK, hosts)
+            finally:
+                wait([probing])
+        return probing.result()
+
+    with ExitStack() as lock:
+        lock.enter_context(one_at_a_time(worktree))
+        if site.holding() or others(site, worktree):
+            return None
+        objects = Objects(site, owner_of(site, worktree, Holding(), aside=False), Holding())
+        return HeadStart(objects, tasks.spawn(partial(claim, lock.pop_all())))
 
 
 def _contract_key(worktree: Worktree) -> str:

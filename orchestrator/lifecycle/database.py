@@ -34,11 +34,15 @@ _REQUIRED = {"listen_addresses": "*", "port": str(DATABASE_PORT), "log_connectio
     "logging_collector": "off",
 }
 # A snapshot has a placeholder for a password. The real one is set before the server first listens.
+# That is done in the app's database, if it is still there, since the engine has to copy that one's catalog anyway.
 _START = """
 rm -f "$PGDATA/postmaster.pid"
-if [ ! -e /tmp/orch-password-set ]; then
+set_in() {
     printf '%s\\n' "$ORCH_SETUP" |
-        postgres --single -F -j -c exit_on_error=on -c log_checkpoints=off postgres >/dev/null || exit
+        postgres --single -F -j -B 128 -c exit_on_error=on -c log_checkpoints=off -- "$1" >/dev/null
+}
+if [ ! -e /tmp/orch-password-set ]; then
+    set_in "$POSTGRES_DB" || set_in postgres || exit
     : >/tmp/orch-password-set
 fi
 exec postgres "$@"

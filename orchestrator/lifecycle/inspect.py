@@ -11,12 +11,13 @@ from orchestrator.engine import images
 from orchestrator.errors import OrchError
 from orchestrator.git.worktree import Worktree
 from orchestrator.inventory import DATABASE, NETWORK, Holding
-from orchestrator.lifecycle import claim, foreign, workspace
+from orchestrator.lifecycle import claim, foreign
 from orchestrator.lifecycle.builds import Blueprint
 from orchestrator.lifecycle.job import Job, Request
 from orchestrator.lifecycle.plan import Plan, check_names, passed_names
 from orchestrator.lifecycle.recipes import Recipes
 from orchestrator.lifecycle.run import Run
+from orchestrator.lifecycle.visibility import is_visible
 from orchestrator.objects import Objects
 from orchestrator.receipt import Checkout, Mode, Result
 from orchestrator.records import Json
@@ -28,25 +29,23 @@ _SPARE_ADDRESSES = 8
 
 
 def inspect(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request: Request) -> Job:
-    site = run.site
-    is_visible = request.head_start.result() if request.head_start else None
-    holding = site.holding()
+    site, ahead = run.site, request.head_start
+    holding = Holding() if ahead else site.holding()
     for note in request.notes:
         run.note(note)
     plan = draft(run, worktree, loaded, source, request, holding)
     recipes = recipes_of(run, plan, pull=True)
-    with claim.one_at_a_time(worktree) if plan.mode == "mount" else nullcontext():
-        mode = choose_mode(run, plan, holding)
-        objects = _take_over(run, plan, holding)
-        hosts = len(plan.members) + _SPARE_ADDRESSES
+    run.receipt.inputs, hosts = recipes.hashes(), len(plan.members) + _SPARE_ADDRESSES
+    is_seen = ahead.is_visible.result() if ahead else None
+    with claim.one_at_a_time(worktree) if plan.mode == "mount" and not ahead else nullcontext():
+        mode = "mount" if ahead and plan.mode == "mount" else choose_mode(run, plan, holding)
+        objects = _take_over(run, plan, ahead.objects.holding if ahead else holding)
         network = run.tasks.once("network", lambda: objects.network(NETWORK, hosts))
         if not holding.services:
             site.folder.remember(engineIdentity=site.engine.identity)
-        if (
-            mode == "mount"
-            and _live_mode(holding) != "mount"
-            and not (is_visible or workspace.is_visible(objects, worktree))
-        ):
+        if is_seen is None and mode == "mount" and _live_mode(holding) != "mount":
+            is_seen = is_visible(objects, worktree)
+        if is_seen is False and mode == "mount":
             mode = "copy"
             run.note("The engine cannot see this worktree, so the containers get a copy. `orch up` refreshes it.")
         network.result()
@@ -62,14 +61,17 @@ def survey(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request
     guard.check_mounted(run.site, holding)
     plan = replace(plan, mode=_live_mode(holding) or plan.mode)
     objects = _take_over(run, plan, holding)
-    return _job(run, request, recipes_of(run, plan, pull=False), objects)
+    recipes = recipes_of(run, plan, pull=False)
+    run.receipt.inputs = recipes.hashes()
+    return _job(run, request, recipes, objects)
 
 
 def draft(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request: Request, holding: Holding) -> Plan:
     """The plan as far as it can be known without changing anything."""
     site, contract, receipt = run.site, loaded.contract, run.receipt
     commit, branch = tasks.spawn(worktree.commit), worktree.branch()
-    owner = claim.owner_of(site, worktree, holding, aside=request.aside)
+    ahead = request.head_start
+    owner = ahead.objects.owner if ahead else claim.owner_of(site, worktree, holding, aside=request.aside)
     is_protected = worktree.protects(branch, contract.protected_branches)
     mode: Mode = "copy" if is_protected or owner.purpose == "aside" else "mount"
     receipt.name = contract.name or worktree.repository_name
@@ -182,6 +184,6 @@ def _take_over(run: Run, plan: Plan, holding: Holding) -> Objects:
 def _job(run: Run, request: Request, recipes: Recipes, objects: Objects) -> Job:
     receipt, plan = run.receipt, recipes.plan
     assert receipt.worktree
-    receipt.worktree.mode, receipt.resources, receipt.inputs = plan.mode, plan.resource_map(), recipes.hashes()
+    receipt.worktree.mode, receipt.resources = plan.mode, plan.resource_map()
     run.log(PHASE, f"{plan.loaded.path.name} is {plan.loaded.digest}; {len(plan.source.manifest)} files; {plan.mode}")
     return Job(run, request, recipes, objects, run.tasks)

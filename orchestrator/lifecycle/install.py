@@ -124,8 +124,9 @@ def _install(job: Job, entry: cache.CachedImage) -> None:
     with plan.source.freeze(inputs, places, job.user, folders=folders) as files:
         bench = Workbench.open(job, "install", base, network="bridge", files=files)
     _check_requirements(job)
-    with tar_of(dict(_downloads(job))) as files:
-        job.engine.put(bench.thing.id, "/", files)
+    if fetched := dict(_downloads(job)):
+        with tar_of(fetched) as files:
+            job.engine.put(bench.thing.id, "/", files)
     if step:
         _run_installer(bench, step, lock)
     job.run.progress(PHASE)("Saving the installed image")

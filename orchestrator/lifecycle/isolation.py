@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import PurePosixPath
 
 from orchestrator import inventory, labels
@@ -94,18 +95,22 @@ def _app_connection(job: Job, app: Json, database: Thing) -> str | None:
     """The proof that the app's own processes have connected since they started. Commands come as another role."""
     addresses = [each["IPAddress"] for each in app["NetworkSettings"]["Networks"].values()]
     since, name = inventory.started_at(app), job.plan.real.credentials.name
-    # The log may have been rotated since a pool opened its connections.
-    query = """select usename, application_name, backend_start from pg_stat_activity
-               where host(client_addr) = any(%s) and datname = %s and backend_start >= to_timestamp(%s)"""
-    for user, client, began in job.access.query(query, (addresses, name, since)):
-        if _is_app(user, client):
-            return f"open since {began}: {user} from {addresses[0]}"
-    for tail in (500, None):
+
+    def logged(tail: int | None) -> Iterator[str]:
         for line in job.engine.logs(database.id, since=since, tail=tail).splitlines():
             found = _AUTHORIZED.search(line)
             if found and found[1] in addresses and found[3] == name and _is_app(found[2], found[4]):
-                return line
-    return None
+                yield line
+
+    def still_open() -> Iterator[str]:
+        """The log may have been rotated since a pool opened its connections."""
+        query = """select usename, application_name, backend_start from pg_stat_activity
+                   where host(client_addr) = any(%s) and datname = %s and backend_start >= to_timestamp(%s)"""
+        for user, client, began in job.access.query(query, (addresses, name, since)):
+            if _is_app(user, client):
+                yield f"open since {began}: {user} from {addresses[0]}"
+
+    return next(chain(logged(500), still_open(), logged(None)), None)
 
 
 def _is_app(user: str, client: str | None) -> bool:

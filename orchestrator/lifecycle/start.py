@@ -1,8 +1,9 @@
 """The fourth phase: each service is there, up to date and answering. What already is, is left alone."""
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -34,7 +35,9 @@ class _Launch:
     """It was started side by side with the database."""
 
 
-def start(job: Job) -> None:
+@contextmanager
+def starting(job: Job) -> Iterator[None]:
+    """The block runs once the engine has been given its work."""
     with job.run.phase(PHASE):
         objects, plan = job.objects, job.plan
         objects.remove(
@@ -45,7 +48,10 @@ def start(job: Job) -> None:
         tidying = job.tasks.once("tidy", lambda: objects.tidy(left))
         if plan.mode == "mount":
             job.tasks.once("git view", lambda: view.refresh(plan.worktree))
-        job.tasks.wait_for([_once(job, "ready", role, _await) for role in (DATABASE, *plan.members)] + [tidying])
+        services = [_once(job, "ready", role, _await) for role in (DATABASE, *plan.members)]
+        _once(job, "container", APP, _container).result()
+        yield
+        job.tasks.wait_for([*services, tidying])
         job.run.site.folder.remember(hasData=True)
         mounts.drop_unused(job)
 
@@ -57,7 +63,7 @@ def ready(job: Job, role: str) -> Thing:
 
 def concerns_services(key: Hashable) -> bool:
     """Whether a finished task with this key is void once containers have been removed or stopped."""
-    return isinstance(key, tuple) and key[0] in ("ready", "launch")
+    return isinstance(key, tuple) and key[0] in ("ready", "launch", "container")
 
 
 def _stop_code_before_sidecars(job: Job) -> None:
@@ -79,7 +85,7 @@ def _launch(job: Job, role: str) -> _Launch:
         _start(job, thing, afresh=False)
         return _Launch(thing)
     member = job.plan.members[role]
-    thing, found = _container(job, member)
+    thing, found = _once(job, "container", role, _container).result()
     state = found["State"]
     is_stale = role in job.request.restart or bool(freshness.changed(job, member, found))
     if member.spec.once and state["Status"] == "exited" and state["ExitCode"] == 0 and not is_stale:
@@ -91,9 +97,9 @@ def _launch(job: Job, role: str) -> _Launch:
     return _Launch(thing, is_early)
 
 
-def _container(job: Job, member: Member) -> tuple[Thing, Json]:
+def _container(job: Job, role: str) -> tuple[Thing, Json]:
     """One that has never started is made again too: after a failed start, Engine 20.10 may run it without ports."""
-    thing = job.objects.get("container", member.role)
+    member, thing = job.plan.members[role], job.objects.get("container", role)
     found = job.engine.inspect("container", thing.id) if thing else None
     if thing and found and found["State"]["Status"] not in ("created", "dead") and install.is_up_to_date(job, member):
         return thing, found

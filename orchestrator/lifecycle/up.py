@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
 
@@ -10,7 +10,7 @@ from orchestrator import tasks
 from orchestrator.contract import loader
 from orchestrator.errors import OrchError
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle import fixture, inspect, install, start, status, verify
+from orchestrator.lifecycle import fixture, inspect, install, start, status
 from orchestrator.lifecycle.job import Job, PortTaken, Request
 from orchestrator.lifecycle.run import Run, recorded
 from orchestrator.receipt import PHASES, Receipt
@@ -29,6 +29,7 @@ def up(site: Site, worktree: Worktree, request: Request, source: Source | None =
         nonlocal request, may_rescan
         with run.phase(inspect.PHASE):
             job = inspect.inspect(run, worktree, loaded, source, request)
+        request = replace(request, head_start=None)
         installing = job.tasks.once("install phase", lambda: install.install(job))
         if request.replace_data:
             installing.result()
@@ -40,7 +41,7 @@ def up(site: Site, worktree: Worktree, request: Request, source: Source | None =
             may_rescan = False
             if Source.scan(worktree.path).manifest != source.manifest:
                 raise SourceMoved("what a step wrote")
-        _prove(job, start.start)
+        _prove(job, start.starting(job))
 
     return _until_settled(site, worktree, PHASES, attempt, source)
 
@@ -52,9 +53,10 @@ def health(site: Site, worktree: Worktree, request: Request, source: Source | No
     def attempt(run: Run, source: Source) -> None:
         with run.phase(inspect.PHASE):
             job = inspect.survey(run, worktree, loaded, source, request, site.existing())
-        _prove(job, status.begin)
+        status.begin(job)
+        _prove(job, nullcontext())
 
-    return _until_settled(site, worktree, (inspect.PHASE, verify.PHASE), attempt, source)
+    return _until_settled(site, worktree, (PHASES[0], PHASES[-1]), attempt, source)
 
 
 @contextmanager
@@ -72,12 +74,15 @@ def lend(site: Site, worktree: Worktree, request: Request) -> Iterator[Job]:
                 site.folder.remember(busy=False)
 
 
-def _prove(job: Job, meanwhile: Callable[[Job], object]) -> None:
-    """The checks' libraries load, and the browser starts, while the engine is busy."""
-    with verify.checker(job) as checker:
-        job.tasks.once("psycopg", lambda: import_module("psycopg"))
-        job.tasks.once("warm", lambda: checker.warm(job.plan.contract.verify))
-        meanwhile(job)
+def _prove(job: Job, starting: AbstractContextManager[None]) -> None:
+    """The checks and their libraries load, and the browser starts, while the engine is busy."""
+    with ExitStack() as stack:
+        with starting:
+            from orchestrator.lifecycle import verify
+
+            checker = stack.enter_context(verify.checker(job))
+            job.tasks.once("warm", lambda: checker.warm(job.plan.contract.verify))
+            import_module("psycopg")
         verify.verify(job, checker)
 
 

@@ -14,11 +14,9 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from orchestrator import paths, state
-from orchestrator.errors import OrchError
 from orchestrator.events import Progress
-from orchestrator.git.worktree import Worktree
 from orchestrator.inventory import WORKSPACE, Thing
-from orchestrator.objects import Objects, bind_mount, volume_mount
+from orchestrator.objects import Objects, volume_mount
 from orchestrator.source import changes, tar_of
 
 if TYPE_CHECKING:
@@ -27,22 +25,6 @@ if TYPE_CHECKING:
 MANIFEST = ".orch-copy.json"
 """In the copy: what was put there, so that changes can be told from it even without the state folder."""
 _ROOT = "/copy"
-
-
-def is_visible(objects: Objects, worktree: Worktree) -> bool:
-    """Whether the engine sees these very folders, and not nothing, or others at the same paths."""
-    token = worktree.git_dir / "orch" / f"probe-{objects.owner.instance}"
-    mounts = [bind_mount(token.parent, "/git", read_only=True), bind_mount(worktree.path, "/files", read_only=True)]
-    token.touch()
-    try:
-        with objects.reader(mounts) as reader:
-            return all(objects.engine.has_path(reader, path) for path in (f"/git/{token.name}", "/files/.git"))
-    except OrchError as error:
-        if error.code == "engine-failed" and "mount" in error.message.lower():
-            return False
-        raise
-    finally:
-        token.unlink()
 
 
 def is_current(job: Job) -> bool:

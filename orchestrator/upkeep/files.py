@@ -21,7 +21,6 @@ def records(days: float) -> Iterator[Find]:
             old = [path for path in sorted(parent.iterdir()) if path.is_dir() and _age(path) >= days]
             yield from (_find("archive", path, days, folder.lock_name) for path in old)
     yield from (_find("crash-log", path, days) for path in sorted(home.glob("crashes/*")) if _age(path) >= days)
-    # Whoever locks a file that has been deleted meanwhile sees that, and starts again. So its holder may delete it.
     yield from (_find("lock-file", path, days, path) for path in sorted(home.glob("locks/*")) if _age(path) >= days)
 
 

@@ -1,0 +1,186 @@
+"""Builds snapshots: the Postgres that is committed, and the benches on which the steps run against it."""
+
+from collections.abc import Mapping
+from concurrent.futures import Future, wait
+from typing import IO
+
+from orchestrator import cache, members, paths
+from orchestrator.cache import CachedImage
+from orchestrator.engine import commands
+from orchestrator.inventory import BUILDER
+from orchestrator.lifecycle import database, start, steps
+from orchestrator.lifecycle.job import Job
+from orchestrator.lifecycle.steps import PHASE
+from orchestrator.lifecycle.workbench import IDLE, Workbench
+from orchestrator.records import Json
+from orchestrator.variables import EXEC_ROLE, PLACEHOLDER, READ_ROLE
+
+_UNSAFE_BUT_QUICK = dict.fromkeys(("fsync", "synchronous_commit", "full_page_writes", "autovacuum"), "off") | {
+    "max_wal_size": "4GB",
+    "listen_addresses": "*",
+}
+# The entrypoint's temporary server has no TCP port, so only the real one answers here.
+_SERVE = """
+"$@" >/tmp/orch-server.log 2>&1 </dev/null &
+until pg_isready -q -h 127.0.0.1 -U "$POSTGRES_USER" -d postgres; do
+    kill -0 $! 2>/dev/null || { cat /tmp/orch-server.log; exit 1; }
+    sleep 0.03
+done
+rm /tmp/orch-server.log
+"""
+# The WAL is dropped. So are the statistics, which would set autovacuum to copy every large table in each environment.
+_FINISH = """
+set -e
+PGPASSWORD=$POSTGRES_PASSWORD psql -Xq -v ON_ERROR_STOP=1 -U "$POSTGRES_USER" -d "$POSTGRES_DB" >/dev/null
+server=$(head -n 1 "$PGDATA/postmaster.pid")
+kill -INT "$server"
+while kill -0 "$server" 2>/dev/null; do sleep 0.01; done
+[ -n "$(ls "$PGDATA/pg_replslot")" ] || pg_resetwal --wal-segsize=4 "$PGDATA" >/dev/null
+rm -f "$PGDATA"/pg_stat/*
+[ -z "$1" ] || find "$PGDATA/base" -type f -newer "$PGDATA/postmaster.opts" -exec grep -lF -e "$1" {} + || :
+"""
+_ROLES = f"""
+CREATE ROLE {EXEC_ROLE} LOGIN SUPERUSER;
+CREATE ROLE {READ_ROLE} LOGIN BYPASSRLS;
+ALTER ROLE {READ_ROLE} SET default_transaction_read_only = on;
+SELECT 'GRANT pg_read_all_data TO {READ_ROLE}' FROM pg_roles WHERE rolname = 'pg_read_all_data' \\gexec
+"""
+_ANALYZE = """
+SELECT 'ANALYZE ' || oid::regclass FROM pg_class
+    WHERE relkind IN ('r', 'm') AND oid >= 16384 AND pg_relation_size(oid) > 65536 \\gexec
+"""
+_LIST_FILES = 'list() { find "$@" ! -type d ! -name "*.pyc" 2>/dev/null | sort; }; '
+
+
+class Builder:
+    """One container goes through the stages in turn, and is committed after each with its server stopped."""
+
+    def __init__(self, job: Job, inputs: Mapping[str, IO[bytes]]) -> None:
+        """`inputs` has a tar for each step."""
+        self._job, self._inputs = job, inputs
+        self._variables = database.variables(job, job.plan.cached)
+        self._bench: Workbench | None = None
+        self._holds: str | None = None
+        self._openings: dict[str, Future[Workbench]] = {}
+        self._removals: list[Future[None]] = []
+
+    def build(self, stage: str, entry: CachedImage, parent: Json, following: str | None) -> str | None:
+        """Returns the reason, if the result turns out to be one environment's only.
+
+        The bench of the `following` step is opened meanwhile.
+        """
+        job, step = self._job, steps.declared(self._job).get(stage)
+        job.run.progress(PHASE)(f"Building the {stage} snapshot")
+        if step:
+            self._opening(stage)
+        server = self._server(parent)
+        record = database.Record.after(job, stage)
+        recording = job.tasks.once(object(), lambda: record.write(job.engine, server.thing.id))
+        if not step:
+            self._initialise(server)
+        written = self._run_step(stage, server) if step else None
+        if following:
+            self._opening(following)
+        is_forced = not step or step.snapshot
+        sql = (_ANALYZE if step else _ROLES) + database.mirror_role(job.plan.cached.credentials.user)
+        argv = ["sh", "-c", _FINISH, "sh", "" if is_forced else PLACEHOLDER]
+        has_placeholder = self._ask(server, argv, "stop Postgres", stdin=sql.encode()).strip()
+        names = written.result() if written else []
+        recording.result()
+        if step:
+            bench = self._opening(stage).result().thing
+            self._removals.append(job.tasks.once(object(), lambda: job.objects.remove([bench], routine=True)))
+        if has_placeholder or names:
+            stored = "it stored a value that differs between environments"
+            reason = stored if has_placeholder else f"it wrote {paths.summary(names, 3)}"
+            cache.keep_verdict(entry.entry.key, reason)
+            return reason
+        job.run.progress(PHASE)(f"Saving the {stage} snapshot")
+        entry.commit(server.thing.id, parent)
+        self._holds = job.engine.existing("image", entry.tag)["Id"]
+        return None
+
+    def finish(self) -> None:
+        """Waits for what is under way. A bench that was never needed goes with the run's other leftovers."""
+        wait(self._openings.values())
+        self._job.tasks.wait_for(self._removals)
+
+    def _opening(self, stage: str) -> Future[Workbench]:
+        def open_bench() -> Workbench:
+            bench = steps.open_bench(self._job, stage, files=self._inputs[stage])
+            if watched := _watched(self._job, stage):
+                bench.ask(["sh", "-c", _LIST_FILES + 'list "$@" >/tmp/orch-files; sleep 0.02', "sh", *watched])
+            return bench
+
+        self._openings[stage] = self._job.tasks.once(("bench", stage), open_bench)
+        return self._openings[stage]
+
+    def _server(self, parent: Json) -> Workbench:
+        job = self._job
+        if self._bench is None or self._holds != parent["Id"]:
+            job.objects.remove([job.objects.get("container", BUILDER)], routine=True)
+            network = steps.sealed_network(job)
+            host = {"Init": True, "ShmSize": database.SHM_BYTES, "Tmpfs": database.unused_volumes(parent)}
+            body = IDLE | {
+                "Image": parent["Id"],
+                "HostConfig": host | {"NetworkMode": network.name},
+                "NetworkingConfig": {"EndpointsConfig": {network.name: {"Aliases": job.plan.database_hosts}}},
+            }
+            self._bench = Workbench(job, job.objects.container(BUILDER, body))
+            job.engine.start(self._bench.thing.id)
+            job.run.site.folder.remember(builderDatabase=job.plan.cached.credentials.name)
+        return self._bench
+
+    def _initialise(self, server: Workbench) -> None:
+        """The image's own entrypoint does it, so that its extensions and init scripts work as they do anywhere."""
+        job = self._job
+        folder = "/docker-entrypoint-initdb.d"
+        places = [
+            (source, folder if name == "." else f"{folder}/{name}")
+            for name, source in job.plan.contract.database.init.items()
+        ]
+        if places:
+            with job.plan.source.freeze(job.recipes.init_scripts.manifest, places) as files:
+                job.engine.put(server.thing.id, "/", files)
+        entrypoint = job.recipes.database_image["Config"].get("Entrypoint") or []
+        options = f"{self._variables.get('POSTGRES_INITDB_ARGS', '')} --no-sync"
+        self._serve(server, entrypoint, user="0", more={"POSTGRES_INITDB_ARGS": options})
+
+    def _run_step(self, stage: str, server: Workbench) -> Future[list[str]]:
+        """The result names the files that it wrote, where that matters."""
+        job = self._job
+        self._serve(server, [], user="postgres")
+        for role in members.backing(job.plan.members, with_database=False):
+            steps.admit(job, start.ready(job, role), job.plan.members[role].hosts)
+        bench = self._opening(stage).result()
+        steps.run(bench, stage, job.plan.cached)
+        return job.tasks.once(object(), lambda: _written(bench, _watched(job, stage)))
+
+    def _serve(
+        self, server: Workbench, entrypoint: list[str], *, user: str, more: dict[str, str] | None = None
+    ) -> None:
+        argv = ["sh", "-c", _SERVE, "sh", *entrypoint, "postgres", *database.arguments(self._job, _UNSAFE_BUT_QUICK)]
+        variables = self._variables | (more or {})
+        server.ask(argv, user=user, variables=variables, code="start-failed", doing="start Postgres")
+
+    def _ask(self, server: Workbench, argv: list[str], doing: str, *, stdin: bytes) -> str:
+        return server.ask(
+            argv, user="postgres", variables=self._variables, stdin=stdin, code="start-failed", doing=doing
+        )
+
+
+def _watched(job: Job, stage: str) -> list[str]:
+    """The folders in which a step's writes would be lost to a snapshot, unless the contract vouches for the step."""
+    app = job.plan.app
+    return [] if steps.declared(job)[stage].snapshot else [*(bind.target for bind in app.binds), *app.data]
+
+
+def _written(bench: Workbench, watched: list[str]) -> list[str]:
+    if not watched:
+        return []
+    script = _LIST_FILES + 'list "$@" | comm -3 /tmp/orch-files -; list "$@" -newer /tmp/orch-files'
+    listed: list[bytes] = []  # All of it: `ask` would leave out the middle of a long list.
+    argv, connection = ["sh", "-c", script, "sh", *watched], bench.job.engine.connection
+    commands.execute(connection, bench.thing.id, argv, user="0", write=lambda _, piece: listed.append(piece))
+    names = {line.strip() for line in b"".join(listed).decode(errors="replace").splitlines()}
+    return sorted(bench.job.plan.app.in_worktree(name) or name for name in names if not paths.is_litter(name))
