@@ -47,7 +47,7 @@ def orch() -> None:
 def main() -> NoReturn:
     """The one place where errors become messages and exit codes."""
     gc.set_threshold(100_000)  # Imports make many objects and little garbage.
-    sys.setswitchinterval(0.0005)  # A thread that imports must not hold up those that drive the engine.
+    sys.setswitchinterval(0.0001)  # A thread that imports must not hold up those that drive the engine.
     for sign in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(sign) == signal.SIG_DFL:
             signal.signal(sign, signal.default_int_handler)

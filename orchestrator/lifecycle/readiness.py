@@ -15,6 +15,7 @@ from orchestrator.inventory import Thing
 from orchestrator.objects import RUN_TAG
 from orchestrator.records import Json
 
+GREETING = "select current_user, current_database(), version()"
 DATABASE_SECONDS = 300
 """Recovery after a crash can take long."""
 _GATEWAY_SECONDS = 10
@@ -49,7 +50,7 @@ def wait(
             ports = sorted({port for _, port in listeners(engine, thing) or ()})
             seen = f" It listens on {', '.join(map(str, ports))}." if ports else ""
             raise failure(engine, thing, f"{thing.role} did not answer within {seconds:g} s.{seen}")
-        pause(min(0.01 + (now - began) / 50, 0.1))
+        pause(min(0.004 + (now - began) / 50, 0.1))
 
 
 def exited(engine: Engine, thing: Thing, inspection: Json) -> OrchError:
@@ -76,7 +77,7 @@ def database_probe(access: Access, role: str = inventory.DATABASE) -> Callable[[
         import psycopg
 
         try:
-            return access.query("select 1", role=role) == [(1,)]
+            return bool(access.query(GREETING, role=role))
         except psycopg.OperationalError as error:
             if "authentication failed" not in str(error):
                 return False

@@ -30,6 +30,8 @@ def up(site: Site, worktree: Worktree, request: Request, source: Source | None =
         with run.phase(inspect.PHASE):
             job = inspect.inspect(run, worktree, loaded, source, request)
         request = replace(request, head_start=None)
+        if job.plan.live:  # The engine's next work is on what is there, and leaves a core free.
+            job.tasks.once("psycopg", lambda: import_module("psycopg"))
         installing = job.tasks.once("install phase", lambda: install.install(job))
         if request.replace_data:
             installing.result()

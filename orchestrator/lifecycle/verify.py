@@ -108,7 +108,7 @@ def _database(job: Job) -> Outcome:
     import psycopg
 
     try:
-        (row,) = job.access.query("select current_user, current_database(), version()")
+        (row,) = job.access.query(readiness.GREETING)
     except psycopg.Error as error:
         raise OrchError(
             "not-ready", "The database does not answer.", f"orch repair {job.id}", output=str(error)
