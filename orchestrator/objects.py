@@ -77,14 +77,14 @@ class Objects:
                 raise
             self.remove([late], routine=True)
             return self.container(role, body)
-        return self._keep(Thing("container", container, name, self.owner, wanted, "created"))
+        return self.keep(Thing("container", container, name, self.owner, wanted, "created"))
 
     def volume(self, role: str, mount_point: str | None = None) -> Thing:
         if known := self.get("volume", role):
             return known
         self._guard()
         wanted = self.owner.labels(role) | ({labels.MOUNT_POINT: mount_point} if mount_point else {})
-        return self._keep(self._ours("volume", self.engine.create_volume(self.owner.name(role), wanted)))
+        return self.keep(self._ours("volume", self.engine.create_volume(self.owner.name(role), wanted)))
 
     def network(self, role: str, hosts: int) -> Thing:
         if known := self.get("network", role):
@@ -94,10 +94,10 @@ class Objects:
         for subnet in islice(self._subnets(name, hosts), _SUBNET_TRIES):
             try:
                 network = self.engine.create_network(name, str(subnet), wanted, sealed=role == SEALED)
-                return self._keep(Thing("network", network, name, self.owner, wanted))
+                return self.keep(Thing("network", network, name, self.owner, wanted))
             except OrchError as error:
                 if "already exists" in error.message:
-                    return self._keep(self._ours("network", self.engine.existing("network", name)))
+                    return self.keep(self._ours("network", self.engine.existing("network", name)))
                 if "overlap" not in error.message:
                     raise
         raise OrchError(
@@ -180,7 +180,7 @@ class Objects:
 
         tasks.each(end, self.holding.services.values())
 
-    def _keep(self, thing: Thing) -> Thing:
+    def keep(self, thing: Thing) -> Thing:
         self._things[thing.kind, thing.role] = thing
         return thing
 

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from orchestrator import inventory, state, tasks
@@ -59,12 +60,15 @@ def environments(folder: Path | None = None, *, everywhere: bool = False) -> lis
             ]
         return [_summary(holding, endpoint, here) for holding in found]
 
-    summaries = [each for found in tasks.each(on, (endpoints | {current.url: current}).values()) for each in found]
-    present = list({each.worktree for each in summaries if each.worktree and each.worktree_state == "present"})
     with ThreadPoolExecutor(8) as pool:
-        counts = dict(zip(present, pool.map(changed_count, map(Path, present)), strict=True))
-    for each in summaries:
-        each.unsaved = counts.get(each.worktree or "")
+        count = cache(lambda path: pool.submit(changed_count, Path(path)))
+        for path in (record.get("path") for record in records.values()):
+            if isinstance(path, str):
+                count(path)  # Git need not wait for the engines.
+        summaries = [each for found in tasks.each(on, (endpoints | {current.url: current}).values()) for each in found]
+        counts = [(each, count(each.worktree)) for each in summaries if each.worktree_state == "present"]
+    for each, counted in counts:
+        each.unsaved = counted.result()
     return summaries
 
 

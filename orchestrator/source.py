@@ -1,11 +1,7 @@
 """The worktree's files at one moment: their hashes for cache keys, and frozen copies for steps."""
 
 import hashlib
-import io
 import os
-import posixpath
-import tarfile
-import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +12,7 @@ from typing import IO
 from orchestrator import paths
 from orchestrator.git import files
 from orchestrator.git.files import Manifest
+from orchestrator.packing import Packer, spooled
 
 _CLOCK_SLACK_NS = 20_000_000
 """File times come from a coarser clock than ours."""
@@ -83,25 +80,27 @@ class Source:
         folders: Iterable[str] = (),
         written: Mapping[str, bytes] = {},
     ) -> IO[bytes]:
-        """A tar, to be unpacked at `/`, of the named files as they were scanned.
+        """A tar, to be unpacked at `/`, of the named files as they were scanned. The caller closes it.
 
-        `places` pairs a path in the worktree with where it goes. `folders` are made empty, and `written` holds
-        further files by where they go. The caller closes the result.
+        `folders` are made empty, and `written` holds further files by where they go.
         """
-        result = tempfile.TemporaryFile()  # noqa: SIM115
-        with tarfile.open(fileobj=result, mode="w", format=tarfile.GNU_FORMAT) as tar:
-            packer = _Packer(tar, owner)
+
+        def fill(packer: Packer) -> None:
             for folder in folders:
                 packer.folder(folder)
-            for name in names:
-                for source, target in places:
-                    if (rest := paths.beneath(name, source)) is not None:
-                        with self._unchanged(name) as file:
-                            packer.file(file, target, rest)
+            self.pack(packer, names, places)
             for target, content in written.items():
                 packer.content(target, content)
-        result.seek(0)
-        return result
+
+        return spooled(fill, owner)
+
+    def pack(self, packer: Packer, names: Iterable[str], places: Sequence[tuple[str, str]]) -> None:
+        """`places` pairs a path in the worktree with where it goes."""
+        for name in names:
+            for source, target in places:
+                if (rest := paths.beneath(name, source)) is not None:
+                    with self._unchanged(name) as file:
+                        packer.file(file, target, rest)
 
     def read(self, name: str) -> bytes:
         """A file as it was scanned. A link's content is where it leads."""
@@ -126,66 +125,3 @@ class Source:
 def changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
     """The paths that were added, edited or removed."""
     return sorted({path for path, _ in before.items() ^ after.items()})
-
-
-def tar_of(written: Mapping[str, bytes | Path | None], owner: tuple[int, int] = (0, 0)) -> IO[bytes]:
-    """A tar of bytes, of the host's files and (for None) of folders, by where they go. The caller closes it."""
-    result = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
-    with tarfile.open(fileobj=result, mode="w") as tar:
-        packer = _Packer(tar, owner)
-        for target, content in written.items():
-            if content is None:
-                packer.folder(target)
-            elif isinstance(content, Path):
-                packer.file(content, target, "")
-            else:
-                packer.content(target, content)
-    result.seek(0)
-    return result
-
-
-class _Packer:
-    """Writes entries with one owner and with git's two modes, so that a copy depends on nothing but its key."""
-
-    def __init__(self, tar: tarfile.TarFile, owner: tuple[int, int]) -> None:
-        self._tar, self._owner = tar, owner
-        self._folders: set[str] = set()
-        self._now = int(time.time())
-
-    def _entry(self, path: str, kind: bytes, mode: int) -> tarfile.TarInfo:
-        entry = tarfile.TarInfo(path.lstrip("/"))
-        entry.type, entry.mode, entry.mtime = kind, mode, self._now
-        entry.uid, entry.gid = self._owner
-        return entry
-
-    def folder(self, path: str) -> None:
-        if path.strip("/") and path not in self._folders:
-            self._folders.add(path)
-            self._tar.addfile(self._entry(path, tarfile.DIRTYPE, 0o755))
-
-    def content(self, path: str, content: bytes) -> None:
-        entry = self._entry(path, tarfile.REGTYPE, 0o644)
-        entry.size = len(content)
-        self._tar.addfile(entry, io.BytesIO(content))
-
-    def file(self, file: Path, target: str, rest: str) -> None:
-        """Adds the file at `rest` beneath `target`, and the folders between them."""
-        for part in rest.split("/") if rest else ():
-            self.folder(target)
-            target = posixpath.join(target, part)
-        if file.is_symlink():
-            entry = self._entry(target, tarfile.SYMTYPE, 0o777)
-            entry.linkname = str(file.readlink())
-            self._tar.addfile(entry)
-            return
-        with file.open("rb") as content:
-            facts = os.fstat(content.fileno())
-            entry = self._entry(target, tarfile.REGTYPE, 0o755 if facts.st_mode & 0o100 else 0o644)
-            # The file's own time: Python trusts a compiled file whose source has the same size and time.
-            entry.size, entry.mtime = facts.st_size, int(facts.st_mtime)
-            try:
-                self._tar.addfile(entry, content)
-            except OSError as error:
-                if error.errno is None:  # tarfile's word for a file that has shrunk.
-                    raise EOFError from error
-                raise

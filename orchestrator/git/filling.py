@@ -21,7 +21,8 @@ def check_out(worktree: Worktree) -> None:
     """Writes the files that are not there yet. The index appears last, and whole."""
     real = worktree.git_dir / "index"
     # Under a name of its own, as the git of a killed run may have left a lock, or still be at work.
-    index = ScratchIndex(worktree, real if real.exists() else real.with_name(f"index-{os.urandom(4).hex()}"))
+    file = real if real.exists() else real.with_name(f"index-{os.urandom(4).hex()}")
+    index = ScratchIndex(worktree, file, ("checkout.workers=0",))  # One for each core.
     if index.file == real:
         _fill_gaps(index)
     elif [path.name for path in worktree.path.iterdir()] == [".git"]:

@@ -9,6 +9,7 @@ from orchestrator.cache import CachedImage
 from orchestrator.engine import commands
 from orchestrator.inventory import BUILDER
 from orchestrator.lifecycle import database, start, steps
+from orchestrator.lifecycle.checkpoints import DATABASE_FOLDER
 from orchestrator.lifecycle.job import Job
 from orchestrator.lifecycle.steps import PHASE
 from orchestrator.lifecycle.workbench import IDLE, Workbench
@@ -19,12 +20,13 @@ _UNSAFE_BUT_QUICK = dict.fromkeys(("fsync", "synchronous_commit", "full_page_wri
     "max_wal_size": "4GB",
     "listen_addresses": "*",
 }
-# The entrypoint's temporary server has no TCP port, so only the real one answers here.
-_SERVE = """
+# The stage's record comes as input. The entrypoint's temporary server has no TCP port, so only the real one answers.
+_SERVE = f"""
+mkdir -p {DATABASE_FOLDER} && cat >{database.RECORD} && chown postgres {database.RECORD} || exit
 "$@" >/tmp/orch-server.log 2>&1 </dev/null &
 until pg_isready -q -h 127.0.0.1 -U "$POSTGRES_USER" -d postgres; do
-    kill -0 $! 2>/dev/null || { cat /tmp/orch-server.log; exit 1; }
-    sleep 0.03
+    kill -0 $! 2>/dev/null || {{ cat /tmp/orch-server.log; exit 1; }}
+    sleep 0.02
 done
 rm /tmp/orch-server.log
 """
@@ -74,19 +76,14 @@ class Builder:
         if step:
             self._opening(stage)
         server = self._server(parent)
-        record = database.Record.after(job, stage)
-        recording = job.tasks.once(object(), lambda: record.write(job.engine, server.thing.id))
         if not step:
             self._initialise(server)
         written = self._run_step(stage, server) if step else None
         if following:
             self._opening(following)
-        is_forced = not step or step.snapshot
         sql = (_ANALYZE if step else _ROLES) + database.mirror_role(job.plan.cached.credentials.user)
-        argv = ["sh", "-c", _FINISH, "sh", "" if is_forced else PLACEHOLDER]
-        has_placeholder = self._ask(server, argv, "stop Postgres", stdin=sql.encode()).strip()
+        has_placeholder = self._stop(server, sql, PLACEHOLDER if step and not step.snapshot else "")
         names = written.result() if written else []
-        recording.result()
         if step:
             bench = self._opening(stage).result().thing
             self._removals.append(job.tasks.once(object(), lambda: job.objects.remove([bench], routine=True)))
@@ -144,12 +141,12 @@ class Builder:
                 job.engine.put(server.thing.id, "/", files)
         entrypoint = job.recipes.database_image["Config"].get("Entrypoint") or []
         options = f"{self._variables.get('POSTGRES_INITDB_ARGS', '')} --no-sync"
-        self._serve(server, entrypoint, user="0", more={"POSTGRES_INITDB_ARGS": options})
+        self._serve("cluster", server, entrypoint, user="0", more={"POSTGRES_INITDB_ARGS": options})
 
     def _run_step(self, stage: str, server: Workbench) -> Future[list[str]]:
         """The result names the files that it wrote, where that matters."""
         job = self._job
-        self._serve(server, [], user="postgres")
+        self._serve(stage, server, [], user="postgres")
         for role in members.backing(job.plan.members, with_database=False):
             steps.admit(job, start.ready(job, role), job.plan.members[role].hosts)
         bench = self._opening(stage).result()
@@ -157,16 +154,19 @@ class Builder:
         return job.tasks.once(object(), lambda: _written(bench, _watched(job, stage)))
 
     def _serve(
-        self, server: Workbench, entrypoint: list[str], *, user: str, more: dict[str, str] | None = None
+        self, stage: str, server: Workbench, entrypoint: list[str], *, user: str, more: Mapping[str, str] = {}
     ) -> None:
         argv = ["sh", "-c", _SERVE, "sh", *entrypoint, "postgres", *database.arguments(self._job, _UNSAFE_BUT_QUICK)]
-        variables = self._variables | (more or {})
-        server.ask(argv, user=user, variables=variables, code="start-failed", doing="start Postgres")
+        variables, record = {**self._variables, **more}, database.Record.after(self._job, stage).encoded()
+        server.ask(argv, user=user, variables=variables, stdin=record, code="start-failed", doing="start Postgres")
 
-    def _ask(self, server: Workbench, argv: list[str], doing: str, *, stdin: bytes) -> str:
-        return server.ask(
-            argv, user="postgres", variables=self._variables, stdin=stdin, code="start-failed", doing=doing
+    def _stop(self, server: Workbench, sql: str, marker: str) -> bool:
+        """Runs the last statements first. Returns whether a table that has changed holds `marker`."""
+        argv, variables = ["sh", "-c", _FINISH, "sh", marker], self._variables
+        found = server.ask(
+            argv, user="postgres", variables=variables, stdin=sql.encode(), code="start-failed", doing="stop Postgres"
         )
+        return bool(found.strip())
 
 
 def _watched(job: Job, stage: str) -> list[str]:

@@ -13,9 +13,9 @@ from orchestrator import destroy, records, state
 from orchestrator.errors import OrchError
 from orchestrator.inventory import DATA_PREFIX, DATABASE, Thing
 from orchestrator.objects import Objects, volume_mount
+from orchestrator.packing import tar_of
 from orchestrator.records import Json
 from orchestrator.site import Site
-from orchestrator.source import tar_of
 from orchestrator.state import StateFolder
 
 DATABASE_FOLDER = "/orch/db"
@@ -41,11 +41,13 @@ class Checkpoint:
         return self.facts.get("volumes") is not None
 
     def verify(self) -> None:
+        from orchestrator.downloads import checksum
+
         sums = self.facts.get("sha256") or {}
         if self.facts.get("version") != 1 or "database.tar" not in sums:
             raise self._damaged("checkpoint.json")
         for name in ("database.tar", "volumes.tar"):
-            if name in sums and _checksum(self.path / name) != sums[name]:
+            if name in sums and checksum(self.path / name) != sums[name]:
                 raise self._damaged(name)
 
     def load(self, objects: Objects, database: Thing) -> None:
@@ -132,9 +134,3 @@ def _download(objects: Objects, container: str, source: str, target: Path) -> st
         file.flush()
         os.fsync(file.fileno())  # It may soon be the only copy.
     return checksum.hexdigest()
-
-
-def _checksum(path: Path) -> str | None:
-    from orchestrator.downloads import checksum
-
-    return checksum(path)

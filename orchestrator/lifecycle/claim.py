@@ -17,7 +17,7 @@ from orchestrator.errors import OrchError
 from orchestrator.git.listing import check_not_copy
 from orchestrator.git.worktree import Worktree
 from orchestrator.identity import host_key
-from orchestrator.inventory import NETWORK, Holding
+from orchestrator.inventory import NETWORK, Holding, Thing
 from orchestrator.labels import Owner
 from orchestrator.lifecycle.visibility import is_visible
 from orchestrator.objects import Objects
@@ -28,9 +28,10 @@ from orchestrator.site import Site, recorded_ids
 class HeadStart:
     """A new environment, its worktree's only one, whose network is being made."""
 
-    objects: Objects
-    is_visible: Future[bool | None]
-    """Ends when the network is there, with whether the engine sees the worktree if that was found out."""
+    owner: Owner
+    network: Future[Thing]
+    is_visible: Future[bool]
+    """Whether the engine sees the worktree. On a branch that is always protected it is not asked."""
 
 
 def owner_of(site: Site, worktree: Worktree, holding: Holding, *, aside: bool) -> Owner:
@@ -90,37 +91,33 @@ def head_start(site: Site, worktree: Worktree, hosts: int) -> Iterator[HeadStart
         yield None
         return
     try:
-        yield started
+        try:
+            yield started
+        finally:
+            wait([started.network])
+            wait([started.is_visible])
     except OrchError as error:
-        wait([started.is_visible])
         if error.phase in (None, "inspect"):
             with suppress(OrchError):
-                destroy.remove(site, started.objects.holding.things, routine=True)
+                destroy.remove(site, [started.network.result()], routine=True)
         raise
-    finally:
-        wait([started.is_visible])
 
 
 def _begin(site: Site, worktree: Worktree, hosts: int) -> HeadStart | None:
-    def probe() -> bool | None:
-        _ = site.engine.info  # The plan needs it, and asking takes a while.
-        return None if worktree.protects(worktree.branch()) else is_visible(objects, worktree)
-
-    def claim(lock: ExitStack) -> bool | None:
+    def make_network(lock: ExitStack) -> Thing:
         with lock:
-            probing = tasks.spawn(probe)
-            try:
-                objects.network(NETWORK, hosts)
-            finally:
-                wait([probing])
-        return probing.result()
+            return objects.network(NETWORK, hosts)
+
+    def probe() -> bool:
+        _ = site.engine.info  # The plan needs it, and asking takes a while.
+        return not worktree.protects(worktree.branch()) and is_visible(objects, worktree)
 
     with ExitStack() as lock:
         lock.enter_context(one_at_a_time(worktree))
         if site.holding() or others(site, worktree):
             return None
         objects = Objects(site, owner_of(site, worktree, Holding(), aside=False), Holding())
-        return HeadStart(objects, tasks.spawn(partial(claim, lock.pop_all())))
+        return HeadStart(objects.owner, tasks.spawn(partial(make_network, lock.pop_all())), tasks.spawn(probe))
 
 
 def _contract_key(worktree: Worktree) -> str:

@@ -19,8 +19,8 @@ from orchestrator.lifecycle import bodies
 from orchestrator.lifecycle.checkpoints import DATABASE_FOLDER
 from orchestrator.lifecycle.job import Job
 from orchestrator.lifecycle.scope import Scope
+from orchestrator.packing import tar_of
 from orchestrator.records import Json
-from orchestrator.source import tar_of
 from orchestrator.variables import DATABASE_PORT, EXEC_ROLE, READ_ROLE
 
 PGDATA = f"{DATABASE_FOLDER}/data"
@@ -96,8 +96,11 @@ class Record:
             building=building,
         )
 
+    def encoded(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
     def write(self, engine: Engine, container: str) -> None:
-        with tar_of({RECORD: json.dumps(asdict(self)).encode()}) as tar:
+        with tar_of({RECORD: self.encoded()}) as tar:
             engine.put(container, "/", tar)
 
     def altered(self, migrations: Mapping[str, str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Whether a running service has the source that is there now."""
 
+import os
 from pathlib import Path
 
 from orchestrator import state
@@ -33,8 +34,8 @@ def changed(job: Job, member: Member, inspection: Json) -> list[str]:
     if start.get("startedAt") == inspection["State"]["StartedAt"]:
         return []
     # It was restarted since, perhaps on an edit that has been undone.
-    root = job.plan.worktree.path
-    return [name for name in files.manifest if (root / name).lstat().st_ctime_ns > start.get("scanned", 0)]
+    root, scanned = job.plan.worktree.path, start.get("scanned", 0)
+    return [name for name in files.manifest if os.lstat(f"{root}/{name}").st_ctime_ns > scanned]
 
 
 def _is_watched(member: Member) -> bool:

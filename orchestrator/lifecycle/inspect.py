@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, replace
+from functools import partial
 
 from orchestrator import cache, guard, inventory, locks, settings, tasks
 from orchestrator.contract.loader import Loaded
@@ -36,16 +37,16 @@ def inspect(run: Run, worktree: Worktree, loaded: Loaded, source: Source, reques
     plan = draft(run, worktree, loaded, source, request, holding)
     recipes = recipes_of(run, plan, pull=True)
     run.receipt.inputs, hosts = recipes.hashes(), len(plan.members) + _SPARE_ADDRESSES
-    is_seen = ahead.is_visible.result() if ahead else None
     with claim.one_at_a_time(worktree) if plan.mode == "mount" and not ahead else nullcontext():
         mode = "mount" if ahead and plan.mode == "mount" else choose_mode(run, plan, holding)
-        objects = _take_over(run, plan, ahead.objects.holding if ahead else holding)
-        network = run.tasks.once("network", lambda: objects.network(NETWORK, hosts))
+        objects = _take_over(run, plan, holding)
+        network = run.tasks.once(
+            "network", lambda: objects.keep(ahead.network.result()) if ahead else objects.network(NETWORK, hosts)
+        )
         if not holding.services:
             site.folder.remember(engineIdentity=site.engine.identity)
-        if is_seen is None and mode == "mount" and _live_mode(holding) != "mount":
-            is_seen = is_visible(objects, worktree)
-        if is_seen is False and mode == "mount":
+        is_seen = ahead.is_visible.result if ahead else partial(is_visible, objects, worktree)
+        if mode == "mount" and _live_mode(holding) != "mount" and not is_seen():
             mode = "copy"
             run.note("The engine cannot see this worktree, so the containers get a copy. `orch up` refreshes it.")
         network.result()
@@ -71,7 +72,7 @@ def draft(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request:
     site, contract, receipt = run.site, loaded.contract, run.receipt
     commit, branch = tasks.spawn(worktree.commit), worktree.branch()
     ahead = request.head_start
-    owner = ahead.objects.owner if ahead else claim.owner_of(site, worktree, holding, aside=request.aside)
+    owner = ahead.owner if ahead else claim.owner_of(site, worktree, holding, aside=request.aside)
     is_protected = worktree.protects(branch, contract.protected_branches)
     mode: Mode = "copy" if is_protected or owner.purpose == "aside" else "mount"
     receipt.name = contract.name or worktree.repository_name

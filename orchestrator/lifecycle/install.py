@@ -17,8 +17,8 @@ from orchestrator.lifecycle.scope import HOME
 from orchestrator.lifecycle.workbench import NOT_FOUND, Workbench, crlf_hint, failed, shown
 from orchestrator.members import Member
 from orchestrator.output import Output
+from orchestrator.packing import tar_of
 from orchestrator.records import Json
-from orchestrator.source import tar_of
 
 PHASE = "install"
 DOWNLOADS = "/downloads"

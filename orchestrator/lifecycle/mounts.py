@@ -10,8 +10,8 @@ from orchestrator.lifecycle import workspace
 from orchestrator.lifecycle.job import Job
 from orchestrator.members import Member, data_role
 from orchestrator.objects import bind_mount, volume_mount
+from orchestrator.packing import tar_of
 from orchestrator.records import Json
-from orchestrator.source import tar_of
 
 _OUTPUTS_PREFIX = "outputs."
 _filling = threading.Lock()

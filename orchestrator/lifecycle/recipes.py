@@ -19,7 +19,9 @@ from orchestrator.records import Json
 from orchestrator.source import Selection
 
 FORMAT = 1
-"""Part of every key. Raise it when orch would build something else from the same inputs."""
+"""Part of every image's key. Raise it when orch would build something else from the same inputs."""
+SNAPSHOT_FORMAT = 2
+"""The same for snapshots. Raising it costs no live environment a restart."""
 _MIGRATIONS = [
     *(f"**/migrations/**.{ending}" for ending in ("py", "sql", "js", "cjs", "mjs", "ts", "go", "exs", "php")),
     "**/db/migrate/*.rb",
@@ -70,7 +72,7 @@ class Recipes:
     @cached_property
     def cluster_key(self) -> str:
         declared = self.plan.contract.database.dump(without={"mem_limit", "cpus", "shm_size", "aliases"})
-        return digest(FORMAT, self.database_image["Id"], declared, self.init_scripts.digest)
+        return digest(SNAPSHOT_FORMAT, self.database_image["Id"], declared, self.init_scripts.digest)
 
     @cached_property
     def migrate_key(self) -> str:

@@ -17,7 +17,8 @@ from orchestrator import paths, state
 from orchestrator.events import Progress
 from orchestrator.inventory import WORKSPACE, Thing
 from orchestrator.objects import Objects, volume_mount
-from orchestrator.source import changes, tar_of
+from orchestrator.packing import Packer, streamed
+from orchestrator.source import changes
 
 if TYPE_CHECKING:
     from orchestrator.lifecycle.job import Job
@@ -49,15 +50,27 @@ def _refresh(job: Job) -> Thing:
         stale = {*changes(before, wanted), *changed}
         if gone := sorted(before.keys() - wanted.keys()):
             _delete(job, volume, gone)
-        bound = {bind.source for member in job.plan.members.values() for bind in member.binds}
-        folders = [_ROOT, *(f"{_ROOT}/{name}" for name in sorted(bound - {"."}) if name not in wanted)]
-        names = [name for name in wanted if name in stale]
-        with job.plan.source.freeze(names, [(".", _ROOT)], job.user, folders=folders) as tar:
-            job.engine.put(reader, "/", tar)
-        with tar_of({MANIFEST: json.dumps(wanted).encode()}) as tar:
-            job.engine.put(reader, _ROOT, tar)
+        _send(job, reader, [name for name in wanted if name in stale], before)
     state.write_json(_stamp_path(job), _stamp(job))
     return volume
+
+
+def _send(job: Job, reader: str, names: list[str], before: Mapping[str, str]) -> None:
+    """New names go into the manifest first, so that what an unfinished run has sent is never taken for the app's."""
+    plan, wanted = job.plan, job.plan.copied.manifest
+    bound = {bind.source for member in plan.members.values() for bind in member.binds}
+    folders = [_ROOT, *(f"{_ROOT}/{name}" for name in sorted(bound - {"."}) if name not in wanted)]
+    announced = dict.fromkeys(wanted, "") | dict(before)
+
+    def pack(packer: Packer) -> None:
+        for folder in folders:
+            packer.folder(folder)
+        packer.content(f"{_ROOT}/{MANIFEST}", json.dumps(announced).encode())
+        plan.source.pack(packer, names, [(".", _ROOT)])
+        packer.content(f"{_ROOT}/{MANIFEST}", json.dumps(wanted).encode())
+
+    with streamed(pack, job.user) as tar:
+        job.engine.put(reader, "/", tar)
 
 
 def _delete(job: Job, volume: Thing, names: list[str]) -> None:

@@ -154,7 +154,7 @@ def test_finishes_a_killed_checkout_around_the_users_work(primary, tmp_path):
         added(primary)
     path = tmp_path / "wt-task"
     assert not (path / "src" / "b.py").exists()
-    sh(path, "printf first > a.txt && echo '# mine' >> .gitignore && echo mine > new.txt")
+    sh(path, "printf first > a.txt && printf '.env\\n# mine' > .gitignore && echo mine > new.txt")
     assert unsaved(Worktree.at(path)) == ["modified: .gitignore", "untracked: new.txt"]
     assert "half-made" in resumed(primary)[1]
     assert sh(path, "git status --porcelain") == " M .gitignore\n?? new.txt"

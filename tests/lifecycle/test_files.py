@@ -3,10 +3,14 @@
 import hashlib
 import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 from support.file_server import file_server
 from support.trees import Tree, git, image
+
+from orchestrator import Environment
+from orchestrator.packing import Packer
 
 
 def archived(receipt, name):
@@ -37,6 +41,27 @@ def test_files_made_in_a_copy_survive_a_refresh_and_down(tree):
     assert tree.json("down", tree.id)["saved"] == ["later.txt", "made.txt"]
     assert archived(receipt, "later.txt") == ["later\n"]
     assert not tree.objects()
+
+
+def test_a_copy_that_was_cut_short_keeps_no_file_that_has_since_been_deleted(tree, monkeypatch):
+    tree.contract(protectedBranches=[tree.id[:5] + "*"])
+    tree.up()
+    doomed = [tree.path / name for name in ("a.txt", "b.txt")]
+    for path in doomed:
+        path.write_text("large enough to reach the engine" * 100_000)
+    pack = Packer.file
+
+    def pack_then_delete(packer, file, target, rest):
+        pack(packer, file, target, rest)
+        if file in doomed and target == "/copy":
+            for path in doomed:
+                path.unlink()
+
+    monkeypatch.setattr(Packer, "file", pack_then_delete)
+    with closing(Environment(tree.id, folder=tree.path)) as environment:
+        environment.up()
+    assert not any(path.exists() for path in doomed)
+    assert tree.sh("ls ?.txt 2>/dev/null || :") == ""
 
 
 def test_a_protected_branch_backs_several_and_an_ordinary_one_only_one(tree):

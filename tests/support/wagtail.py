@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from orchestrator import cache, wheels
-from orchestrator.source import tar_of
+from orchestrator.packing import tar_of
 from support.trees import git, image
 
 LOCK = Path(__file__).with_suffix(".lock")

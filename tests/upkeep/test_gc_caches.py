@@ -14,7 +14,7 @@ from orchestrator.engine.client import Engine
 from orchestrator.engine.endpoint import Endpoint
 from orchestrator.engine.images import import_image
 from orchestrator.git.worktree import Worktree
-from orchestrator.source import tar_of
+from orchestrator.packing import tar_of
 from orchestrator.state import StateFolder
 from orchestrator.upkeep.gc import collect
 

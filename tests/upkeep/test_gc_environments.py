@@ -16,8 +16,8 @@ from orchestrator.identity import host_key
 from orchestrator.inventory import Holding
 from orchestrator.labels import Owner
 from orchestrator.objects import Objects
+from orchestrator.packing import tar_of
 from orchestrator.site import Site
-from orchestrator.source import tar_of
 from orchestrator.state import StateFolder
 from orchestrator.upkeep import environments, stock
 

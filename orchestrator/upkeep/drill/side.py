@@ -19,8 +19,8 @@ from orchestrator.inventory import APP, WORKSPACE
 from orchestrator.lifecycle.job import Request
 from orchestrator.lifecycle.up import lend
 from orchestrator.lifecycle.verify import target_of
+from orchestrator.packing import tar_of
 from orchestrator.records import Json
-from orchestrator.source import tar_of
 
 _FILE = "orch-drill.txt"
 # In a schema of its own, so that a tool which compares the app's schema with its models sees no difference.
