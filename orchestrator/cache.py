@@ -55,10 +55,11 @@ class CachedImage:
             build()
             return self.find() or self.engine.existing("image", self.tag), False
 
-    def commit(self, container: str, parent: Json) -> None:
+    def commit(self, container: str, parent: Json, *, is_idle: bool = False) -> None:
         """Saves a container's files as this image, with its parent's command and without its owner."""
         config = {name: parent["Config"].get(name) or [] for name in ("Entrypoint", "Cmd")}
-        self.engine.commit(container, self.tag, config | {"Labels": labels.disowned() | self.entry.labels()})
+        config["Labels"] = labels.disowned() | self.entry.labels()
+        self.engine.commit(container, self.tag, config, pause=not is_idle)
 
 
 def use_mark(entry: CacheEntry) -> Path:

@@ -189,12 +189,12 @@ class Environment:
         """An address that works from this process; with a remote engine, for as long as this object is open."""
         self._look()
         facts = self._access.service(service).facts
-        if not (facts and facts.url and facts.url.startswith("http:")):
+        if not (facts and facts.web_url):
             raise OrchError("usage", f"The service {service} has no web address.", "Give it a `port` in the contract.")
         host, port = self._access.address(service)
         if for_browser and host == "127.0.0.1":
-            return f"{facts.url.rpartition(':')[0]}:{port}"
-        return running.host_url(facts.url, (host, port))
+            return f"{facts.web_url.rpartition(':')[0]}:{port}"
+        return running.host_url(facts.web_url, (host, port))
 
     def variables(self, *, tunnels: bool = True) -> dict[str, str]:
         """The app's variables as the host needs them, secrets included.
@@ -241,7 +241,7 @@ class Environment:
                 thing,
                 _argv(command),
                 write,
-                more={**more, **env},
+                variables={**more, **env},
                 timeout=timeout,
                 stdin=stdin,
                 tty=tty,
@@ -272,7 +272,8 @@ class Environment:
     ) -> Output:
         """Runs the database's own `psql`."""
         thing, login = running.psql(self.site, self._look(), self._access, read_only=read_only)
-        return running.in_service(self.site, thing, ["psql", "-X", *arguments], write, more=login, stdin=stdin, tty=tty)
+        argv = ["psql", "-X", *arguments]
+        return running.in_service(self.site, thing, argv, write, variables=login, stdin=stdin, tty=tty)
 
     def logs(self, services: Sequence[str] = (), *, tail: int | None = None, follow: bool = False) -> Iterator[Line]:
         """Pairs of a service and a line of its output. The default is all services."""

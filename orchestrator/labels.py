@@ -92,6 +92,10 @@ class ServiceFacts:
     code: bool = False
     """It runs the project's code."""
 
+    @property
+    def web_url(self) -> str | None:
+        return self.url if self.url and self.url.startswith("http:") else None
+
     def labels(self) -> dict[str, str]:
         return {SERVICE: json.dumps(asdict(self), separators=(",", ":"))}
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from orchestrator import variables
 from orchestrator.access import Access
@@ -31,16 +32,7 @@ _DATABASE_SETTING = re.compile(r"PG[A-Z_]*|(\w+_)?(DATABASE|POSTGRES(QL)?|DB)_\w
 
 
 def in_service(
-    site: Site,
-    thing: Thing,
-    argv: Sequence[str],
-    write: Write | None,
-    *,
-    more: Mapping[str, str],
-    stdin: bytes | int | None,
-    tty: bool,
-    timeout: float | None = None,
-    tag: str | None = None,
+    site: Site, thing: Thing, argv: Sequence[str], write: Write | None, **options: Unpack[commands.Options]
 ) -> Output:
     """Masks the output as it passes, and keeps its end as evidence. With no `write`, it goes into the result."""
     if not thing.running:
@@ -54,21 +46,11 @@ def in_service(
             (write or transcript.write)(stream, piece)
 
     def receive(stream: int, piece: bytes) -> None:
-        show(stream, maskers[stream].feed(piece, shortest_held=4 if tty else 1))
+        show(stream, maskers[stream].feed(piece, shortest_held=4 if options.get("tty") else 1))
 
     began, output, transcript = time.monotonic(), None, Transcript(ignore)
     try:
-        output = commands.execute(
-            site.engine.connection,
-            thing.id,
-            argv,
-            write=receive,
-            variables=more,
-            tag=tag,
-            timeout=timeout,
-            stdin=stdin,
-            tty=tty,
-        )
+        output = commands.execute(site.engine.connection, thing.id, argv, write=receive, **options)
         for stream, masker in maskers.items():
             show(stream, masker.flush())
         return replace(output, text=transcript.finish())
@@ -94,9 +76,9 @@ def host_variables(holding: Holding, address: variables.Address, inside: Mapping
     if "PORT" in result:
         result["PORT"] = str(address(APP, app.ports[0][0])[1])
     for role, facts in holding.facts.items():
-        if facts.url and facts.url.startswith("http:"):
-            here = host_url(facts.url, address(role, facts.ports[0][0]))
-            result = {name: value.replace(facts.url, here) for name, value in result.items()}
+        if facts.web_url:
+            here = host_url(facts.web_url, address(role, facts.ports[0][0]))
+            result = {name: value.replace(facts.web_url, here) for name, value in result.items()}
     return result
 
 

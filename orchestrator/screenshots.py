@@ -13,7 +13,7 @@ from orchestrator.site import Site
 
 def take(site: Site, holding: Holding, access: Access, service: str, page: str, name: str | None) -> Path:
     access.published(service)  # It says what is wrong with the service's name.
-    urls = {role: facts.url for role, facts in holding.facts.items() if facts.url and facts.url.startswith("http:")}
+    urls = {role: facts.web_url for role, facts in holding.facts.items() if facts.web_url}
     began = time.monotonic()
     site.folder.create()
     with Checker(target_of(site, access, urls, {})) as checker:

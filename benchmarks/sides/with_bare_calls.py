@@ -1,40 +1,38 @@
-"""A script that starts a snapshot and the app side by side with the fewest Engine calls, and ends at the answer."""
+"""A script that starts a snapshot and the app side by side with the fewest Engine calls, and ends at the answer.
+
+It sends them through orch's own connection, as loading docker-py would take longer.
+"""
 
 import json
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any
 
-import docker
-
 from benchmarks.answer import Answer
+from orchestrator import tasks
+from orchestrator.engine.client import Engine
+from orchestrator.engine.endpoint import Endpoint
 
 
 def main(stack: SimpleNamespace) -> None:
-    api = docker.from_env().api
-    api.create_network(stack.name, labels=stack.labels)
+    engine = Engine(Endpoint.current())
+    engine.connection.call("make a network", "POST", "/networks/create", {"Name": stack.name, "Labels": stack.labels})
 
-    def start(alias: str, options: dict[str, Any], **host: Any) -> str:
-        networks: Any = {stack.name: api.create_endpoint_config(aliases=[alias])}
-        created = api.create_container(
-            **options,
-            labels=stack.labels,
-            host_config=api.create_host_config(network_mode=stack.name, **host),
-            networking_config=api.create_networking_config(networks),
-        )
-        api.start(created["Id"])
-        return str(created["Id"])
+    def start(alias: str, body: dict[str, Any], **host: object) -> str:
+        body |= {"Labels": stack.labels, "HostConfig": {"NetworkMode": stack.name, **host}}
+        body |= {"NetworkingConfig": {"EndpointsConfig": {stack.name: {"Aliases": [alias]}}}}
+        engine.start(container := engine.create_container(f"{stack.name}-{alias}", body))
+        return container
 
-    init = stack.app.pop("init")
-    options = stack.app | {"command": ["sh", "-c", stack.script], "ports": [stack.app_port]}
-    published = {stack.app_port: ("127.0.0.1", stack.port)}
-    with ThreadPoolExecutor() as pool:
-        db = pool.submit(start, "db", stack.db, tmpfs=[stack.tmpfs])
-        app = start("app", options, init=init, binds=[f"{stack.worktree}:/workspace"], port_bindings=published)
-    both = (db.result(), app)
+    db = {"Image": stack.db["image"], "User": stack.db["user"], "Entrypoint": stack.db["entrypoint"]}
+    starting = tasks.spawn(lambda: start("db", db, Tmpfs={stack.tmpfs: ""}))
+    port, variables = f"{stack.app_port}/tcp", [f"{name}={value}" for name, value in stack.app["environment"].items()]
+    app = {"Image": stack.app["image"], "User": stack.app["user"], "WorkingDir": stack.app["working_dir"]}
+    app |= {"Cmd": ["sh", "-c", stack.script], "Env": variables, "ExposedPorts": {port: {}}}
+    published = {port: [{"HostIp": "127.0.0.1", "HostPort": str(stack.port)}]}
+    both = start("app", app, Binds=[f"{stack.worktree}:/workspace"], PortBindings=published), starting.result()
     Answer(*stack.answer).wait(
-        stack.port, lambda: all(api.inspect_container(each)["State"]["Running"] for each in both)
+        stack.port, lambda: all(engine.existing("container", each)["State"]["Running"] for each in both)
     )
 
 

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
 
+_QUIET_SECONDS = 0.2
+"""The live lines wait this long, so that loading rich holds up neither a quick command nor the engine's first work."""
 _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -55,13 +57,16 @@ class _Terminal(_Pipe):
         self._running: dict[str, tuple[float, str]] = {}
         self._live: Live | None = None
         self._lock = threading.RLock()
+        self._opening = threading.Timer(_QUIET_SECONDS, self._open)
+        self._opening.daemon = True
 
     def show(self, event: Event) -> None:
         name = self._prefix(event) + event.phase
         with self._lock:
             if event.kind == "start":
                 self._running[name] = (time.monotonic(), "")
-                self._live = self._live or self._open()
+                if not self._opening.ident:
+                    self._opening.start()
             elif event.kind in ("progress", "check"):
                 if name in self._running:
                     self._running[name] = (self._running[name][0], _CONTROLS.sub("", event.message))
@@ -73,6 +78,9 @@ class _Terminal(_Pipe):
                 self._print(self._prefix(event) + _line(event))
 
     def close(self) -> None:
+        self._opening.cancel()
+        if self._opening.ident:
+            self._opening.join()
         with self._lock:
             live, self._live = self._live, None
         if live:
@@ -86,16 +94,16 @@ class _Terminal(_Pipe):
 
         self._live.console.print(Text.from_ansi(text), soft_wrap=True)
 
-    def _open(self) -> Live:
+    def _open(self) -> None:
         from rich.console import Console
         from rich.live import Live
 
         console = Console(stderr=True)
-        live = Live(
-            console=console, get_renderable=self._draw, transient=True, refresh_per_second=10, redirect_stdout=False
-        )
-        live.start()
-        return live
+        with self._lock:
+            self._live = Live(
+                console=console, get_renderable=self._draw, transient=True, refresh_per_second=10, redirect_stdout=False
+            )
+            self._live.start()
 
     def _draw(self) -> RenderableType:
         from rich.text import Text

@@ -100,11 +100,11 @@ class Engine:
         with suppress(Missing):
             self._call("detach a container", "POST", f"/networks/{network}/disconnect", body)
 
-    def commit(self, container: str, reference: str, config: Json) -> str:
+    def commit(self, container: str, reference: str, config: Json, *, pause: bool = True) -> str:
         """The tag appears only when the image is whole."""
         repo, _, tag = reference.rpartition(":")
-        made = self._call(f"save {reference}", "POST", "/commit", config, container=container, repo=repo, tag=tag)
-        return str(made["Id"])
+        query = {"container": container, "repo": repo, "tag": tag, "pause": pause}
+        return str(self._call(f"save {reference}", "POST", "/commit", config, **query)["Id"])
 
     def put(self, container: str, folder: str, tar: IO[bytes]) -> None:
         """Unpacks a tar, with the owners that it names. The container need not be running."""

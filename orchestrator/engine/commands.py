@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from orchestrator.engine.connection import Connection
 from orchestrator.engine.stream import Stream, Write
@@ -29,29 +29,30 @@ SCRIPT_SECONDS = 30
 TICKS_PER_SECOND = 100
 
 
+class Options(TypedDict, total=False):
+    variables: Mapping[str, str]
+    user: str
+    workdir: str
+    timeout: float | None
+    tag: str | None
+    stdin: bytes | int | None
+    """The input, or a file descriptor to read it from."""
+    tty: bool
+
+
 def execute(
-    connection: Connection,
-    container: str,
-    argv: Sequence[str],
-    *,
-    variables: Mapping[str, str] = {},
-    user: str = "",
-    workdir: str = "",
-    timeout: float | None = None,
-    tag: str | None = None,
-    stdin: bytes | int | None = None,
-    tty: bool = False,
-    write: Write,
+    connection: Connection, container: str, argv: Sequence[str], *, write: Write, **given: Unpack[Options]
 ) -> Output:
-    """Passes the output to `write` as it comes, with 1 or 2 for its stream. `stdin` may be a file descriptor.
+    """Passes the output to `write` as it comes, with 1 or 2 for its stream.
 
     After a timeout or any exception, the command and its descendants have been ended.
     """
-    tag = tag or os.urandom(8).hex()
+    user, stdin, tty = given.get("user", ""), given.get("stdin"), given.get("tty", False)
+    tag = given.get("tag") or os.urandom(8).hex()
     terminal = stdin if tty and isinstance(stdin, int) and os.isatty(stdin) else None
-    options: dict[str, Any] = {"Cmd": list(argv), "User": user, "WorkingDir": workdir, "Tty": tty}
+    options: dict[str, Any] = {"Cmd": list(argv), "User": user, "WorkingDir": given.get("workdir", ""), "Tty": tty}
     options["AttachStdin"] = stdin is not None
-    options["Env"] = [f"{name}={value}" for name, value in {**variables, TAG_VARIABLE: tag}.items()]
+    options["Env"] = [f"{name}={value}" for name, value in {**given.get("variables", {}), TAG_VARIABLE: tag}.items()]
     if terminal is not None:
         options["ConsoleSize"] = os.get_terminal_size(terminal)[::-1]  # Heeded from API 1.42.
     command = _Exec(connection, container, options)
@@ -63,7 +64,7 @@ def execute(
                 from orchestrator.engine.terminal import handed_over
 
                 while_running.enter_context(handed_over(terminal, command.resize))
-            if not stream.carry(stdin, write, timeout):
+            if not stream.carry(stdin, write, given.get("timeout")):
                 return Output(TIMED_OUT, timed_out=True)
         if not (state := command.reaches(_has_ended, END_SECONDS)):
             raise stream.lost()
@@ -76,28 +77,12 @@ def capture(
     container: str,
     argv: Sequence[str],
     *,
-    variables: Mapping[str, str] = {},
-    user: str = "",
-    workdir: str = "",
-    timeout: float | None = None,
-    tag: str | None = None,
-    stdin: bytes | int | None = None,
     progress: Progress = ignore,
+    **given: Unpack[Options],
 ) -> Output:
     """Like `execute`, but returns the first and the last mebibyte of the output, and passes its lines to `progress`."""
     transcript = Transcript(progress)
-    output = execute(
-        connection,
-        container,
-        argv,
-        variables=variables,
-        user=user,
-        workdir=workdir,
-        timeout=timeout,
-        tag=tag,
-        stdin=stdin,
-        write=transcript.write,
-    )
+    output = execute(connection, container, argv, write=transcript.write, **given)
     return replace(output, text=transcript.finish())
 
 

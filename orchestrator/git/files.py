@@ -4,10 +4,12 @@ Git's index already knows the hash of every file that has not changed, so only t
 """
 
 import hashlib
+import io
 import os
 import stat
 from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 from orchestrator import tasks
 from orchestrator.git.run import entries
@@ -51,13 +53,20 @@ def describe(root: Path, path: str) -> str | None:
         if file.parent.resolve() != file.parent:
             return None
         if stat.S_ISLNK(mode):
-            target = os.fsencode(file.readlink())
-            return "120000 " + hashlib.sha1(b"blob %d\0%b" % (len(target), target)).hexdigest()
+            return f"120000 {blob_hash(io.BytesIO(os.fsencode(file.readlink())))}"
         if not stat.S_ISREG(mode):
             return None
         with file.open("rb") as content:
-            header = b"blob %d\0" % os.fstat(content.fileno()).st_size
-            blob = hashlib.file_digest(content, lambda: hashlib.sha1(header)).hexdigest()
+            blob = blob_hash(content)
     except (FileNotFoundError, NotADirectoryError):
         return None
     return f"{'100755' if mode & stat.S_IXUSR else '100644'} {blob}"
+
+
+def blob_hash(content: IO[bytes]) -> str:
+    """The name that git gives a file's whole content."""
+    blob = hashlib.sha1(b"blob %d\0" % content.seek(0, os.SEEK_END))
+    content.seek(0)
+    while piece := content.read(1 << 18):
+        blob.update(piece)
+    return blob.hexdigest()

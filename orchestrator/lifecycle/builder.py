@@ -7,7 +7,7 @@ from typing import IO
 from orchestrator import cache, members, paths
 from orchestrator.cache import CachedImage
 from orchestrator.engine import commands
-from orchestrator.inventory import BUILDER
+from orchestrator.inventory import BUILDER, STEP_PREFIX
 from orchestrator.lifecycle import database, start, steps
 from orchestrator.lifecycle.checkpoints import DATABASE_FOLDER
 from orchestrator.lifecycle.job import Job
@@ -73,27 +73,26 @@ class Builder:
         """
         job, step = self._job, steps.declared(self._job).get(stage)
         job.run.progress(PHASE)(f"Building the {stage} snapshot")
-        if step:
-            self._opening(stage)
+        opening = self._opening(stage) if step else None
         server = self._server(parent)
-        if not step:
+        if step:
+            self._serve_step(stage, server)
+        else:
             self._initialise(server)
-        written = self._run_step(stage, server) if step else None
+        bench = opening.result() if opening else None
         if following:
             self._opening(following)
+        written = self._run_step(stage, bench) if bench else None
         sql = (_ANALYZE if step else _ROLES) + database.mirror_role(job.plan.cached.credentials.user)
         has_placeholder = self._stop(server, sql, PLACEHOLDER if step and not step.snapshot else "")
         names = written.result() if written else []
-        if step:
-            bench = self._opening(stage).result().thing
-            self._removals.append(job.tasks.once(object(), lambda: job.objects.remove([bench], routine=True)))
         if has_placeholder or names:
             stored = "it stored a value that differs between environments"
             reason = stored if has_placeholder else f"it wrote {paths.summary(names, 3)}"
             cache.keep_verdict(entry.entry.key, reason)
             return reason
         job.run.progress(PHASE)(f"Saving the {stage} snapshot")
-        entry.commit(server.thing.id, parent)
+        entry.commit(server.thing.id, parent, is_idle=True)
         self._holds = job.engine.existing("image", entry.tag)["Id"]
         return None
 
@@ -143,15 +142,25 @@ class Builder:
         options = f"{self._variables.get('POSTGRES_INITDB_ARGS', '')} --no-sync"
         self._serve("cluster", server, entrypoint, user="0", more={"POSTGRES_INITDB_ARGS": options})
 
-    def _run_step(self, stage: str, server: Workbench) -> Future[list[str]]:
-        """The result names the files that it wrote, where that matters."""
+    def _serve_step(self, stage: str, server: Workbench) -> None:
         job = self._job
         self._serve(stage, server, [], user="postgres")
         for role in members.backing(job.plan.members, with_database=False):
             steps.admit(job, start.ready(job, role), job.plan.members[role].hosts)
-        bench = self._opening(stage).result()
+
+    def _run_step(self, stage: str, bench: Workbench) -> Future[list[str]]:
+        """The result names the files that it wrote, where that matters."""
+        job = self._job
         steps.run(bench, stage, job.plan.cached)
-        return job.tasks.once(object(), lambda: _written(bench, _watched(job, stage)))
+        written = job.tasks.once(object(), lambda: _written(bench, _watched(job, stage)))
+
+        def clear_away() -> None:
+            wait([written])
+            done = job.objects.holding.of("container", f"{STEP_PREFIX}install.")  # Its image is the bench's.
+            job.objects.remove([bench.thing, *done], routine=True)
+
+        self._removals.append(job.tasks.once(object(), clear_away))
+        return written
 
     def _serve(
         self, stage: str, server: Workbench, entrypoint: list[str], *, user: str, more: Mapping[str, str] = {}

@@ -45,7 +45,7 @@ def inspect(run: Run, worktree: Worktree, loaded: Loaded, source: Source, reques
         )
         if not holding.services:
             site.folder.remember(engineIdentity=site.engine.identity)
-        is_seen = ahead.is_visible.result if ahead else partial(is_visible, objects, worktree)
+        is_seen = ahead.is_visible.result if ahead else partial(is_visible, objects, worktree, recipes.bases.values())
         if mode == "mount" and _live_mode(holding) != "mount" and not is_seen():
             mode = "copy"
             run.note("The engine cannot see this worktree, so the containers get a copy. `orch up` refreshes it.")

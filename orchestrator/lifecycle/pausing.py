@@ -44,7 +44,7 @@ def paused(site: Site, objects: Objects, *, resume_on_success: bool = True) -> I
 
 
 def speaks_http(thing: Thing) -> bool:
-    return bool(thing.facts and thing.facts.url and thing.facts.url.startswith("http:"))
+    return bool(thing.facts and thing.facts.web_url)
 
 
 def _stop(objects: Objects) -> tuple[list[Thing], list[Thing]]:

@@ -1,17 +1,24 @@
 """Whether a worktree can be mounted."""
 
+from collections.abc import Iterable
+
 from orchestrator.errors import OrchError
 from orchestrator.git.worktree import Worktree
 from orchestrator.objects import Objects, bind_mount
+from orchestrator.records import Json
 
 
-def is_visible(objects: Objects, worktree: Worktree) -> bool:
-    """Whether the engine sees these very folders, and not nothing, or others at the same paths."""
+def is_visible(objects: Objects, worktree: Worktree, images: Iterable[Json] = ()) -> bool:
+    """Whether the engine sees these very folders, and not nothing, or others at the same paths.
+
+    Any of `images` that declares no volume saves making an empty one to look through.
+    """
+    image = next((each for each in images if not each["Config"].get("Volumes")), None)
     token = worktree.git_dir / "orch" / f"probe-{objects.owner.instance}"
     mounts = [bind_mount(token.parent, "/git", read_only=True), bind_mount(worktree.path, "/files", read_only=True)]
     token.touch()
     try:
-        with objects.reader(mounts) as reader:
+        with objects.reader(mounts, image) as reader:
             return all(objects.engine.has_path(reader, path) for path in (f"/git/{token.name}", "/files/.git"))
     except OrchError as error:
         if error.code == "engine-failed" and "mount" in error.message.lower():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import shutil
@@ -15,6 +14,7 @@ from typing import IO, TYPE_CHECKING
 
 from orchestrator import paths, state
 from orchestrator.events import Progress
+from orchestrator.git.files import blob_hash
 from orchestrator.inventory import WORKSPACE, Thing
 from orchestrator.objects import Objects, volume_mount
 from orchestrator.packing import Packer, streamed
@@ -130,12 +130,7 @@ def _content(tar: tarfile.TarFile, entry: tarfile.TarInfo) -> Iterator[tuple[IO[
         else:  # A socket, pipe or device holds nothing.
             yield content, None
             return
-        blob = hashlib.sha1(b"blob %d\0" % content.tell())
-        content.seek(0)
-        while piece := content.read(1 << 20):
-            blob.update(piece)
-        content.seek(0)
-        yield content, blob.hexdigest()
+        yield content, blob_hash(content)
 
 
 def _keep(path: Path, entry: tarfile.TarInfo, content: IO[bytes]) -> None:
@@ -143,6 +138,7 @@ def _keep(path: Path, entry: tarfile.TarInfo, content: IO[bytes]) -> None:
     if entry.issym():
         path.symlink_to(entry.linkname)
         return
+    content.seek(0)
     with path.open("xb") as file:
         shutil.copyfileobj(content, file)
     path.chmod(entry.mode & 0o755 | 0o600)
