@@ -9,6 +9,8 @@ from http.client import HTTPException
 from orchestrator.engine.endpoint import Endpoint
 from orchestrator.errors import OrchError
 
+_NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN)
+
 
 class Refusal(OrchError):
     def __init__(self, action: str, explanation: str) -> None:
@@ -32,9 +34,10 @@ def answered(action: str, status: int, content: bytes) -> OrchError:
 
 def translate(error: Exception, action: str, endpoint: Endpoint, complaint: str) -> OrchError | None:
     """None for an error that has nothing to do with the engine."""
-    if isinstance(error, HTTPException | ConnectionError | TimeoutError | ssl.SSLError):
+    number = error.errno if isinstance(error, OSError) else None
+    if isinstance(error, HTTPException | ConnectionError | TimeoutError | ssl.SSLError) or number in _NO_ROUTE:
         return unreachable(error, action, endpoint, complaint)
-    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+    if number == errno.ENOSPC:
         return OrchError("disk-full", f"Could not {action}: this machine's disk is full.", "Free some space.")
     return None
 

@@ -9,10 +9,8 @@ import ssl
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from http.client import HTTPConnection, HTTPResponse
+from http.client import HTTPConnection, HTTPResponse, IncompleteRead
 from typing import IO
-
-Body = bytes | IO[bytes] | None
 
 
 class Transport:
@@ -22,7 +20,12 @@ class Transport:
 
     @contextmanager
     def send(
-        self, method: str, target: str, body: Body, headers: Mapping[str, str], timeout: float | None
+        self,
+        method: str,
+        target: str,
+        body: bytes | IO[bytes] | None,
+        headers: Mapping[str, str],
+        timeout: float | None,
     ) -> Iterator[HTTPResponse]:
         """The socket is used again if the answer is read to its end."""
         connection = HTTPConnection("localhost", blocksize=1 << 18)
@@ -33,6 +36,8 @@ class Transport:
                 connection.request(method, target, body, headers)
             with connection.getresponse() as response:
                 yield response
+                if response.isclosed() and response.length:  # Read in pieces, it would pass for whole.
+                    raise IncompleteRead(b"", response.length)
                 if response.isclosed() and connection.sock:
                     self._idle.append(connection.sock)
                     connection.sock = None

@@ -5,6 +5,7 @@ import yaml
 from orchestrator.contract.loader import parse
 from orchestrator.contract.schema import contract_schema
 from orchestrator.errors import OrchError
+from orchestrator.identity import digest
 
 SHORT = """
   build: ./web
@@ -118,3 +119,20 @@ def test_a_bad_value_is_refused_with_its_line(tmp_path, line, cause):
         load(tmp_path, line)
     assert cause in caught.value.message
     assert f"line {3 if 'two' in cause else 5}:" in caught.value.message
+
+
+def test_what_goes_into_stored_hashes_stays_as_it_is(tmp_path):
+    """Labels and the database's record hold hashes of these. A change would put every live environment out of date."""
+    written = """
+        version: 1
+        app: {image: x, ports: [80, 81], cpus: 1, tty: false, volumes: [./a:/a:ro], logging: {}, passEnv: [KEY]}
+        database: {user: app, settings: {work_mem: 8MB}, stop_grace_period: 1m}
+        install: {run: [make]}
+        migrate: {run: migrate, timeout: 5}
+        verify: [{name: café, sql: select 1, expect: {min: 1.0}}]
+    """
+    loaded = parse(written.encode(), tmp_path)
+    contract = loaded.contract
+    containers = [each.dump(only="changed") for each in (contract.app, contract.database)]
+    assert digest(*containers, contract.install.dump(), contract.migrate.dump()).startswith("0354c1e0991b")
+    assert loaded.digest.startswith("145a4eb483b4")

@@ -35,14 +35,15 @@ def in_python(script, *wrapper):
 
 
 @contextmanager
-def answering(body, version=b""):
+def answering(body, version=b"", head=b"Server: test"):
     """A server that gives every request the same answer, for the engines that cannot be installed here."""
     paths = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             paths.append(self.path)
-            self.wfile.write(b"HTTP/1.0 200 OK\r\nApi-Version: %b\r\n\r\n%b" % (version, body))
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nApi-Version: %b\r\nConnection: close\r\n" % version)
+            self.wfile.write(b"\r\nOK" if version and self.path == "/_ping" else b"%b\r\n\r\n%b" % (head, body))
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -68,6 +69,21 @@ def test_the_version_is_negotiated_once_for_all_threads(connect):
 def test_an_old_engine_or_another_kind_of_server(connect, version, words):
     with answering(b"<h1>Hi", version) as (variables, _):
         assert words in failure(connect(variables)).message
+
+
+@pytest.mark.parametrize(
+    ("head", "body"), [(b"Content-Length: 9", b"{}\n"), (b"Transfer-Encoding: chunked", b"3\r\n{}\n\r\n")]
+)
+@pytest.mark.parametrize(
+    "read", [list, lambda response: shutil.copyfileobj(response, io.BytesIO())], ids=["lines", "pieces"]
+)
+def test_an_answer_that_is_cut_short_is_never_taken_for_whole(connect, head, body, read):
+    with (
+        answering(body, b"1.41", head) as (variables, _),
+        pytest.raises(OrchError, match="cannot be reached"),
+        connect(variables).open("save the data", "GET", "/archive") as response,
+    ):
+        read(response)
 
 
 def test_a_missing_socket(connect):
