@@ -10,6 +10,7 @@ from typing import IO
 from orchestrator.engine.connection import Connection
 from orchestrator.engine.failures import Refusal, disk_full, refusal
 from orchestrator.engine.transcript import Transcript
+from orchestrator.engine.transport import lines
 from orchestrator.errors import OrchError
 from orchestrator.events import Progress
 from orchestrator.records import Json
@@ -119,7 +120,7 @@ def _messages(
 ) -> Iterator[Json]:
     """The engine may report a failure inside an answer that began as a success."""
     with connection.open(action, "POST", path, tar, query=query, headers=headers, timeout=None) as response:
-        for message in map(json.loads, filter(bytes.strip, response)):
+        for message in map(json.loads, filter(bytes.strip, lines(response))):
             if failure := message.get("errorDetail", {}).get("message") or message.get("error"):
                 raise refusal(action, failure)
             yield message

@@ -59,3 +59,12 @@ class Transport:
                     return link
                 link.close()
         return self._dial()
+
+
+def lines(response: HTTPResponse) -> Iterator[bytes]:
+    """Each as soon as it has come. The response's own `readline` takes a lost connection for the end."""
+    rest = b""
+    while piece := response.read1(1 << 16):
+        *whole, rest = (rest + piece).split(b"\n")
+        yield from whole
+    yield rest

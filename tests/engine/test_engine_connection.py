@@ -14,6 +14,7 @@ import pytest
 from support.engines import CLEARED, make_certificates, second_engine
 
 from orchestrator.engine.client import Engine
+from orchestrator.engine.transport import lines
 from orchestrator.errors import OrchError
 
 
@@ -75,7 +76,9 @@ def test_an_old_engine_or_another_kind_of_server(connect, version, words):
     ("head", "body"), [(b"Content-Length: 9", b"{}\n"), (b"Transfer-Encoding: chunked", b"3\r\n{}\n\r\n")]
 )
 @pytest.mark.parametrize(
-    "read", [list, lambda response: shutil.copyfileobj(response, io.BytesIO())], ids=["lines", "pieces"]
+    "read",
+    [lambda response: list(lines(response)), lambda response: shutil.copyfileobj(response, io.BytesIO())],
+    ids=["lines", "pieces"],
 )
 def test_an_answer_that_is_cut_short_is_never_taken_for_whole(connect, head, body, read):
     with (
