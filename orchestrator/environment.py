@@ -325,7 +325,7 @@ class Environment:
         return Request(loaded, self._aside)
 
     @contextmanager
-    def _planned(self, worktree: Worktree, *, may_be_new: bool = False) -> Iterator[tuple[Request, Source | None]]:
+    def _planned(self, worktree: Worktree, *, may_be_new: bool = False) -> Iterator[tuple[Request, Source]]:
         """Holds the lock. Git and the engine work while the contract loads; after a wait, all is read again."""
         from orchestrator.lifecycle import claim
 

@@ -15,16 +15,16 @@ class Scenario(NamedTuple):
 
 
 SCENARIOS = {
-    "small": Scenario(starting.small, 7),
-    "ready": Scenario(living.ready, 5),
-    "reset": Scenario(living.reset, 3),
-    "down": Scenario(living.down, 5),
-    "cold": Scenario(starting.cold, 3),
+    "small": Scenario(starting.small, 15),
+    "ready": Scenario(living.ready, 7),
+    "reset": Scenario(living.reset, 7),
+    "down": Scenario(living.down, 7),
+    "cold": Scenario(starting.cold, 9),
     "commands": Scenario(commands.quick, 15),
     "api": Scenario(commands.through_api, 31),
     "mcp": Scenario(commands.through_mcp, 31),
-    "files": Scenario(scale.files, 3),
-    "big": Scenario(starting.big, 2),
+    "files": Scenario(scale.files, 5),
+    "big": Scenario(starting.big, 3),
     "big-read": Scenario(starting.big_read, 2),
     "wagtail": Scenario(starting.wagtail, 2),
     "browser": Scenario(starting.browser, 3),
