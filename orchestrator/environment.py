@@ -21,8 +21,6 @@ from orchestrator.output import Output
 from orchestrator.site import Site
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
-
     import psycopg
 
     from orchestrator.contract.loader import Loaded
@@ -325,19 +323,20 @@ class Environment:
         return Request(loaded, self._aside)
 
     @contextmanager
-    def _planned(self, worktree: Worktree, *, may_be_new: bool = False) -> Iterator[tuple[Request, Source]]:
+    def _planned(self, worktree: Worktree, *, may_be_new: bool = False) -> Iterator[tuple[Request, Source | None]]:
         """Holds the lock. Git and the engine work while the contract loads; after a wait, all is read again."""
+        from orchestrator.source import Source
+
+        scan, waited = tasks.spawn(lambda: Source.scan(worktree.path)), []
         from orchestrator.lifecycle import claim
 
         hosts = claim.known_size(worktree) if may_be_new and not (self._contract or self._aside) else None
-        scan, waited = None if hosts else _scan(worktree), []
         request = None if hosts else self._request(worktree)  # With a bad contract or no engine, nothing is made.
         self.site.engine.connection.greet()
         with self.site.locked(lambda: waited.append(True)), ExitStack() as stack:
             head_start = stack.enter_context(claim.head_start(self.site, worktree, hosts)) if hosts else None
-            scan = _scan(worktree) if waited or not scan else scan
             request = self._request(worktree) if waited or not request else request
-            yield replace(request, head_start=head_start), scan.result()
+            yield replace(request, head_start=head_start), None if waited else scan.result()
 
     @contextmanager
     def _scratch(self, is_wanted: bool) -> Iterator[Thing | None]:
@@ -350,12 +349,6 @@ class Environment:
                 thing = stack.enter_context(scratch_database(self.site, worktree, self._request(worktree)))
                 self._look()
             yield thing
-
-
-def _scan(worktree: Worktree) -> Future[Source]:
-    from orchestrator.source import Source
-
-    return tasks.spawn(lambda: Source.scan(worktree.path))
 
 
 def _argv(command: str | Sequence[str]) -> list[str]:

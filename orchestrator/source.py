@@ -1,5 +1,7 @@
 """The worktree's files at one moment: their hashes for cache keys, and frozen copies for steps."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import time
@@ -7,12 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from orchestrator import paths
 from orchestrator.git import files
 from orchestrator.git.files import Manifest
-from orchestrator.packing import Packer, spooled
+
+if TYPE_CHECKING:
+    from orchestrator.packing import Packer
 
 _CLOCK_SLACK_NS = 20_000_000
 """File times come from a coarser clock than ours."""
@@ -30,7 +34,7 @@ class Selection:
     digest: str
 
     @classmethod
-    def of(cls, manifest: Manifest) -> "Selection":
+    def of(cls, manifest: Manifest) -> Selection:
         names = sorted(manifest)
         text = "\0".join([*names, *map(manifest.__getitem__, names)])
         return cls(manifest, hashlib.sha256(os.fsencode(text)).hexdigest())
@@ -47,7 +51,7 @@ class Source:
     """Ignored files that a selection has named."""
 
     @classmethod
-    def scan(cls, root: Path) -> "Source":
+    def scan(cls, root: Path) -> Source:
         """Untracked caches are left out even where git is not told to ignore them, as running the app makes them."""
         started = time.time_ns()
         return cls(root, *files.scan(root, lambda path: paths.is_cache(path) or paths.is_litter(path)), started)
@@ -59,10 +63,11 @@ class Source:
         patterns = None if patterns is None or "." in patterns else tuple(patterns)
         key = (patterns, tuple(also), tuple(without))
         if key not in self._selections:
-            chosen = dict(self.manifest)
-            if patterns is not None:
-                matches = paths.matcher(patterns)
-                chosen = {path: facts for path, facts in chosen.items() if matches(path)}
+            if patterns is None:
+                chosen = self.manifest.copy()
+            else:
+                matching = filter(paths.matcher(patterns), self.manifest) if patterns else ()
+                chosen = {path: self.manifest[path] for path in matching}
             for path in (*(patterns or ()), *also):
                 if facts := self.manifest.get(path) or self._named.get(path) or files.describe(self.root, path):
                     chosen[path] = self._named[path] = facts
@@ -84,6 +89,7 @@ class Source:
 
         `folders` are made empty, and `written` holds further files by where they go.
         """
+        from orchestrator.packing import spooled
 
         def fill(packer: Packer) -> None:
             for folder in folders:

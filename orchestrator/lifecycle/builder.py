@@ -1,18 +1,19 @@
 """Builds snapshots: the Postgres that is committed, and the benches on which the steps run against it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from typing import IO
 
 from orchestrator import cache, members, paths
 from orchestrator.cache import CachedImage
 from orchestrator.engine import commands
-from orchestrator.inventory import BUILDER, STEP_PREFIX
+from orchestrator.inventory import BUILDER, STEP_PREFIX, Thing
 from orchestrator.lifecycle import database, start, steps
 from orchestrator.lifecycle.checkpoints import DATABASE_FOLDER
 from orchestrator.lifecycle.job import Job
 from orchestrator.lifecycle.steps import PHASE
 from orchestrator.lifecycle.workbench import IDLE, Workbench
+from orchestrator.objects import step_role
 from orchestrator.records import Json
 from orchestrator.variables import EXEC_ROLE, PLACEHOLDER, READ_ROLE
 
@@ -55,13 +56,17 @@ _LIST_FILES = 'list() { find "$@" ! -type d ! -name "*.pyc" 2>/dev/null | sort; 
 
 
 class Builder:
-    """One container goes through the stages in turn, and is committed after each with its server stopped."""
+    """A container is committed after each stage, with its server stopped.
+
+    The cluster is made in one, and the steps run in another. Each commit holds all that its container has written, so
+    theirs would otherwise repeat the whole cluster.
+    """
 
     def __init__(self, job: Job, inputs: Mapping[str, IO[bytes]]) -> None:
         """`inputs` has a tar for each step."""
         self._job, self._inputs = job, inputs
         self._variables = database.variables(job, job.plan.cached)
-        self._bench: Workbench | None = None
+        self._server: Workbench | None = None
         self._holds: str | None = None
         self._openings: dict[str, Future[Workbench]] = {}
         self._removals: list[Future[None]] = []
@@ -74,18 +79,18 @@ class Builder:
         job, step = self._job, steps.declared(self._job).get(stage)
         job.run.progress(PHASE)(f"Building the {stage} snapshot")
         opening = self._opening(stage) if step else None
-        server = self._server(parent)
-        if step:
-            self._serve_step(stage, server)
-        else:
-            self._initialise(server)
+        server = self._serve_step(stage, parent) if step else self._initialise(parent)
         bench = opening.result() if opening else None
         if following:
             self._opening(following)
+        elif bench:  # One core is free during the last step.
+            self._clear_away([each for each in job.objects.holding.of("container") if _is_spent(each, stage)])
         written = self._run_step(stage, bench) if bench else None
         sql = (_ANALYZE if step else _ROLES) + database.mirror_role(job.plan.cached.credentials.user)
         has_placeholder = self._stop(server, sql, PLACEHOLDER if step and not step.snapshot else "")
         names = written.result() if written else []
+        if bench and not following:
+            self._clear_away([bench.thing])
         if has_placeholder or names:
             stored = "it stored a value that differs between environments"
             reason = stored if has_placeholder else f"it wrote {paths.summary(names, 3)}"
@@ -111,25 +116,20 @@ class Builder:
         self._openings[stage] = self._job.tasks.once(("bench", stage), open_bench)
         return self._openings[stage]
 
-    def _server(self, parent: Json) -> Workbench:
-        job = self._job
-        if self._bench is None or self._holds != parent["Id"]:
-            job.objects.remove([job.objects.get("container", BUILDER)], routine=True)
-            network = steps.sealed_network(job)
-            host = {"Init": True, "ShmSize": database.SHM_BYTES, "Tmpfs": database.unused_volumes(parent)}
-            body = IDLE | {
-                "Image": parent["Id"],
-                "HostConfig": host | {"NetworkMode": network.name},
-                "NetworkingConfig": {"EndpointsConfig": {network.name: {"Aliases": job.plan.database_hosts}}},
-            }
-            self._bench = Workbench(job, job.objects.container(BUILDER, body))
-            job.engine.start(self._bench.thing.id)
-            job.run.site.folder.remember(builderDatabase=job.plan.cached.credentials.name)
-        return self._bench
+    def _open_server(self, role: str, image: Json, network: str, aliases: Sequence[str] = ()) -> Workbench:
+        host = {"Init": True, "ShmSize": database.SHM_BYTES, "Tmpfs": database.unused_volumes(image)}
+        body = IDLE | {
+            "Image": image["Id"],
+            "HostConfig": host | {"NetworkMode": network},
+            "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": list(aliases)}} if aliases else {}},
+        }
+        thing = self._job.objects.container(role, body)
+        self._job.engine.start(thing.id)
+        return Workbench(self._job, thing)
 
-    def _initialise(self, server: Workbench) -> None:
+    def _initialise(self, image: Json) -> Workbench:
         """The image's own entrypoint does it, so that its extensions and init scripts work as they do anywhere."""
-        job = self._job
+        job, server = self._job, self._open_server(step_role("cluster"), image, "none")
         folder = "/docker-entrypoint-initdb.d"
         places = [
             (source, folder if name == "." else f"{folder}/{name}")
@@ -138,29 +138,29 @@ class Builder:
         if places:
             with job.plan.source.freeze(job.recipes.init_scripts.manifest, places) as files:
                 job.engine.put(server.thing.id, "/", files)
-        entrypoint = job.recipes.database_image["Config"].get("Entrypoint") or []
+        entrypoint = image["Config"].get("Entrypoint") or []
         options = f"{self._variables.get('POSTGRES_INITDB_ARGS', '')} --no-sync"
         self._serve("cluster", server, entrypoint, user="0", more={"POSTGRES_INITDB_ARGS": options})
+        return server
 
-    def _serve_step(self, stage: str, server: Workbench) -> None:
+    def _serve_step(self, stage: str, parent: Json) -> Workbench:
         job = self._job
-        self._serve(stage, server, [], user="postgres")
+        if self._server is None or self._holds != parent["Id"]:
+            job.objects.remove([job.objects.get("container", BUILDER)], routine=True)
+            job.run.site.folder.remember(builderDatabase=job.plan.cached.credentials.name)
+            self._server = self._open_server(BUILDER, parent, steps.sealed_network(job).name, job.plan.database_hosts)
+        self._serve(stage, self._server, [], user="postgres")
         for role in members.backing(job.plan.members, with_database=False):
             steps.admit(job, start.ready(job, role), job.plan.members[role].hosts)
+        return self._server
 
     def _run_step(self, stage: str, bench: Workbench) -> Future[list[str]]:
         """The result names the files that it wrote, where that matters."""
-        job = self._job
-        steps.run(bench, stage, job.plan.cached)
-        written = job.tasks.once(object(), lambda: _written(bench, _watched(job, stage)))
+        steps.run(bench, stage, self._job.plan.cached)
+        return self._job.tasks.once(object(), lambda: _written(bench, _watched(self._job, stage)))
 
-        def clear_away() -> None:
-            wait([written])
-            done = job.objects.holding.of("container", f"{STEP_PREFIX}install.")  # Its image is the bench's.
-            job.objects.remove([bench.thing, *done], routine=True)
-
-        self._removals.append(job.tasks.once(object(), clear_away))
-        return written
+    def _clear_away(self, things: list[Thing]) -> None:
+        self._removals.append(self._job.tasks.once(object(), lambda: self._job.objects.remove(things, routine=True)))
 
     def _serve(
         self, stage: str, server: Workbench, entrypoint: list[str], *, user: str, more: Mapping[str, str] = {}
@@ -176,6 +176,11 @@ class Builder:
             argv, user="postgres", variables=variables, stdin=sql.encode(), code="start-failed", doing="stop Postgres"
         )
         return bool(found.strip())
+
+
+def _is_spent(thing: Thing, stage: str) -> bool:
+    """Whether the container was for a step whose image this stage runs on."""
+    return thing.role.startswith(tuple(f"{STEP_PREFIX}{name}." for name in {"install", "cluster", "migrate"} - {stage}))
 
 
 def _watched(job: Job, stage: str) -> list[str]:

@@ -36,8 +36,9 @@ def admit(job: Job, thing: Thing, hosts: Sequence[str]) -> None:
 
 
 def open_bench(job: Job, name: str, *, mounts: Sequence[Json] = (), files: IO[bytes] | None = None) -> Workbench:
+    network = sealed_network(job).name  # Before the image, which may still be building.
     image = install.image_of(job, job.plan.app)
-    bench = Workbench.open(job, name, image, network=sealed_network(job).name, mounts=mounts, files=files)
+    bench = Workbench.open(job, name, image, network=network, mounts=mounts, files=files)
     if files and (folders := list(job.plan.app.data)):  # In place of the volumes, which keep the image's owners.
         bench.ask(["mkdir", "-p", *folders])
     if declared(job)[name].network:
