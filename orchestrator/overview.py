@@ -1,5 +1,6 @@
 """`ls`: the environments on every engine that this user has any on."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -60,7 +61,7 @@ def environments(folder: Path | None = None, *, everywhere: bool = False) -> lis
             ]
         return [_summary(holding, endpoint, here) for holding in found]
 
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor((os.cpu_count() or 1) + 1) as pool:
         count = cache(lambda path: pool.submit(changed_count, Path(path)))
         for path in (record.get("path") for record in records.values()):
             if isinstance(path, str):
