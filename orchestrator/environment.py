@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from orchestrator.lifecycle.preview import Preview
     from orchestrator.logs import Line
     from orchestrator.receipt import Receipt
-    from orchestrator.source import Source
+    from orchestrator.source import Scan
 
 
 class Environment:
@@ -101,14 +101,14 @@ class Environment:
     def up(self, *, no_cache: bool = False, data_from: Environment | None = None) -> Receipt:
         """Brings the worktree at `folder` to ready. With `data_from`, a new one starts from that one's data."""
         worktree = self.site.here or Worktree.at(self._folder)
-        with self._planned(worktree, may_be_new=True) as (request, source):
+        with self._planned(worktree, may_be_new=True) as (request, scan):
             from orchestrator.lifecycle.up import up
 
             if data_from:
                 from orchestrator.lifecycle.data import forked_from
 
                 request = forked_from(data_from.site, request)
-            return up(self.site, worktree, replace(request, no_cache=no_cache), source)
+            return up(self.site, worktree, replace(request, no_cache=no_cache), scan)
 
     def preview(self) -> Preview:
         """What `up` would do."""
@@ -120,10 +120,10 @@ class Environment:
     def health(self) -> Receipt:
         """Runs every check. Starts and repairs nothing."""
         worktree = self._bound_worktree()
-        with self._planned(worktree) as (request, source):
+        with self._planned(worktree) as (request, scan):
             from orchestrator.lifecycle.up import health
 
-            return health(self.site, worktree, request, source)
+            return health(self.site, worktree, request, scan)
 
     def repair(self) -> Receipt:
         """Rebuilds only what is broken, then runs every check."""
@@ -155,10 +155,10 @@ class Environment:
     def reset(self) -> Receipt:
         """Puts the database and the sidecars back to the fixture."""
         worktree = self._bound_worktree()
-        with self._planned(worktree) as (request, source):
+        with self._planned(worktree) as (request, scan):
             from orchestrator.lifecycle.data import reset
 
-            return reset(self.site, worktree, request, source)
+            return reset(self.site, worktree, request, scan)
 
     def checkpoint(self, name: str, *, overwrite: bool = False) -> Saved:
         """Saves the data and the worktree's uncommitted state."""
@@ -323,7 +323,7 @@ class Environment:
         return Request(loaded, self._aside)
 
     @contextmanager
-    def _planned(self, worktree: Worktree, *, may_be_new: bool = False) -> Iterator[tuple[Request, Source | None]]:
+    def _planned(self, worktree: Worktree, *, may_be_new: bool = False) -> Iterator[tuple[Request, Scan | None]]:
         """Holds the lock. Git and the engine work while the contract loads; after a wait, all is read again."""
         from orchestrator.source import Source
 
@@ -336,7 +336,7 @@ class Environment:
         with self.site.locked(lambda: waited.append(True)), ExitStack() as stack:
             head_start = stack.enter_context(claim.head_start(self.site, worktree, hosts)) if hosts else None
             request = self._request(worktree) if waited or not request else request
-            yield replace(request, head_start=head_start), None if waited else scan.result()
+            yield replace(request, head_start=head_start), None if waited else scan
 
     @contextmanager
     def _scratch(self, is_wanted: bool) -> Iterator[Thing | None]:

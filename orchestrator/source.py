@@ -6,6 +6,7 @@ import hashlib
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,13 +32,21 @@ class Selection:
     """Some of the worktree's files."""
 
     manifest: Manifest
+    listing: bytes
+    """The names in order, then their entries."""
     digest: str
 
     @classmethod
     def of(cls, manifest: Manifest) -> Selection:
         names = sorted(manifest)
-        text = "\0".join([*names, *map(manifest.__getitem__, names)])
-        return cls(manifest, hashlib.sha256(os.fsencode(text)).hexdigest())
+        listing = os.fsencode("\0".join([*names, *map(manifest.__getitem__, names)]))
+        return cls(manifest, listing, hashlib.sha256(listing).hexdigest())
+
+    @classmethod
+    def listed(cls, listing: bytes) -> Selection:
+        fields = os.fsdecode(listing).split("\0")
+        half = len(fields) // 2
+        return cls.of(dict(zip(fields[:half], fields[half:], strict=False)))
 
 
 @dataclass
@@ -126,6 +135,10 @@ class Source:
                 raise SourceMoved(name)
         except (FileNotFoundError, NotADirectoryError, EOFError) as error:
             raise SourceMoved(name) from error
+
+
+Scan = Future[Source]
+"""One that was begun in the background."""
 
 
 def changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:

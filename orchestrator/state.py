@@ -28,11 +28,11 @@ def stamp() -> str:
     return f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(seconds))}-{rest // 1000:06}"
 
 
-def write_json(path: Path, document: object, indent: int | None = 2) -> None:
+def write_json(path: Path, document: object) -> None:
     """Replaces the file whole or not at all, even on a full disk."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        draft.write_text(json.dumps(document, indent=indent) + "\n")
+        draft.write_text(json.dumps(document, indent=2) + "\n")
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from orchestrator.lifecycle.up import up
 from orchestrator.objects import Objects
 from orchestrator.receipt import Receipt
 from orchestrator.site import Site
-from orchestrator.source import Source
+from orchestrator.source import Scan
 
 BEFORE_RESTORE = "before-restore"
 
@@ -33,7 +33,7 @@ class Saved:
     """The git ref that holds the worktree's files."""
 
 
-def reset(site: Site, worktree: Worktree, request: Request, source: Source | None = None) -> Receipt:
+def reset(site: Site, worktree: Worktree, request: Request, scan: Scan | None = None) -> Receipt:
     def back_to_fixture(job: Job) -> None:
         snapshots.obtain(job)  # If the fixture cannot be built, the data stays.
         site.folder.remember(incoming=[], hasData=False)
@@ -41,7 +41,7 @@ def reset(site: Site, worktree: Worktree, request: Request, source: Source | Non
         _state_limits(job, "reset")
 
     site.existing()
-    receipt = up(site, worktree, replace(request, replace_data=back_to_fixture), source)
+    receipt = up(site, worktree, replace(request, replace_data=back_to_fixture), scan)
     site.folder.trace("checkpoint", "reset", "done")
     return receipt
 

@@ -1,13 +1,14 @@
 """Whether a running service has the source that is there now."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator import state
 from orchestrator.lifecycle.job import Job
 from orchestrator.members import Member
 from orchestrator.records import Json
-from orchestrator.source import changes
+from orchestrator.source import Selection, changes
 
 UNKNOWN = "(what it started with is not on record)"
 
@@ -15,10 +16,12 @@ UNKNOWN = "(what it started with is not on record)"
 def note_start(job: Job, member: Member, inspection: Json) -> None:
     if _is_watched(member):
         files = job.plan.watched(member)
-        state.write_json(_path(job, member, "files"), files.manifest, indent=None)
+        # A new file, which is checked when it is read. Replacing one would have Postgres wait for it to reach the disk.
+        _path(job, member, "files").unlink(missing_ok=True)
+        _path(job, member, "files").write_bytes(files.listing)
         facts = {"container": inspection["Id"], "startedAt": inspection["State"]["StartedAt"]}
         state.write_json(
-            _path(job, member, "start"), facts | {"digest": files.digest, "scanned": job.plan.source.scanned_ns}
+            _path(job, member, "start.json"), facts | {"digest": files.digest, "scanned": job.plan.source.scanned_ns}
         )
 
 
@@ -26,11 +29,14 @@ def changed(job: Job, member: Member, inspection: Json) -> list[str]:
     """The files that have changed since the service started."""
     if not _is_watched(member):
         return []
-    files, start = job.plan.watched(member), state.read_json(_path(job, member, "start"))
+    files, start = job.plan.watched(member), state.read_json(_path(job, member, "start.json"))
     if start.get("container") != inspection["Id"]:
         return [UNKNOWN]
     if start.get("digest") != files.digest:
-        return changes(state.read_json(_path(job, member, "files")), files.manifest) or [UNKNOWN]
+        with suppress(OSError):
+            if (then := Selection.listed(_path(job, member, "files").read_bytes())).digest == start.get("digest"):
+                return changes(then.manifest, files.manifest)
+        return [UNKNOWN]
     if start.get("startedAt") == inspection["State"]["StartedAt"]:
         return []
     # It was restarted since, perhaps on an edit that has been undone.
@@ -43,4 +49,4 @@ def _is_watched(member: Member) -> bool:
 
 
 def _path(job: Job, member: Member, kind: str) -> Path:
-    return job.run.site.folder.path / "cache" / f"{member.role}.{kind}.json"
+    return job.run.site.folder.path / "cache" / f"{member.role}.{kind}"

@@ -15,12 +15,12 @@ from orchestrator.lifecycle.job import Job, PortTaken, Request
 from orchestrator.lifecycle.run import Run, recorded
 from orchestrator.receipt import PHASES, Receipt
 from orchestrator.site import Site
-from orchestrator.source import Source, SourceMoved
+from orchestrator.source import Scan, Source, SourceMoved
 
 ATTEMPTS = 12
 
 
-def up(site: Site, worktree: Worktree, request: Request, source: Source | None = None) -> Receipt:
+def up(site: Site, worktree: Worktree, request: Request, scan: Scan | None = None) -> Receipt:
     """Brings the environment to ready, or raises. The caller holds its lock, and may have scanned the worktree."""
     loaded = request.contract or loader.load(worktree.path)
     may_rescan = True
@@ -45,10 +45,10 @@ def up(site: Site, worktree: Worktree, request: Request, source: Source | None =
                 raise SourceMoved("what a step wrote")
         _prove(job, start.starting(job))
 
-    return _until_settled(site, worktree, PHASES, attempt, source)
+    return _until_settled(site, worktree, PHASES, attempt, scan)
 
 
-def health(site: Site, worktree: Worktree, request: Request, source: Source | None = None) -> Receipt:
+def health(site: Site, worktree: Worktree, request: Request, scan: Scan | None = None) -> Receipt:
     """Runs every check against the environment as it is. The caller holds its lock."""
     loaded = request.contract or loader.load(worktree.path)
 
@@ -58,7 +58,7 @@ def health(site: Site, worktree: Worktree, request: Request, source: Source | No
         status.begin(job)
         _prove(job, nullcontext())
 
-    return _until_settled(site, worktree, (PHASES[0], PHASES[-1]), attempt, source)
+    return _until_settled(site, worktree, (PHASES[0], PHASES[-1]), attempt, scan)
 
 
 @contextmanager
@@ -93,20 +93,20 @@ def _until_settled(
     worktree: Worktree,
     phases: tuple[str, ...],
     attempt: Callable[[Run, Source], None],
-    source: Source | None,
+    scan: Scan | None,
 ) -> Receipt:
     """Every phase is safe to rerun. So after a taken port or an edit in mid-run, it plans again and goes on."""
     with recorded(site, phases) as run:
         for left in reversed(range(ATTEMPTS)):
             try:
-                attempt(run, source or Source.scan(worktree.path))
+                attempt(run, scan.result() if scan else Source.scan(worktree.path))
                 break
             except (PortTaken, SourceMoved) as reason:
                 if not left:
                     what = "Every port tried was taken" if isinstance(reason, PortTaken) else f"{reason} keeps changing"
                     raise OrchError("start-failed", f"{what}.", f"orch up {site.id}") from reason
                 run.wind_down()
-                run.tasks, source = tasks.Tasks(), None
+                run.tasks, scan = tasks.Tasks(), None
                 time.sleep(0.03)
         site.folder.remember(busy=False)
     return run.receipt
