@@ -11,7 +11,7 @@ from benchmarks.scenarios import commands, daily, living, scale, starting
 class Scenario(NamedTuple):
     run: Callable[[Projects, int], Iterable[Row]]
     rounds: int
-    """The default. The slow ones have few, so that a whole run takes about 20 minutes on two cores."""
+    """The default. The slow ones have few, so that a whole run takes 20 to 30 minutes on two cores."""
 
 
 SCENARIOS = {
@@ -23,7 +23,7 @@ SCENARIOS = {
     "commands": Scenario(commands.quick, 15),
     "api": Scenario(commands.through_api, 31),
     "mcp": Scenario(commands.through_mcp, 31),
-    "files": Scenario(scale.files, 5),
+    "files": Scenario(scale.files, 15),
     "big": Scenario(starting.big, 3),
     "big-read": Scenario(starting.big_read, 2),
     "wagtail": Scenario(starting.wagtail, 2),
