@@ -88,18 +88,18 @@ class Client:
             prepared = self._prepare(request)
             headers = {name.title(): value for name, value in prepared.header_items()}
             with closing(HTTPConnection(host, port, attempt.remaining())) as connection:
-                connection.request(request.method, prepared.selector, prepared.data, headers)
+                connection.request(request.method, wire.target(request.url), prepared.data, headers)
                 with connection.getresponse() as response:
                     self._jar.extract_cookies(response, prepared)
                     self._record(response, attempt)
                     return Answer(request, response.status, response.headers, wire.text_of(response, attempt))
         except TimeoutError:
             raise
-        except (OSError, HTTPException, UnicodeError, zlib.error) as error:
+        except (OSError, HTTPException, ValueError, zlib.error) as error:
             raise Failed(f"no answer from {service} to {request.method} {request.url}: {error}") from error
 
     def _prepare(self, request: Request) -> urllib.request.Request:
-        """In the form that the cookie jar takes. Of two headers with one name, the later counts."""
+        """In the form that the cookie jar takes. Cookies belong to the `Host`, which a check may set."""
         if any(re.search(r"^\s|[\r\n]", value) for value in request.headers.values()):
             raise Failed("a header's value has a line break, or starts with a space")
         body, site = request.body, origin(request.url)
@@ -107,9 +107,9 @@ class Client:
         own = {"Host": urlsplit(site).netloc, "User-Agent": f"orch/{__version__}", "Accept": f"{wanted}, */*;q=0.8"}
         own |= {"Content-Type": body.kind} if body else {}
         own |= {} if request.method in ("GET", "HEAD") else {"Origin": site}
-        url, content = site + wire.target(request.url), body.content if body else None
-        given = {name: value.encode().decode("latin-1") for name, value in request.headers.items()}  # Sent as UTF-8.
-        prepared = urllib.request.Request(url, content, own | given)
+        given = {name.title(): value.encode().decode("latin-1") for name, value in request.headers.items()}  # As UTF-8.
+        url = f"http://{(own | given)['Host']}{wire.target(request.url)}"
+        prepared = urllib.request.Request(url, body.content if body else None, own | given)
         self._jar.add_cookie_header(prepared)
         return prepared
 

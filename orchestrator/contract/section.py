@@ -1,6 +1,6 @@
 """A mapping with known keys: how one is declared, read and written out again.
 
-pydantic's core validates it. pydantic's own models are not used, as loading them takes a tenth of a whole `up`.
+pydantic's core validates it. pydantic's own models are not used, as loading them would hold up every `up`.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping

@@ -95,6 +95,13 @@ def test_an_answer_is_read_whole_or_not_at_all(run, site, head, body, summary):
     assert outcome.passed == summary.endswith("200")
 
 
+def test_cookies_belong_to_the_host_that_a_check_names(run, site):
+    site.pages["/"] = (200, "", {"Set-Cookie": "tenant=acme; Domain=example.test"})
+    for host in ("acme.example.test", "api.example.test", "desk.localhost"):
+        assert run(f"http: {{headers: {{host: {host}}}}}").passed
+    assert [request.cookies for request in site.requests] == [{}, {"tenant": "acme"}, {}]
+
+
 def test_nothing_outside_the_environment_is_asked(run, site, monkeypatch, private_home):
     with serve() as stranger:
         elsewhere = f"http://127.0.0.1:{stranger.server_port}"
