@@ -33,12 +33,6 @@ class Packer:
             self._folders.add(path)
             self._tar.addfile(self._entry(path, tarfile.DIRTYPE, 0o755))
 
-    def _folders_to(self, root: str, rest: str) -> None:
-        if (path := posixpath.join(root, rest) if rest else root) not in self._folders:
-            if rest:
-                self._folders_to(root, posixpath.dirname(rest))
-            self.folder(path)
-
     def content(self, path: str, content: bytes) -> None:
         entry = self._entry(path, tarfile.REGTYPE, 0o644)
         entry.size = len(content)
@@ -46,9 +40,9 @@ class Packer:
 
     def file(self, file: Path, target: str, rest: str) -> None:
         """Adds the file at `rest` beneath `target`, and the folders between them."""
-        if rest:
-            self._folders_to(target, posixpath.dirname(rest))
-            target = posixpath.join(target, rest)
+        for part in rest.split("/") if rest else ():
+            self.folder(target)
+            target = posixpath.join(target, part)
         if file.is_symlink():
             entry = self._entry(target, tarfile.SYMTYPE, 0o777)
             entry.linkname = str(file.readlink())
