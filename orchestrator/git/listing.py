@@ -25,8 +25,9 @@ def whereabouts(common_dir: Path, repository_key: str, worktree_key: str, last_p
             return Whereabouts("missing", last_path)
         if worktree_key == repository_key:
             return _located(Worktree(last_path, common_dir, common_dir))
-        git_dir: Path | None = common_dir / "worktrees" / last_path.name  # Git's usual name, which spares a search.
-        if git_dir and known_key(git_dir) != worktree_key:
+        git_dir: Path | None
+        git_dir = common_dir / "worktrees" / last_path.name  # Git's usual name, which spares a search.
+        if known_key(git_dir) != worktree_key:
             git_dir = next((record for record in records(common_dir) if known_key(record) == worktree_key), None)
         if git_dir is None:
             return Whereabouts("removed", last_path)

@@ -36,7 +36,7 @@ def inspect(run: Run, worktree: Worktree, loaded: Loaded, source: Source, reques
         run.note(note)
     plan = draft(run, worktree, loaded, source, request, holding)
     recipes = recipes_of(run, plan, pull=True)
-    run.receipt.inputs, hosts = recipes.hashes(), len(plan.members) + _SPARE_ADDRESSES
+    hosts = len(plan.members) + _SPARE_ADDRESSES
     with claim.one_at_a_time(worktree) if plan.mode == "mount" and not ahead else nullcontext():
         mode = "mount" if ahead and plan.mode == "mount" else choose_mode(run, plan, holding)
         objects = _take_over(run, plan, holding)
@@ -62,9 +62,7 @@ def survey(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request
     guard.check_mounted(run.site, holding)
     plan = replace(plan, mode=_live_mode(holding) or plan.mode)
     objects = _take_over(run, plan, holding)
-    recipes = recipes_of(run, plan, pull=False)
-    run.receipt.inputs = recipes.hashes()
-    return _job(run, request, recipes, objects)
+    return _job(run, request, recipes_of(run, plan, pull=False), objects)
 
 
 def draft(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request: Request, holding: Holding) -> Plan:
@@ -141,7 +139,9 @@ def recipes_of(run: Run, plan: Plan, *, pull: bool) -> Recipes:
     names |= {each.spec.image for each in plan.members.values() if each.spec.image and not each.spec.build}
     ordered = sorted(names)
     found = tasks.each(lambda name: _image(run, name, plan.settings.images, pull=pull), ordered)
-    return Recipes(plan, dict(zip(ordered, found, strict=True)), blueprints)
+    recipes = Recipes(plan, dict(zip(ordered, found, strict=True)), blueprints)
+    run.receipt.inputs = recipes.hashes()
+    return recipes
 
 
 def _image(run: Run, name: str, mapping: Mapping[str, str], *, pull: bool) -> Json:
