@@ -76,9 +76,10 @@ class Engine:
         body |= {"IPAM": {"Driver": "default", "Config": [{"Subnet": subnet}]}, "CheckDuplicate": True}
         return str(self._call(f"create {name}", "POST", "/networks/create", body)["Id"])
 
-    def create_volume(self, name: str, labels: Mapping[str, str]) -> Json:
+    def create_volume(self, name: str, labels: Mapping[str, str], options: Mapping[str, str] = {}) -> Json:
         """If the name is taken this succeeds, and returns the other volume's labels."""
-        return dict(self._call(f"create {name}", "POST", "/volumes/create", {"Name": name, "Labels": dict(labels)}))
+        body = {"Name": name, "Labels": dict(labels), "Driver": "local", "DriverOpts": dict(options)}
+        return dict(self._call(f"create {name}", "POST", "/volumes/create", body))
 
     def start(self, container: str) -> None:
         self._call("start a container", "POST", f"/containers/{container}/start")

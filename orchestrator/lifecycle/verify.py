@@ -11,7 +11,7 @@ from orchestrator.checks.target import Outcome, Target
 from orchestrator.engine import commands
 from orchestrator.errors import OrchError
 from orchestrator.inventory import APP, DATABASE, NETWORK
-from orchestrator.lifecycle import bodies, database, freshness, isolation, readiness, status, workspace
+from orchestrator.lifecycle import bodies, database, freshness, isolation, migrations, readiness, workspace
 from orchestrator.lifecycle.job import Job
 from orchestrator.objects import RUN_TAG
 from orchestrator.output import Output
@@ -45,7 +45,7 @@ def verify(job: Job, checks: Checker) -> None:
         work: list[Callable[[], Outcome]] = [
             partial(_process, job, inspections),
             partial(_database, job),
-            partial(_migrations, job),
+            partial(migrations.check, job),
             partial(_source, job, inspections),
             *(partial(checks.run, check) for check in job.plan.contract.verify),
             partial(isolation.check, job),
@@ -116,31 +116,6 @@ def _database(job: Job) -> Outcome:
     return Outcome(True, "a query over TCP as the app's role was answered", str(row))
 
 
-def _migrations(job: Job) -> Outcome:
-    migrations = job.recipes.migrations
-    record = database.Record.ask(job.access)
-    if record.building:
-        raise OrchError("not-ready", "The database's first build has not finished.", f"orch up {job.id}")
-    if not job.plan.contract.migrate:
-        return Outcome(True, "the contract has no migrate step")
-    if altered := record.altered(migrations):
-        raise OrchError(
-            "not-ready",
-            f"These migrations were edited or removed after they were applied: {paths.summary(altered)}.",
-            f"Undo that, or start afresh: `orch checkpoint old -e {job.id}`, then `orch reset {job.id}`.",
-        )
-    if record.signature != job.recipes.migration_signature:
-        added = paths.summary(sorted(migrations.keys() - record.migrations.keys())) or "the step's inputs have changed"
-        raise OrchError("not-ready", f"There are migrations to apply: {added}.", f"orch up {job.id}")
-    output = asked.result() if (asked := status.begin(job)) else None
-    if output and output.exit_code:
-        message = f"`migrate.status` exited with {output.exit_code}, so not all migrations are applied."
-        raise OrchError("not-ready", message, f"orch psql {job.id} --read-only", output=output.text)
-    return Outcome(
-        True, f"{len(migrations)} migration files are applied", "\n".join([*migrations, output.text if output else ""])
-    )
-
-
 def _source(job: Job, inspections: Mapping[str, Json]) -> Outcome:
     """A PASS is about the code that is there now."""
     facts, plan = job.objects.holding.facts, job.plan
@@ -182,10 +157,6 @@ def _state_limits(job: Job) -> None:
     contract, limit = job.plan.contract, job.run.limit
     if not any(check.browser for check in contract.verify):
         limit("No check uses a browser, so scripts and layout were not exercised.")
-    if contract.migrate and not contract.migrate.status:
-        limit("There is no `migrate.status`, so migrations were judged by orch's record alone.")
-    if contract.migrate and not job.recipes.migrations:
-        limit("No migration files were found, so an edit to an applied one would go unseen. Set `migrate.files`.")
     for role, member in job.plan.members.items():
         if member.spec.reload:
             limit(f"{role} says `reload: true`, and is trusted to have picked up edits.")
