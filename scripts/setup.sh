@@ -17,6 +17,16 @@ as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
+# Waits until a command succeeds. If it has not in a minute, shows the end of a log.
+await() {
+    local log=$1 deadline=$((SECONDS + 60))
+    shift
+    until "$@" &> /dev/null; do
+        ((SECONDS < deadline)) || fail "$(tail -n 20 "$log")"$'\n'"'$*' still fails."
+        sleep 0.1
+    done
+}
+
 apt_install() {
     has apt-get || return 1
     echo "Installing $* with apt." >&2
