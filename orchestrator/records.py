@@ -4,9 +4,12 @@ import re
 from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
+
+from orchestrator.errors import OrchError
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 
 def _camel(name: str) -> str:
@@ -32,6 +35,23 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return str(value) if isinstance(value, Path) else value
+
+
+def read(cls: type[T], document: Json, what: str) -> T:
+    """A stored dataclass. Fields that a later release has added within the same version are passed over."""
+    require_version(document.get("version", 1), what)
+    known = getattr(cls, "__dataclass_fields__", {})
+    return cls(**{name: value for name, value in document.items() if name in known})
+
+
+def require_version(version: object, what: str) -> None:
+    """Every stored format is at version 1."""
+    if str(version) != "1":
+        raise OrchError(
+            "usage",
+            f"{what} has format version {version}, from a later orch. This one reads version 1.",
+            "Upgrade orch. Nothing was changed.",
+        )
 
 
 def now() -> str:
