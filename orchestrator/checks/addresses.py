@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.checks.target import Target
-from orchestrator.templates import REFERENCE
+from orchestrator.templates import REFERENCE, substitute
 
 _LOGIN_PATH = re.compile(r"/(log|sign)[-_]?in(\.\w+)?/?$", re.IGNORECASE)
 
@@ -35,17 +35,16 @@ def join(base: str, link: str) -> str:
 def resolve(attempt: Attempt, template: str) -> str:
     """The URL of a path in the contract. A value stays one piece of it, unless it comes first and so is a link."""
 
-    def replace(found: re.Match[str]) -> str:
-        if not found[1]:
-            return "$"
-        value = attempt.lookup(found[1])
-        if value in (".", ".."):
-            raise Failed(f"${{{found[1]}}} is `{value}`, which cannot be part of a path")
-        return quote(value, safe="") if found.start() else value
+    def value(name: str) -> str:
+        if (found := attempt.lookup(name)) in (".", ".."):
+            raise Failed(f"${{{name}}} is `{found}`, which cannot be part of a path")
+        return found
 
     if (base := attempt.target.urls.get(attempt.check.service)) is None:
         raise Failed(f"the service {attempt.check.service} has no HTTP address")
-    url = join(base, REFERENCE.sub(replace, template))
+    link = first[0] if (first := REFERENCE.match(template)) else ""
+    rest = substitute(template.removeprefix(link), lambda name: quote(value(name), safe=""))
+    url = join(base, substitute(link, value) + rest)
     service_at(attempt.target, url)
     return url
 

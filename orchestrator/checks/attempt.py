@@ -12,7 +12,7 @@ from urllib.parse import quote, quote_plus, unquote
 from orchestrator.checks.target import Outcome, Target
 from orchestrator.contract.checks import Capture, Check
 from orchestrator.contract.section import suggest
-from orchestrator.templates import REFERENCE
+from orchestrator.templates import substitute
 
 _SHORTEST_SECRET = 8  # Hiding every `1` because a row's ID was captured would make the evidence unreadable.
 _NOTE_LIMIT = 20_000
@@ -72,7 +72,7 @@ class Attempt:
         return variables[name]
 
     def expand(self, text: str) -> str:
-        return REFERENCE.sub(lambda found: self.lookup(found[1]) if found[1] else "$", text)
+        return substitute(text, self.lookup)
 
     def expand_within(self, value: object) -> object:
         """Expands all the text in a JSON value."""
@@ -99,13 +99,17 @@ class Attempt:
         """Adds to the evidence."""
         self._notes.append(text)
 
+    def hide(self, text: str) -> str:
+        """Masks secrets, cookies and captured values. It comes before any cut."""
+        return self.memory.hide(self.target.mask(text))
+
     def brief(self, text: str, limit: int = 120) -> str:
         """`text` as one short line. It is hidden first, as half a secret would no longer be recognised."""
-        line = " ".join(self.memory.hide(text).split())
+        line = " ".join(self.hide(text).split())
         return line if len(line) <= limit else f"{line[:limit]}..."
 
     def outcome(self, passed: bool, summary: str) -> Outcome:
-        evidence = "".join(f"{_clip(self.memory.hide(note))}\n" for note in self._notes)
+        evidence = "".join(f"{_clip(self.hide(note))}\n" for note in self._notes)
         return Outcome(passed, self.brief(summary, 600), evidence, tuple(self.screenshots))
 
 

@@ -30,6 +30,8 @@ class Target:
     profile: Path
     """The environment's own browser profile."""
     screenshots: Path
+    mask: Callable[[str], str] = str
+    """Hides the environment's secrets in a text."""
 
 
 @dataclass(frozen=True)

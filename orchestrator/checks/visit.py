@@ -45,7 +45,7 @@ class Visit:
         except (Failed, Error) as error:
             steps.cancel()
             await self._record_failure()
-            reason = str(error).partition("\n")[0]
+            reason = self._attempt.hide(str(error)).partition("\n")[0]
             raise Failed(f"{self._doing}: {reason}" if self._doing else reason) from error
         finally:
             steps.cancel()
