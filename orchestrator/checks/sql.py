@@ -2,9 +2,9 @@
 
 import math
 import re
+from collections.abc import Iterable
 from contextlib import closing
 from decimal import Decimal
-from itertools import islice
 
 import psycopg
 from psycopg.types.string import TextLoader
@@ -14,6 +14,7 @@ from orchestrator.checks.matching import as_text, expect_text, number, same
 from orchestrator.contract.checks import Capture
 
 MAX_ROWS = 10_000
+MAX_BYTES = 16 * 1024 * 1024
 Row = tuple[object, ...]
 
 # These are compared as psql prints them, which is what people copy into a contract.
@@ -24,6 +25,15 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _IN_STRING = re.compile(r"(?<!\$)\$\{(\w+)\}")
+_SELECT = re.compile(r"([\s(]*(?:select|with|values|table)\b[^;]*)[;\s]*", re.IGNORECASE)
+_TOO_LARGE = "returned over 16 MB; select less, or use length() or md5()"
+# libpq holds a whole row before it gives any of it, so the server must refuse a large one: here by a cast that fails.
+_BOUNDED = f"""select * from (select * from (
+{{}}
+) as orch_query offset 0) as orch_row where (
+    case when pg_column_size(orch_row) <= {MAX_BYTES} and octet_length(orch_row::text) <= {MAX_BYTES}
+    then 'true' else '{_TOO_LARGE}' end
+)::boolean"""
 
 
 def run(query: str, attempt: Attempt) -> str:
@@ -82,21 +92,41 @@ def _fetch(query: str, values: list[str], attempt: Attempt) -> tuple[list[str], 
             for name in _AS_PRINTED:
                 cursor.adapters.register_loader(name, TextLoader)
             # Streaming uses the extended protocol, in which the server refuses a second statement.
-            with closing(cursor.stream(query, values)) as stream:  # type: ignore[type-var]
-                rows = list(islice(stream, MAX_ROWS + 1))
+            with closing(cursor.stream(_bounded(query), values)) as stream:  # type: ignore[type-var]
+                rows = _within_limits(stream)
                 columns = [column.name for column in cursor.description or ()]
     except psycopg.errors.QueryCanceled as error:
         raise TimeoutError from error
     except psycopg.Error as error:
         attempt.note(f"\n{error}")
         raise Failed(_explain(error)) from error
-    if len(rows) > MAX_ROWS:
-        raise Failed(f"returned over {MAX_ROWS:,} rows; use count(*) or a limit")
     return columns, rows
+
+
+def _bounded(query: str) -> str:
+    """Only a single `select` can be a subquery. The rest, such as `show` and `explain`, go as they are."""
+    bare = _TOKEN.sub(lambda token: " " * len(token[0]), query)
+    select = _SELECT.fullmatch(bare)
+    return _BOUNDED.format(query[: select.end(1)]) if select else query
+
+
+def _within_limits(stream: Iterable[Row]) -> list[Row]:
+    rows: list[Row] = []
+    size = 0
+    for row in stream:
+        rows.append(row)
+        size += sum(len(as_text(value).encode()) for value in row)
+        if size > MAX_BYTES:
+            raise Failed(_TOO_LARGE)
+        if len(rows) > MAX_ROWS:
+            raise Failed(f"returned over {MAX_ROWS:,} rows; use count(*) or a limit")
+    return rows
 
 
 def _explain(error: psycopg.Error) -> str:
     message = error.diag.message_primary or str(error)
+    if _TOO_LARGE in message:
+        return _TOO_LARGE
     if "multiple commands" in message or "didn't produce a result" in message:
         return "a check must be one statement that returns rows"
     return f"the query failed: {message}"

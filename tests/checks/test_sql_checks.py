@@ -1,4 +1,5 @@
 import time
+import tracemalloc
 from contextlib import closing
 
 import docker
@@ -117,3 +118,28 @@ def test_errors_and_timeouts_are_outcomes(run):
     assert run("select 1; select 2").summary == "a check must be one statement that returns rows"
     assert run("select pg_sleep(60)", "timeout: 200ms").summary == "timed out after 0.2s"
     assert run("select current_setting('statement_timeout')::interval between '1s' and '30s'").passed
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select repeat('x', 60000000)",
+        "/* ; */ with it as (select repeat('x', 60000000)) table it; -- ;",
+        "select repeat('x', 1000000) from generate_series(1, 5000)",
+    ],
+)
+def test_a_large_answer_is_refused_without_being_held(run, query):
+    tracemalloc.start()
+    try:
+        outcome = run(query)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert outcome.summary.startswith("returned over 16 MB")
+    assert peak < 40_000_000
+
+
+def test_the_size_limit_leaves_answers_as_they_are(run):
+    assert run("show transaction_read_only").summary == "returned on"
+    assert run("select 1 as a, ';{}' as a -- note").summary == "returned 1 | ;{}"
+    assert "id\n2\n1\n" in run("select id from notes order by id desc;").evidence
