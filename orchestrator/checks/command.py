@@ -5,7 +5,8 @@ from pathlib import PurePosixPath
 
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.checks.matching import expect_text, extract
-from orchestrator.contract.values import Command, argv
+from orchestrator.contract.values import Command
+from orchestrator.shell import argv, with_pipefail
 from orchestrator.templates import REFERENCE
 
 _SHELLS = ("sh", "ash", "bash", "dash", "zsh")
@@ -23,7 +24,7 @@ def run(command: Command, attempt: Attempt) -> str:
     ]
     if any("\0" in value for value in variables.values()):
         raise Failed("a captured value has a NUL character, which a command cannot be given")
-    output = attempt.target.execute(attempt.check.service, arguments, variables, attempt.remaining())
+    output = attempt.target.execute(attempt.check.service, with_pipefail(arguments), variables, attempt.remaining())
     attempt.note(output.text)
     if output.timed_out:
         raise TimeoutError
@@ -31,7 +32,7 @@ def run(command: Command, attempt: Attempt) -> str:
     attempt.note(seen)
     with attempt.capturing(lambda source: extract(source, output.text)):
         if output.exit_code != attempt.check.expect.exit:
-            last = attempt.brief(attempt.memory.hide(output.text).strip().rpartition("\n")[2])
+            last = attempt.brief(attempt.hide(output.text).strip().rpartition("\n")[2])
             raise Failed(f"{seen}; expected {attempt.check.expect.exit}" + (f": {last}" if last else ""))
         expect_text(attempt, seen, output.text.__contains__)
     return seen

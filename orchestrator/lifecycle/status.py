@@ -7,6 +7,7 @@ from orchestrator.inventory import APP
 from orchestrator.lifecycle.job import Job
 from orchestrator.objects import RUN_TAG
 from orchestrator.output import Output
+from orchestrator.shell import with_pipefail
 
 
 def begin(job: Job) -> Future[Output] | None:
@@ -14,7 +15,7 @@ def begin(job: Job) -> Future[Output] | None:
     migrate, app = job.plan.contract.migrate, job.objects.get("container", APP)
     if not (migrate and migrate.status and app and (found := job.engine.inspect("container", app.id))):
         return None
-    argv = job.plan.real.command(migrate.status, job.plan.app)
+    argv = with_pipefail(job.plan.real.command(migrate.status, job.plan.app))
 
     def ask() -> Output:
         variables = job.access.command_variables(APP)

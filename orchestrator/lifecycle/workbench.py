@@ -17,6 +17,7 @@ from orchestrator.lifecycle.scope import Scope
 from orchestrator.objects import step_role
 from orchestrator.output import Output
 from orchestrator.records import Json
+from orchestrator.shell import with_pipefail
 
 if TYPE_CHECKING:
     from orchestrator.lifecycle.job import Job
@@ -101,7 +102,7 @@ class Workbench:
         output = commands.capture(
             job.engine.connection,
             self.thing.id,
-            scope.command(command, app),
+            with_pipefail(scope.command(command, app)),
             variables={**variables, **scope.variables(app)},
             user=bodies.user(job, app) if user is None else user,
             workdir=app.workdir if workdir is None else workdir,

@@ -44,3 +44,16 @@ def test_a_captured_value_stays_text(run, tmp_path, command):
     assert outcome.passed
     assert "touch" not in outcome.evidence
     assert not (tmp_path / "made").exists()
+
+
+def test_a_failure_inside_a_pipeline_fails_the_check(run):
+    assert run("run: sh -c 'exit 3' | cat").summary == "exited with 3; expected 0"
+
+
+def test_a_secret_is_masked_before_the_summary_and_evidence_are_cut(tmp_path):
+    secret = "canary" + "7" * 60
+    output = Output(1, f"{'x' * 9980}{secret}{'x' * 20000}\n{'x' * 100}{secret}")
+    with Checker(target(tmp_path, execute=lambda *_: output, mask=lambda text: text.replace(secret, "*"))) as checker:
+        outcome = checker.run(check("run: tell"))
+    assert outcome.summary.endswith("x*")
+    assert "canary" not in outcome.evidence
