@@ -12,11 +12,11 @@ class Frames:
         self._tty = tty
         self.unfinished = bytearray()
 
-    def add(self, data: bytes | bytearray) -> Iterator[tuple[int, bytes]]:
+    def add(self, data: bytes) -> Iterator[tuple[int, bytes]]:
         """The pieces that are now whole, each with 1 or 2 for its stream."""
         if self._tty:
             if data:
-                yield 1, bytes(data)
+                yield 1, data
             return
         self.unfinished += data
         while len(self.unfinished) >= _HEAD.size:

@@ -12,10 +12,9 @@ import sys
 import threading
 from contextlib import suppress
 
+from orchestrator.engine.backlog import Backlog
+
 CHUNK = 1 << 16
-READ_AHEAD = 32 << 20
-"""How far we read ahead of a slow consumer, such as a pager. The engine holds about a megabyte itself, and drops what
-it has not been able to take two seconds after the command's end."""
 NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 END_OF_INPUT = b"\x04\x04"
 """Ctrl-D twice: the first only hands over a line that lacks its newline."""
@@ -31,33 +30,34 @@ class Pump:
         self._unsent = memoryview(stdin + (END_OF_INPUT if tty else b"") if isinstance(stdin, bytes) else b"")
         # With a terminal, the engine answers a half-close by dropping the output.
         self._owes_half_close = stdin is not None and not tty
-        self._received = bytearray()
+        self._backlog = Backlog()
         self._changed = threading.Condition()
-        self._ended = self._discarding = False
+        self.ended = self._discarding = False
+        self._overflow: Exception | None = None
         self.error: Exception | None = None
         """What ended the stream, unless the engine closed it in good order."""
         link.setblocking(False)
         self._thread = threading.Thread(target=self._run, name="orch-exec", daemon=True)
         self._thread.start()
 
-    def take(self, seconds: float | None) -> tuple[bytearray, bool]:
-        """Waits for output. Returns all that has come, and whether that is the last of it."""
+    def take(self, seconds: float | None) -> tuple[bytes, bool]:
+        """Waits for output. Returns the next piece, and whether that is the last."""
         with self._changed:
-            self._changed.wait_for(lambda: self._received or self._ended, seconds)
-            data, self._received = self._received, bytearray()
-            self._changed.notify_all()
-            return data, self._ended
+            self._changed.wait_for(lambda: self._backlog or self.ended or self._overflow, seconds)
+            if self._overflow:
+                raise self._overflow
+            data = self._backlog.take()
+            return data, self.ended and not self._backlog
 
     def discard(self) -> None:
         """Takes no more input, and throws the output away."""
-        with self._changed:
-            self._discarding = True
-            self._changed.notify_all()
+        self._discarding = True
 
     def stop(self) -> None:
         self.discard()
         self._shut(socket.SHUT_RDWR)
         self._thread.join()
+        self._backlog.close()
 
     def _run(self) -> None:
         try:
@@ -73,15 +73,18 @@ class Pump:
             self.error = error
         finally:
             with self._changed:
-                self._ended = True
+                self.ended = True
                 self._changed.notify_all()
 
     def _keep(self, data: bytes) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._discarding or len(self._received) < READ_AHEAD)
-            if not self._discarding:
-                self._received += data
-                self._changed.notify_all()
+            try:
+                if not self._discarding:
+                    self._backlog.add(data)
+            except Exception as error:  # Reading goes on, or the command could not be ended.
+                self._overflow = error
+                self.discard()
+            self._changed.notify_all()
 
     def _wait(self, seconds: float | None) -> None:
         with Selector() as selector:

@@ -53,7 +53,7 @@ class Stream:
             self._deliver(data, write)
             if ended:
                 break
-            if left <= 0:
+            if left <= 0 and not pump.ended:
                 return False
         # Input left unread turns the close into a reset. The exec's state then tells whether it really ended.
         if self._frames.unfinished or (pump.error and stdin is None):
@@ -74,6 +74,6 @@ class Stream:
             self._pump.stop()
         self._link.close()
 
-    def _deliver(self, data: bytes | bytearray, write: Write) -> None:
+    def _deliver(self, data: bytes, write: Write) -> None:
         for stream, piece in self._frames.add(data):
             write(stream, piece)

@@ -6,10 +6,12 @@ import subprocess
 import sys
 import termios
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 
 import pytest
 from support.observer import observer
 
+from orchestrator.engine.backlog import IN_MEMORY
 from orchestrator.engine.commands import capture, end, execute
 from orchestrator.errors import OrchError
 from orchestrator.output import Output
@@ -55,15 +57,39 @@ def test_a_timeout_ends_the_command(connection, container, processes):
 
 
 def test_a_stalled_reader_neither_holds_the_command_up_nor_loses_its_end(connection, container, processes, eventually):
-    sizes = []
+    data = random.Random(0).randbytes(IN_MEMORY + 16_000_000)
+    seen = bytearray()
 
-    def write(_, data):
-        if not sizes:
+    def write(_, piece):
+        if not seen:
             eventually(lambda: processes() == [])
-        sizes.append(len(data))
+        seen.extend(piece)
 
-    assert execute(connection, container, ["head", "-c", "5000000", "/dev/zero"], write=write) == Output(0)
-    assert sum(sizes) == 5_000_000
+    assert execute(connection, container, ["cat"], stdin=data, write=write) == Output(0)
+    assert sha256(seen).digest() == sha256(data).digest()
+
+
+STALLED_READER = """
+import sys
+from orchestrator.engine.commands import OrchError, execute
+from orchestrator.engine.connection import Connection, Endpoint
+command = ["sh", "-c", "head -c 90000000 /dev/zero; exec sleep 605"]
+try:
+    execute(Connection(Endpoint.current()), sys.argv[1], command, write=lambda *_: sys.stdin.read())
+except OrchError as error:
+    print(error.code, error.message)
+"""
+
+
+def test_output_that_a_stalled_reader_has_no_room_for_is_an_error(container, processes, eventually, tmp_path):
+    small_disk = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs -o size=80m tmp "$TMPDIR"; exec "$@"', "sh"]
+    command = [*small_disk, sys.executable, "-c", STALLED_READER, container]
+    variables = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, env=variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as reader:
+        eventually(lambda: processes() == ["sleep 605"])
+        said, _ = reader.communicate()
+    assert said.startswith("disk-full The command's output is incomplete")
+    assert processes() == []
 
 
 def test_a_timeout_ends_a_command_that_floods(connection, container, processes):
