@@ -8,7 +8,7 @@ from typing import IO, Literal
 
 from orchestrator.engine.connection import ANSWER_SECONDS, Connection
 from orchestrator.engine.endpoint import Endpoint
-from orchestrator.engine.failures import Missing
+from orchestrator.engine.failures import Missing, MountRefused, Refusal
 from orchestrator.engine.frames import Frames
 from orchestrator.errors import OrchError
 from orchestrator.records import Json
@@ -122,10 +122,14 @@ class Engine:
             yield stream
 
     def has_path(self, container: str, path: str) -> bool:
-        with suppress(Missing):
-            self._call(f"look for {path} in a mount", "HEAD", f"/containers/{container}/archive", path=path)
-            return True
-        return False
+        action = f"look for {path} in a mount"
+        try:
+            self._call(action, "HEAD", f"/containers/{container}/archive", path=path)
+        except Missing:
+            return False
+        except Refusal as error:  # The answer to HEAD gives no reason, and mounting is all that the engine did.
+            raise MountRefused(action, error.explanation) from error
+        return True
 
     def read_file(self, container: str, path: str) -> bytes | None:
         import tarfile

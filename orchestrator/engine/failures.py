@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import socket
 import ssl
 from http.client import HTTPException
@@ -23,13 +24,53 @@ class Missing(Refusal):
     """The engine has no such object."""
 
 
+class NameInUse(Refusal):
+    """Another container or network has that name."""
+
+
+class SubnetOverlap(Refusal):
+    """Another network has some of those addresses."""
+
+
+class PortInUse(Refusal):
+    """Something else listens on a port that the container publishes."""
+
+    def __init__(self, action: str, explanation: str, port: int) -> None:
+        super().__init__(action, explanation)
+        self.port = port
+
+
+class RemovalInProgress(Refusal):
+    """An earlier request is still removing the container."""
+
+
+class MountRefused(Refusal):
+    """A folder or a volume cannot be mounted."""
+
+
+class ExecutableNotFound(Refusal):
+    """The image lacks the program that the container starts with."""
+
+
+# The engine's status codes do not tell these apart. The first that matches counts.
+_WORDS: dict[type[Refusal], str] = {
+    ExecutableNotFound: "executable file not found",
+    NameInUse: "is already in use|already exists",
+    RemovalInProgress: "already in progress",
+    SubnetOverlap: " overlap(s|ping) ",
+    MountRefused: r"(?<![\w/-])mount(s|ing)?(?![\w/-])",
+}
+_PORT_TAKEN = "already allocated|address already in use|ports are not available"
+_HOST_PORT = r"(?:\.\d+|\]| ):(\d+)"
+
+
 def answered(action: str, status: int, content: bytes) -> OrchError:
     """The error for an answer that is no success. A proxy in front of the engine answers in plain text."""
     try:
         explanation = str(json.loads(content)["message"])
     except (ValueError, TypeError, KeyError):
         explanation = content.decode(errors="replace").strip() or f"HTTP {status}"
-    return refusal(action, explanation.strip(), Missing if status == 404 else Refusal)
+    return (Missing if status == 404 else refusal)(action, explanation.strip())
 
 
 def translate(error: Exception, action: str, endpoint: Endpoint, complaint: str) -> OrchError | None:
@@ -42,8 +83,16 @@ def translate(error: Exception, action: str, endpoint: Endpoint, complaint: str)
     return None
 
 
-def refusal(action: str, explanation: str, kind: type[Refusal] = Refusal) -> OrchError:
-    return disk_full(action, explanation) or kind(action, explanation)
+def refusal(action: str, explanation: str) -> OrchError:
+    """The error of the type that the engine's words call for. No other module reads them."""
+    if full := disk_full(action, explanation):
+        return full
+    words = explanation.lower()
+    port = re.search(_HOST_PORT, words)
+    if port and re.search(_PORT_TAKEN, words):
+        return PortInUse(action, explanation, int(port[1]))
+    kind = next((kind for kind, pattern in _WORDS.items() if re.search(pattern, words)), Refusal)
+    return kind(action, explanation)
 
 
 def disk_full(action: str, output: str) -> OrchError | None:
