@@ -1,7 +1,4 @@
-"""A script that starts a snapshot and the app side by side with the fewest Engine calls, and ends at the answer.
-
-It sends them through orch's own connection, as loading docker-py would take longer.
-"""
+"""A script that starts a snapshot and the app side by side with the fewest Engine calls, and ends at the answer."""
 
 import json
 import sys
@@ -16,7 +13,8 @@ from orchestrator.engine.endpoint import Endpoint
 
 def main(stack: SimpleNamespace) -> None:
     engine = Engine(Endpoint.current())
-    engine.connection.call("make a network", "POST", "/networks/create", {"Name": stack.name, "Labels": stack.labels})
+    with engine.connection.api("make a network") as api:
+        api.create_network(stack.name, labels=stack.labels)
 
     def start(alias: str, body: dict[str, Any], **host: object) -> str:
         body |= {"Labels": stack.labels, "HostConfig": {"NetworkMode": stack.name, **host}}

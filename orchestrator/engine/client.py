@@ -2,11 +2,11 @@
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
-from typing import IO, Literal
+from typing import IO, Literal, cast
 
-from orchestrator.engine.connection import ANSWER_SECONDS, Connection
+from orchestrator.engine.connection import Connection, pieces
 from orchestrator.engine.endpoint import Endpoint
 from orchestrator.engine.failures import Missing, MountRefused, Refusal
 from orchestrator.engine.frames import Frames
@@ -14,17 +14,19 @@ from orchestrator.errors import OrchError
 from orchestrator.records import Json
 
 Kind = Literal["container", "network", "volume", "image"]
+ARCHIVE = "/containers/{0}/archive"
 
 
 class Engine:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.connection = Connection(endpoint)
-        self._call = self.connection.call
+        self._api = self.connection.api
 
     @cached_property
     def info(self) -> Json:
-        return dict(self._call("describe itself", "GET", "/info"))
+        with self._api("describe itself") as api:
+            return dict(api.info())
 
     @property
     def identity(self) -> str:
@@ -36,13 +38,15 @@ class Engine:
 
     def search(self, kind: Kind, **filters: Sequence[str]) -> list[Json]:
         """Stopped containers are included."""
-        everything = True if kind == "container" else None
-        found = self._call(f"list {kind}s", "GET", _document(kind, f"/{kind}s"), all=everything, filters=filters)
+        options: Json = {"all": True} if kind == "container" else {}
+        options["filters"] = {name: list(values) for name, values in filters.items()}
+        with self._api(f"list {kind}s") as api:
+            found = getattr(api, f"{kind}s")(**options)
         return list((found["Volumes"] or ()) if kind == "volume" else found)
 
     def inspect(self, kind: Kind, reference: str) -> Json | None:
-        with suppress(Missing):
-            return dict(self._call(f"inspect {reference}", "GET", _document(kind, f"/{kind}s/{reference}")))
+        with suppress(Missing), self._api(f"inspect {reference}") as api:
+            return dict(getattr(api, f"inspect_{kind}")(reference))
         return None
 
     def existing(self, kind: Kind, reference: str) -> Json:
@@ -53,18 +57,19 @@ class Engine:
 
     def written_bytes(self, container: str) -> int:
         """The size of what a container has written outside its volumes. The engine walks its files to find out."""
-        only = {"id": [container]}
-        found = self._call("measure a container", "GET", "/containers/json", all=True, size=True, filters=only)
+        with self._api("measure a container") as api:
+            found = api.containers(all=True, size=True, filters={"id": container})
         return sum(each.get("SizeRw") or 0 for each in found)
 
     def remove(self, kind: Kind, reference: str) -> None:
         """Only `destroy` calls this."""
         options = {"v": True, "force": True} if kind == "container" else {}
-        with suppress(Missing):
-            self._call(f"remove {reference}", "DELETE", f"/{kind}s/{reference}", **options)
+        with suppress(Missing), self._api(f"remove {reference}") as api:
+            getattr(api, f"remove_{kind}")(reference, **options)
 
     def create_container(self, name: str, body: Json) -> str:
-        return str(self._call(f"create {name}", "POST", "/containers/create", body, name=name)["Id"])
+        with self._api(f"create {name}") as api:
+            return str(api.create_container_from_config(body, name)["Id"])  # type: ignore[no-untyped-call]
 
     def create_network(self, name: str, subnet: str, labels: Mapping[str, str], *, sealed: bool) -> str:
         bridge = self.inspect("network", "bridge") or {}
@@ -72,64 +77,65 @@ class Engine:
         options = {name: value for name, value in (bridge.get("Options") or {}).items() if name == mtu}
         if sealed:  # An internal network alone still reaches the host's own services, at the bridge's address.
             options["com.docker.network.bridge.inhibit_ipv4"] = "true"
-        body: Json = {"Name": name, "Driver": "bridge", "Options": options, "Internal": sealed, "Labels": dict(labels)}
-        body |= {"IPAM": {"Driver": "default", "Config": [{"Subnet": subnet}]}, "CheckDuplicate": True}
-        return str(self._call(f"create {name}", "POST", "/networks/create", body)["Id"])
+        given: Json = {"labels": dict(labels), "ipam": {"Driver": "default", "Config": [{"Subnet": subnet}]}}
+        with self._api(f"create {name}") as api:
+            return api.create_network(name, "bridge", options, check_duplicate=True, internal=sealed, **given)["Id"]
 
     def create_volume(self, name: str, labels: Mapping[str, str], options: Mapping[str, str] = {}) -> Json:
         """If the name is taken this succeeds, and returns the other volume's labels."""
-        body = {"Name": name, "Labels": dict(labels), "Driver": "local", "DriverOpts": dict(options)}
-        return dict(self._call(f"create {name}", "POST", "/volumes/create", body))
+        with self._api(f"create {name}") as api:
+            return dict(api.create_volume(name, "local", dict(options), dict(labels)))
 
     def start(self, container: str) -> None:
-        self._call("start a container", "POST", f"/containers/{container}/start")
+        with self._api("start a container") as api:
+            api.start(container)
 
     def stop(self, container: str) -> None:
         """Waits for as long as the container's own stop timeout allows."""
-        with suppress(Missing):
-            self._call("stop a container", "POST", f"/containers/{container}/stop")
+        with suppress(Missing), self._api("stop a container") as api:
+            api.stop(container)
 
     def unpause(self, container: str) -> None:
-        self._call("unpause a container", "POST", f"/containers/{container}/unpause")
+        with self._api("unpause a container") as api:
+            api.unpause(container)
 
     def connect(self, container: str, network: str, aliases: Sequence[str] = ()) -> None:
-        body = {"Container": container, "EndpointConfig": {"Aliases": list(aliases) or None}}
-        self._call("attach a container", "POST", f"/networks/{network}/connect", body)
+        with self._api("attach a container") as api:
+            api.connect_container_to_network(container, network, aliases=list(aliases))
 
     def disconnect(self, container: str, network: str) -> None:
-        body = {"Container": container, "Force": True}
-        with suppress(Missing):
-            self._call("detach a container", "POST", f"/networks/{network}/disconnect", body)
+        with suppress(Missing), self._api("detach a container") as api:
+            api.disconnect_container_from_network(container, network, force=True)
 
     def commit(self, container: str, reference: str, config: Json, *, pause: bool = True) -> str:
         """The tag appears only when the image is whole."""
-        repo, _, tag = reference.rpartition(":")
-        query = {"container": container, "repo": repo, "tag": tag, "pause": pause}
-        return str(self._call(f"save {reference}", "POST", "/commit", config, **query)["Id"])
+        repository, _, tag = reference.rpartition(":")
+        with self._api(f"save {reference}") as api:
+            return str(api.commit(container, repository, tag, pause=pause, conf=config)["Id"])
 
     def put(self, container: str, folder: str, tar: IO[bytes]) -> None:
-        """Unpacks a tar, with the owners that it names. The container need not be running."""
-        self._call(f"copy files to {folder}", "PUT", f"/containers/{container}/archive", tar, path=folder)
+        """Unpacks a tar of any length, with the owners that it names. The container need not be running."""
+        with self._api(f"copy files to {folder}") as api:
+            api.put_archive(container, folder, pieces(tar))
 
     @contextmanager
     def get(self, container: str, path: str) -> Iterator[IO[bytes] | None]:
         """A tar of `path`, as a stream, or None if there is no such path."""
-        request = self.connection.open(f"read {path}", "GET", f"/containers/{container}/archive", query={"path": path})
-        with ExitStack() as stack:
-            stream = None
-            with suppress(Missing):
-                stream = stack.enter_context(request)
-            yield stream
+        response = None
+        with suppress(Missing), self._api(f"read {path}") as api:
+            response = api.ask("GET", ARCHIVE, container, params={"path": path}, stream=True)
+        with self.connection.translated(f"read {path}"), nullcontext() if response is None else response:
+            yield None if response is None else cast(IO[bytes], response.raw)
 
     def has_path(self, container: str, path: str) -> bool:
         action = f"look for {path} in a mount"
         try:
-            self._call(action, "HEAD", f"/containers/{container}/archive", path=path)
+            with self._api(action) as api:
+                return api.ask("HEAD", ARCHIVE, container, params={"path": path}).ok
         except Missing:
             return False
         except Refusal as error:  # The answer to HEAD gives no reason, and mounting is all that the engine did.
             raise MountRefused(action, error.explanation) from error
-        return True
 
     def read_file(self, container: str, path: str) -> bytes | None:
         import tarfile
@@ -147,14 +153,11 @@ class Engine:
     def log_pieces(
         self, container: str, *, since: float = 0, tail: int | None = None, follow: bool = False
     ) -> Iterator[bytes]:
-        """With `follow`, it ends when the container does."""
+        """With `follow`, it ends when the container does. docker-py's `logs` takes a lost connection for that end."""
         frames = Frames(tty=self.existing("container", container)["Config"]["Tty"])
-        path, timeout = f"/containers/{container}/logs", None if follow else ANSWER_SECONDS
         query = {"stdout": True, "stderr": True, "since": f"{since:.6f}", "tail": tail, "follow": follow}
-        with self.connection.open("read logs", "GET", path, query=query, timeout=timeout) as response:
-            while data := response.read1(1 << 16):
-                yield from (piece for _, piece in frames.add(data))
-
-
-def _document(kind: Kind, path: str) -> str:
-    return f"{path}/json" if kind in ("container", "image") else path
+        with self._api("read logs") as api:
+            options = {"params": query, "stream": True, "timeout": None if follow else api.timeout}
+            with api.ask("GET", "/containers/{0}/logs", container, **options) as response:
+                for data in response.iter_content(None):
+                    yield from (piece for _, piece in frames.add(data))

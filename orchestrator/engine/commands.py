@@ -98,21 +98,23 @@ class _Exec:
         self.connection, self.container = connection, container
         self.action = f"run a command in the container {container}"
         body = {"AttachStdout": True, "AttachStderr": True, **options}
-        self.id: str = connection.call(self.action, "POST", f"/containers/{container}/exec", body)["Id"]
+        with connection.api(self.action) as api:  # `exec_create` cannot give the terminal's size.
+            self.id: str = api.ask("POST", "/containers/{0}/exec", container, json=body).json()["Id"]
         self.created = time.monotonic()
 
     def reaches(self, condition: Callable[[dict[str, Any]], object], seconds: float) -> dict[str, Any] | None:
         """Its state, if that meets the condition in time."""
         for _ in _attempts(seconds):
-            state: dict[str, Any] = self.connection.call(self.action, "GET", f"/exec/{self.id}/json")
+            with self.connection.api(self.action) as api:
+                state: dict[str, Any] = api.exec_inspect(self.id)
             if condition(state):
                 return state
         return None
 
     def resize(self, size: os.terminal_size) -> None:
-        with suppress(OrchError):  # It may have just ended.
+        with suppress(OrchError), self.connection.api("resize the terminal") as api:  # It may have just ended.
             self.reaches(_has_started, START_SECONDS)
-            self.connection.call("resize the terminal", "POST", f"/exec/{self.id}/resize", h=size.lines, w=size.columns)
+            api.exec_resize(self.id, height=size.lines, width=size.columns)
 
 
 def _has_ended(state: dict[str, Any]) -> bool:

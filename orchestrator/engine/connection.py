@@ -1,32 +1,30 @@
 """A connection to one engine, for any number of threads. Nothing is sent until it is used."""
 
-import json
+from __future__ import annotations
+
 import math
 import os
 import re
 import socket
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from http.client import HTTPResponse
-from typing import IO, Any
-from urllib.parse import quote, urlencode
+from typing import IO, TYPE_CHECKING
 
 from orchestrator.engine.dialer import Dialer
 from orchestrator.engine.endpoint import Endpoint, docker_config
-from orchestrator.engine.failures import answered, translate
+from orchestrator.engine.failures import translate
 from orchestrator.engine.loopback import shares_loopback
-from orchestrator.engine.transport import Transport
 from orchestrator.errors import OrchError
-from orchestrator.records import Json
+
+if TYPE_CHECKING:
+    from orchestrator.engine.transport import Client
 
 OLDEST_API = "1.41"
 CI_WAIT_SECONDS = 60
 GREETING_SECONDS = 30
-ANSWER_SECONDS = 1800
-"""The engine is silent while it commits or unpacks, which for a large image on a slow disk takes minutes."""
 PROXY_KINDS = ("http", "https", "ftp", "no", "all")
 
 
@@ -36,48 +34,21 @@ class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._dialer = Dialer(endpoint)
-        self._transport = Transport(self.dial)
         self._lock = threading.Lock()
-        self._version = ""
+        self._client: Client | None = None
 
     def greet(self) -> str:
-        """The version of the engine's API. The first call raises if there is no engine."""
-        with self._lock:
-            self._version = self._version or self._first_contact()
-            return self._version
+        """The version of the API that is spoken. The first call raises if there is no engine."""
+        with self.api("connect") as api:
+            return api.api_version
 
     @contextmanager
-    def open(
-        self,
-        action: str,
-        method: str,
-        path: str,
-        body: Json | IO[bytes] | None = None,
-        *,
-        query: Mapping[str, object] = {},
-        headers: Mapping[str, str] = {},
-        timeout: float | None = ANSWER_SECONDS,
-    ) -> Iterator[HTTPResponse]:
-        """Sends a document or a tar, and yields the answer unread. In `query`, None is left out and a dict is JSON."""
-        given = {name: value for name, value in query.items() if value is not None}
-        encoded = {name: json.dumps(value) if isinstance(value, dict) else value for name, value in given.items()}
-        target = f"/v{self.greet()}{quote(path, safe='/:')}?{urlencode(encoded, doseq=True)}".removesuffix("?")
-        content, kind = (json.dumps(body).encode(), "json") if isinstance(body, dict) else (body, "x-tar")
-        headers = {"Content-Type": f"application/{kind}", **headers} if content else headers
-        request = self._transport.send(method, target, content, headers, timeout)
-        with self.translated(action), request as response:
-            if response.status < 300 or response.status == 304:  # 304: it was already started, or stopped.
-                yield response
-                return
-            error = answered(action, response.status, response.read())
-        raise error
-
-    def call(
-        self, action: str, method: str, path: str, body: Json | IO[bytes] | None = None, /, **query: object
-    ) -> Any:
-        """The answer's document, if it has one."""
-        with self.open(action, method, path, body, query=query) as response:
-            return json.loads(response.read() or "null")
+    def api(self, action: str) -> Iterator[Client]:
+        """docker-py's client, with its failures translated."""
+        with self._lock:
+            self._client = self._client or self._first_contact()
+        with self.translated(action):
+            yield self._client
 
     @cached_property
     def loopback_is_ours(self) -> bool:
@@ -115,14 +86,18 @@ class Connection:
 
     def close(self) -> None:
         """Lets go of all sockets and processes. A later use opens new ones."""
-        self._transport.close()
+        if self._client:
+            self._client.close()
         self._dialer.close()
 
-    def _first_contact(self) -> str:
+    def _first_contact(self) -> Client:
+        from orchestrator.engine.transport import Client
+
+        client = Client(self.dial, OLDEST_API)
         deadline = time.monotonic() + _patience()
         while True:
             try:
-                version = self._ask_version()
+                version = self._ask_version(client)
                 break
             except OrchError as error:
                 # Waiting does not mend a refused login, and a server may lock out whoever keeps trying.
@@ -136,20 +111,27 @@ class Connection:
                 f"The engine at {self.endpoint.url} speaks API {version}; orch needs {OLDEST_API}.",
                 "Upgrade it to Docker 20.10 or later.",
             )
-        return version
+        client.speak(version)
+        return client
 
-    def _ask_version(self) -> str:
+    def _ask_version(self, client: Client) -> str:
         """Not /version, for which the engine starts two programs."""
-        with self.translated("connect"), self._transport.send("GET", "/_ping", None, {}, GREETING_SECONDS) as response:
-            version, said = response.getheader("Api-Version", ""), response.read(1000).decode(errors="replace")
+        with self.translated("connect"):
+            response = client.get(f"{client.base_url}/_ping", timeout=GREETING_SECONDS)
+        version = response.headers.get("Api-Version", "")
         if not re.fullmatch(r"[0-9]+\.[0-9]+", version):
-            answer = " ".join(said.split())[:200]
+            answer = " ".join(response.text.split())[:200]
             raise OrchError(
                 "engine-unreachable",
-                f"{self.endpoint.url} did not answer as an engine does: {response.status} {answer}",
+                f"{self.endpoint.url} did not answer as an engine does: {response.status_code} {answer}",
                 "Check DOCKER_HOST. If the engine speaks TLS, set DOCKER_TLS_VERIFY=1 and DOCKER_CERT_PATH.",
             )
         return version
+
+
+def pieces(tar: IO[bytes]) -> Iterator[bytes]:
+    """A body to send. Given a stream itself, requests guesses its length from the file behind it."""
+    return iter(lambda: tar.read(1 << 18), b"")
 
 
 def _numbers(version: str) -> list[int]:

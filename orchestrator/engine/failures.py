@@ -1,7 +1,6 @@
-"""Says what the engine's refusals, and the exceptions of sockets, mean for the user."""
+"""Says what the engine's refusals, and the exceptions of docker-py and of sockets, mean for the user."""
 
 import errno
-import json
 import re
 import socket
 import ssl
@@ -64,23 +63,31 @@ _PORT_TAKEN = "already allocated|address already in use|ports are not available"
 _HOST_PORT = r"(?:\.\d+|\]| ):(\d+)"
 
 
-def answered(action: str, status: int, content: bytes) -> OrchError:
-    """The error for an answer that is no success. A proxy in front of the engine answers in plain text."""
-    try:
-        explanation = str(json.loads(content)["message"])
-    except (ValueError, TypeError, KeyError):
-        explanation = content.decode(errors="replace").strip() or f"HTTP {status}"
-    return (Missing if status == 404 else refusal)(action, explanation.strip())
-
-
 def translate(error: Exception, action: str, endpoint: Endpoint, complaint: str) -> OrchError | None:
     """None for an error that has nothing to do with the engine."""
-    number = error.errno if isinstance(error, OSError) else None
-    if isinstance(error, HTTPException | ConnectionError | TimeoutError | ssl.SSLError) or number in _NO_ROUTE:
-        return unreachable(error, action, endpoint, complaint)
+    from docker.errors import APIError, DockerException, NotFound
+    from urllib3.exceptions import HTTPError
+
+    if isinstance(error, APIError):
+        explanation = (error.explanation or f"HTTP {error.status_code}").strip()
+        return (Missing if isinstance(error, NotFound) else refusal)(action, explanation)
+    if isinstance(error, DockerException):
+        return Refusal(action, str(error))
+    cause = _unwrapped(error)
+    number = cause.errno if isinstance(cause, OSError) else None
+    broken = HTTPError | HTTPException | ConnectionError | TimeoutError | ssl.SSLError
+    if isinstance(cause, broken) or number in _NO_ROUTE:
+        return unreachable(cause, action, endpoint, complaint)
     if number == errno.ENOSPC:
         return OrchError("disk-full", f"Could not {action}: this machine's disk is full.", "Free some space.")
     return None
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """requests and urllib3 each wrap the error that tells what happened."""
+    wrapped = [each for each in (*error.args, error.__cause__) if isinstance(each, BaseException)]
+    is_wrapper = type(error).__module__.startswith(("requests.", "urllib3."))
+    return _unwrapped(wrapped[0]) if wrapped and is_wrapper else error
 
 
 def refusal(action: str, explanation: str) -> OrchError:
@@ -106,7 +113,7 @@ def disk_full(action: str, output: str) -> OrchError | None:
     )
 
 
-def unreachable(error: Exception, action: str, endpoint: Endpoint, complaint: str) -> OrchError:
+def unreachable(error: BaseException, action: str, endpoint: Endpoint, complaint: str) -> OrchError:
     cause = error.__cause__ or error
     reason = complaint or getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
     if endpoint.scheme == "ssh":

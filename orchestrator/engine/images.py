@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from orchestrator.engine.connection import Connection
+from orchestrator.engine.connection import Connection, pieces
 from orchestrator.engine.failures import Refusal, disk_full, refusal
 from orchestrator.engine.transcript import Transcript
-from orchestrator.engine.transport import lines
 from orchestrator.errors import OrchError
 from orchestrator.events import Progress
 from orchestrator.records import Json
@@ -20,17 +19,12 @@ COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 def pull(connection: Connection, name: str, progress: Progress) -> None:
     """Uses the user's registry credentials. A name without a tag means `latest`."""
-    from docker.utils import parse_repository_tag
-
-    from orchestrator.engine import logins
-
-    repository, version = parse_repository_tag(name)
-    query = {"fromImage": repository, "tag": version or "latest"}
+    action = f"pull {name}"
     progress(f"Pulling {name}")
     try:
-        login = logins.for_pull(repository)
-        for line in pull_progress(_messages(connection, f"pull {name}", "/images/create", query, headers=login)):
-            progress(f"Pulling {name}: {line}")
+        with connection.api(action) as api:
+            for line in pull_progress(_checked(action, api.pull(name, stream=True, decode=True))):
+                progress(f"Pulling {name}: {line}")
     except Refusal as error:
         raise OrchError(
             "runtime-missing",
@@ -60,9 +54,10 @@ def pull_progress(messages: Iterable[Json]) -> Iterator[str]:
 
 def import_image(connection: Connection, tar: Path | bytes, tag: str, changes: Sequence[str] = ()) -> str:
     """Makes an image of a root filesystem, and returns its ID. `changes` are Dockerfile instructions."""
-    query = {"fromSrc": "-", "repo": tag, "changes": list(changes)}
-    with io.BytesIO(tar) if isinstance(tar, bytes) else tar.open("rb") as source:
-        *_, last = _messages(connection, f"import {tag}", "/images/create", query, source)
+    action = f"import {tag}"
+    with io.BytesIO(tar) if isinstance(tar, bytes) else tar.open("rb") as source, connection.api(action) as api:
+        answer = api.import_image_from_data(pieces(source), tag, changes=list(changes))
+    *_, last = _checked(action, map(json.loads, answer.strip().split("\n")))
     return str(last["status"])
 
 
@@ -90,13 +85,19 @@ def build(
         options += ([f"--target={target}"] if target else []) + (["--no-cache"] if no_cache else [])
         reason = build_with_cli(connection.endpoint, context, options, transcript)
     else:
-        from orchestrator.engine import logins
-
-        query: Json = {"dockerfile": dockerfile, "t": tag, "target": target, "nocache": no_cache, "forcerm": True}
-        query |= {"buildargs": connection.proxies() | dict(args), "labels": dict(labels)}
+        given: Json = {
+            "dockerfile": dockerfile,
+            "tag": tag,
+            "target": target,
+            "nocache": no_cache,
+            "labels": {**labels},
+        }
+        given |= {"fileobj": pieces(context), "buildargs": connection.proxies() | dict(args)}
         try:
-            for message in _messages(connection, f"build {tag}", "/build", query, context, logins.for_build()):
-                transcript.write(1, COLOURS.sub("", message.get("stream", "")).encode(errors="replace"))
+            with connection.api(f"build {tag}") as api:
+                answer = api.build(**given, custom_context=True, rm=True, forcerm=True, decode=True)
+                for message in _checked(f"build {tag}", answer):
+                    transcript.write(1, COLOURS.sub("", message.get("stream", "")).encode(errors="replace"))
         except Refusal as error:
             reason = error.explanation
             transcript.write(1, f"{reason}\n".encode(errors="replace"))
@@ -110,17 +111,9 @@ def build(
         )
 
 
-def _messages(
-    connection: Connection,
-    action: str,
-    path: str,
-    query: Mapping[str, object],
-    tar: IO[bytes] | None = None,
-    headers: Mapping[str, str] = {},
-) -> Iterator[Json]:
+def _checked(action: str, messages: Iterable[Json]) -> Iterator[Json]:
     """The engine may report a failure inside an answer that began as a success."""
-    with connection.open(action, "POST", path, tar, query=query, headers=headers, timeout=None) as response:
-        for message in map(json.loads, filter(bytes.strip, lines(response))):
-            if failure := message.get("errorDetail", {}).get("message") or message.get("error"):
-                raise refusal(action, failure)
-            yield message
+    for message in messages:
+        if failure := message.get("errorDetail", {}).get("message") or message.get("error"):
+            raise refusal(action, failure)
+        yield message

@@ -1,70 +1,69 @@
-"""HTTP over the dialer's sockets, for any number of threads.
+"""docker-py on the dialer's sockets. Its own adapters need paramiko for ssh://, and connect anew for each URL."""
 
-It is `http.client`, since loading docker-py takes longer than all the requests of most commands.
-"""
-
-import select
 import socket
 import ssl
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from http.client import HTTPConnection, HTTPResponse, IncompleteRead
-from typing import IO
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import docker
+import requests
+from docker.utils.json_stream import json_stream
+from docker.utils.proxy import ProxyConfig
+from requests.adapters import HTTPAdapter
+from urllib3 import HTTPConnectionPool
+from urllib3.connection import HTTPConnection
+
+ANSWER_SECONDS = 1800
+"""The engine is silent while it commits or unpacks, which for a large image on a slow disk takes minutes."""
 
 
-class Transport:
-    def __init__(self, dial: Callable[[], socket.socket]) -> None:
-        self._dial = dial
-        self._idle: deque[socket.socket] = deque()
+class Client(docker.APIClient):
+    """Threads can share one, as it keeps no state but its pool of sockets. It can be used again after `close`."""
 
-    @contextmanager
-    def send(
-        self,
-        method: str,
-        target: str,
-        body: bytes | IO[bytes] | None,
-        headers: Mapping[str, str],
-        timeout: float | None,
-    ) -> Iterator[HTTPResponse]:
-        """The socket is used again if the answer is read to its end."""
-        connection = HTTPConnection("localhost", blocksize=1 << 18)
-        connection.sock = self._take()
-        try:
-            connection.sock.settimeout(timeout)
-            with suppress(ConnectionError, ssl.SSLEOFError):  # The engine may refuse before it has read it all.
-                connection.request(method, target, body, headers)
-            with connection.getresponse() as response:
-                yield response
-                if response.isclosed() and response.length:  # Read in pieces, it would pass for whole.
-                    raise IncompleteRead(b"", response.length)
-                if response.isclosed() and connection.sock:
-                    self._idle.append(connection.sock)
-                    connection.sock = None
-        finally:
-            connection.close()
+    def __init__(self, dial: Callable[[], socket.socket], version: str) -> None:
+        # APIClient's own set-up would apply the Docker config's proxies and headers, and fails on an empty login there.
+        requests.Session.__init__(self)
+        self.base_url = "http://localhost"
+        self.timeout = ANSWER_SECONDS
+        self.trust_env = False
+        self.headers["Accept-Encoding"] = "identity"
+        self.speak(version)
+        self._general_configs: dict[str, object] = {}
+        self._proxy_configs = ProxyConfig()
+        self._auth_configs = self.credstore_env = None
+        self.mount("http://", _adapter(dial))
 
-    def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+    def speak(self, version: str) -> None:
+        self._version = version
 
-    def _take(self) -> socket.socket:
-        """An idle socket with something to read has been closed by the engine."""
-        with suppress(IndexError):
-            while True:
-                link, watch = self._idle.pop(), select.poll()
-                watch.register(link, select.POLLIN)
-                if not watch.poll(0):
-                    return link
-                link.close()
-        return self._dial()
+    def ask(self, method: str, path: str, name: str, **options: Any) -> requests.Response:
+        """For what docker-py's methods do not offer. `name` goes where the path says `{0}`."""
+        options.setdefault("timeout", self.timeout)
+        response = self.request(method, self._url(path, name), **options)  # type: ignore[attr-defined]
+        self._raise_for_status(response)  # type: ignore[attr-defined]
+        return response
+
+    def _stream_helper(self, response: requests.Response, decode: bool = True) -> Any:
+        """In docker-py 7.2, a build that is refused at length passes for a success."""
+        self._raise_for_status(response)  # type: ignore[attr-defined]
+        return json_stream(response.iter_content(None))
 
 
-def lines(response: HTTPResponse) -> Iterator[bytes]:
-    """Each as soon as it has come. The response's own `readline` takes a lost connection for the end."""
-    rest = b""
-    while piece := response.read1(1 << 16):
-        *whole, rest = (rest + piece).split(b"\n")
-        yield from whole
-    yield rest
+def _adapter(dial: Callable[[], socket.socket]) -> HTTPAdapter:
+    class Dialed(HTTPConnection):
+        def connect(self) -> None:
+            self.sock = dial()
+            self.sock.settimeout(ANSWER_SECONDS)
+
+        def request(self, *arguments: Any, **options: Any) -> None:
+            with suppress(ssl.SSLEOFError):  # The engine may refuse before it has read it all.
+                super().request(*arguments, **options)
+
+    class Pool(HTTPConnectionPool):
+        ConnectionCls = Dialed
+
+    adapter = HTTPAdapter(pool_maxsize=32)
+    adapter.poolmanager.pool_classes_by_scheme = {"http": Pool}
+    adapter.poolmanager.pools.dispose_func = Pool.close
+    return adapter

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -14,12 +14,26 @@ import pytest
 from support.engines import CLEARED, make_certificates, second_engine
 
 from orchestrator.engine.client import Engine
-from orchestrator.engine.transport import lines
+from orchestrator.engine.images import pull
 from orchestrator.errors import OrchError
+from orchestrator.events import ignore
 
 
 def answers(connection):
-    return connection.call("describe itself", "GET", "/version")["ApiVersion"] == connection.greet()
+    with connection.api("describe itself") as api:
+        return api.version()["ApiVersion"] == connection.greet()
+
+
+@pytest.fixture
+def engine_at(connect):
+    with ExitStack() as stack:
+
+        def engine_at(variables):
+            engine = Engine(connect(variables).endpoint)
+            stack.callback(engine.connection.close)
+            return engine
+
+        yield engine_at
 
 
 def failure(connection):
@@ -46,6 +60,8 @@ def answering(body, version=b"", head=b"Server: test"):
             self.wfile.write(b"HTTP/1.1 200 OK\r\nApi-Version: %b\r\nConnection: close\r\n" % version)
             self.wfile.write(b"\r\nOK" if version and self.path == "/_ping" else b"%b\r\n\r\n%b" % (head, body))
 
+        do_POST = do_GET
+
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
@@ -55,15 +71,13 @@ def answering(body, version=b"", head=b"Server: test"):
 
 
 def test_the_version_is_negotiated_once_for_all_threads(connect):
-    with answering(b"{}", b"1.52") as (variables, paths), ThreadPoolExecutor(1) as pool:
+    with answering(b"{}", b"1.50") as (variables, paths), ThreadPoolExecutor(1) as pool:
         connection = connect(variables)
         assert paths == []
         pool.submit(connection.greet).result()
-        connection.call("look", "GET", "/images/a b?#/json", size=True, tag=None, filters={"a": "&"})
-    assert paths == [
-        "/_ping",
-        "/v1.52/images/a%20b%3F%23/json?size=True&filters=%7B%22a%22%3A+%22%26%22%7D",
-    ]
+        with connection.api("look") as api:
+            api.inspect_image("a b?#")
+    assert paths == ["/_ping", "/v1.50/images/a%20b%3F%23/json"]
 
 
 @pytest.mark.parametrize(("version", "words"), [(b"1.9", "needs 1.41"), (b"", "200 <h1>Hi")])
@@ -72,21 +86,22 @@ def test_an_old_engine_or_another_kind_of_server(connect, version, words):
         assert words in failure(connect(variables)).message
 
 
+def read_messages(engine):
+    pull(engine.connection, "app:1", ignore)
+
+
+def read_pieces(engine):
+    with engine.get("app", "/data") as stream:
+        shutil.copyfileobj(stream, io.BytesIO())
+
+
 @pytest.mark.parametrize(
     ("head", "body"), [(b"Content-Length: 9", b"{}\n"), (b"Transfer-Encoding: chunked", b"3\r\n{}\n\r\n")]
 )
-@pytest.mark.parametrize(
-    "read",
-    [lambda response: list(lines(response)), lambda response: shutil.copyfileobj(response, io.BytesIO())],
-    ids=["lines", "pieces"],
-)
-def test_an_answer_that_is_cut_short_is_never_taken_for_whole(connect, head, body, read):
-    with (
-        answering(body, b"1.41", head) as (variables, _),
-        pytest.raises(OrchError, match="cannot be reached"),
-        connect(variables).open("save the data", "GET", "/archive") as response,
-    ):
-        read(response)
+@pytest.mark.parametrize("read", [read_messages, read_pieces])
+def test_an_answer_that_is_cut_short_is_never_taken_for_whole(engine_at, head, body, read):
+    with answering(body, b"1.41", head) as (variables, _), pytest.raises(OrchError, match="cannot be reached"):
+        read(engine_at(variables))
 
 
 def test_a_missing_socket(connect):
@@ -95,7 +110,7 @@ def test_a_missing_socket(connect):
 
 def test_a_socket_that_the_user_may_not_open(connection):
     script = (
-        "import os; os.setuid(1234)\n"
+        "import os, orchestrator.engine.transport; os.setuid(1234)\n"
         "try: connection.greet()\n"
         "except OrchError as error: print(error.message, error.repair)"
     )
@@ -169,23 +184,42 @@ def test_the_wait_is_a_number_and_ends(connect):
 
 
 def test_refusals_carry_the_engines_words_and_other_errors_pass(connection):
-    with pytest.raises(OrchError, match=r"could not find it: .*absent") as caught:
-        connection.call("find it", "GET", "/networks/absent")
+    with pytest.raises(OrchError, match=r"could not find it: .*absent") as caught, connection.api("find it") as api:
+        api.inspect_network("absent")
     assert caught.value.code == "engine-failed"
     with pytest.raises(FileNotFoundError), connection.translated("send the file"):
         Path("/no/such/file").read_bytes()
 
 
 @pytest.mark.parametrize("connection", ["unix", "tcp", "tls", "ssh"], indirect=True)
-def test_a_refusal_that_comes_during_an_upload_is_heard(connection):
+def test_a_refusal_that_comes_during_an_upload_is_heard(connection, engine_at):
+    engine = engine_at({})
     with pytest.raises(OrchError, match="No such container"):
-        connection.call("copy", "PUT", "/containers/absent/archive", io.BytesIO(bytes(30_000_000)), path="/")
-    assert answers(connection)
+        engine.put("absent", "/", io.BytesIO(bytes(30_000_000)))
+    assert answers(engine.connection)
 
 
-def test_an_answer_that_is_left_unread_does_not_reach_the_next_request(connection):
-    with connection.open("read", "GET", "/images/toolbox:1/get") as response:
-        response.read(10)
+def test_an_answer_that_is_left_unread_does_not_reach_the_next_request(container, engine_at):
+    engine = engine_at({})
+    with engine.get(container, "/bin") as stream:
+        stream.read(10)
+    assert answers(engine.connection)
+
+
+@pytest.mark.parametrize("connection", ["unix", "tls", "ssh"], indirect=True)
+def test_a_stream_of_unknown_length_goes_from_one_container_to_another(container, engine_at):
+    engine = engine_at({})
+    other = engine.create_container("receiver", {"Image": "toolbox:1", "Cmd": ["true"]})
+    with engine.get(container, "/bin") as stream:
+        engine.put(other, "/etc", stream)
+    copied = engine.read_file(other, "/etc/bin/bash")
+    engine.remove("container", other)
+    assert copied == Path(shutil.which("bash")).read_bytes()
+
+
+def test_an_empty_login_in_the_docker_config_is_in_nobodys_way(connection, tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text(json.dumps({"auths": {"registry.test": {"auth": ""}}}))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     assert answers(connection)
 
 

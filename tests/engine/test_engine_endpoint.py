@@ -73,7 +73,8 @@ def test_contexts_in_order_of_precedence(monkeypatch):
 def test_a_context_with_tls_reaches_its_engine(tls_engine, connect):
     files = ",".join(f"{name}={tls_engine.endpoint.certificates}/{name}.pem" for name in ("ca", "cert", "key"))
     docker("context", "create", "remote", "--docker", f"host={tls_engine.endpoint.url},{files}")
-    assert connect({"DOCKER_CONTEXT": "remote"}).call("look", "GET", "/images/toolbox:1/json")
+    with connect({"DOCKER_CONTEXT": "remote"}).api("look") as api:
+        assert api.inspect_image("toolbox:1")
 
 
 def test_an_unknown_context_is_no_reason_to_use_another_engine(config):

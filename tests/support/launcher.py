@@ -19,14 +19,15 @@ import threading
 import traceback
 from collections import Counter
 from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import orchestrator.cli
 from orchestrator.engine import images
-from orchestrator.engine.connection import Connection
 from orchestrator.engine.stream import Stream
+from orchestrator.engine.transport import Client
 
 CODECS = ("ascii", "idna", "latin_1", "utf_8_sig")
-LAZILY_LOADED = ("docker", "psycopg", "concurrent.futures.thread", *(f"encodings.{name}" for name in CODECS))
+LAZILY_LOADED = ("psycopg", "concurrent.futures.thread", *(f"encodings.{name}" for name in CODECS))
 """A fork that has dropped its rights may be unable to read the interpreter's files."""
 PACKAGES = ("checks", "cli", "contract", "engine", "git", "lifecycle")
 MODULES = ("copying", "downloads", "environment", "overview", "worktrees")
@@ -45,7 +46,7 @@ class Changes:
 
     def watch(self, *, finely):
         """`finely` adds each file that is opened for writing or deleted, each folder, and requests in flight."""
-        self._wrap(Connection, "call", self._request)
+        self._wrap(Client, "send", self._request)
         self._wrap(images, "import_image", lambda *_: "engine import")
         self._wrap(Stream, "start", lambda *_: "engine exec")
         self._wrap(subprocess, "run", self._git)
@@ -88,9 +89,13 @@ class Changes:
             os.kill(os.getpid(), signal.SIGKILL)
             threading.Event().wait()
 
-    def _request(self, _, action, method, path, /, *body, name="", **query):
-        if method in ("GET", "HEAD") or path.endswith("/exec"):  # An exec is nothing until it is started.
+    def _request(self, _, request, **__):
+        method, url = request.method, urlsplit(request.url)
+        path = re.sub(r"^/v[\d.]+", "", unquote(url.path))
+        # An exec is nothing until it is started. The others go on after the first of their answer has come.
+        if method in ("GET", "HEAD") or path.endswith("/exec") or path in ("/images/create", "/build"):
             return None
+        name = dict(parse_qsl(url.query)).get("name", "")
         role = re.search(r"^orch-.*-[0-9a-f]{10}(-.*)", name)
         path = re.sub(r"orch-.*-[0-9a-f]{10}", "", path)
         self._sending.call = f"engine {method} {path}{role[1] if role else ''}"
