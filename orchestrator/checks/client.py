@@ -1,30 +1,32 @@
 """An HTTP client that reaches the environment's services and nothing else.
 
-It uses `http.client`, so the host's proxies, `.netrc` and resolver have no say.
+It drives requests' adapter with no session, so the host's proxies, `.netrc` and resolver have no say.
 """
 
 import html
 import re
-import urllib.request
-import zlib
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPResponse
 from http.cookiejar import Cookie, CookieJar, DefaultCookiePolicy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, urlsplit
 
-from orchestrator.checks import wire
+import requests
+from requests.adapters import HTTPAdapter
+from requests.cookies import extract_cookies_to_jar
+from requests.structures import CaseInsensitiveDict
+
 from orchestrator.checks.addresses import join, origin, service_at
 from orchestrator.checks.attempt import Attempt, Failed
+from orchestrator.checks.markup import Markup
 from orchestrator.version import __version__
 
-if TYPE_CHECKING:
-    from orchestrator.checks.markup import Markup
-
+MAX_BODY = 16 * 1024 * 1024
 MAX_REDIRECTS = 20
+_URL_SIGNS = "%/:?#@!$&'()*+,;="
+"""Those that mean something in a URL, and so are never quoted."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,15 @@ class Request:
     method: str
     url: str
     headers: Mapping[str, str]
-    body: wire.Body | None = None
+    body: Mapping[str, Any] = field(default_factory=dict)
+    """`data`, `files` or `json`, as requests takes them."""
 
 
 @dataclass(frozen=True)
 class Answer:
     request: Request
     status: int
-    headers: HTTPMessage
+    headers: Mapping[str, str]
     text: str
 
     @property
@@ -47,9 +50,7 @@ class Answer:
         return "html" in self.headers.get("Content-Type", "html").lower()
 
     @cached_property
-    def markup(self) -> "Markup":
-        from orchestrator.checks.markup import Markup
-
+    def markup(self) -> Markup:
         return Markup(self.text if self.is_html else "")
 
     def unescape(self, source: str) -> str:
@@ -86,42 +87,64 @@ class Client:
         attempt.note(f"> {request.method} {request.url}")
         try:
             prepared = self._prepare(request)
-            headers = {name.title(): value for name, value in prepared.header_items()}
-            with closing(HTTPConnection(host, port, attempt.remaining())) as connection:
-                connection.request(request.method, wire.target(request.url), prepared.data, headers)
-                with connection.getresponse() as response:
-                    self._jar.extract_cookies(response, prepared)
-                    self._record(response, attempt)
-                    return Answer(request, response.status, response.headers, wire.text_of(response, attempt))
-        except TimeoutError:
-            raise
-        except (OSError, HTTPException, ValueError, zlib.error) as error:
-            raise Failed(f"no answer from {service} to {request.method} {request.url}: {error}") from error
+            direct = prepared.copy()
+            direct.url = f"http://{f'[{host}]' if ':' in host else host}:{port}{_target(request.url)}"
+            with closing(HTTPAdapter()) as adapter, adapter.send(direct, True, attempt.remaining()) as response:
+                extract_cookies_to_jar(self._jar, prepared, response.raw)  # type: ignore[no-untyped-call]
+                self._record(response, attempt)
+                return Answer(request, response.status_code, response.headers, _text_of(response, attempt))
+        except requests.exceptions.InvalidHeader as error:
+            raise Failed("a header's value has a line break, or starts with a space") from error
+        except (requests.RequestException, ValueError) as error:
+            attempt.remaining()  # requests reports a body that stalls as a broken connection.
+            cause: BaseException = error
+            while cause.__context__:
+                cause = cause.__context__
+            raise Failed(f"no answer from {service} to {request.method} {request.url}: {cause}") from error
 
-    def _prepare(self, request: Request) -> urllib.request.Request:
-        """In the form that the cookie jar takes. Cookies belong to the `Host`, which a check may set."""
-        if any(re.search(r"^\s|[\r\n]", value) for value in request.headers.values()):
-            raise Failed("a header's value has a line break, or starts with a space")
-        body, site = request.body, origin(request.url)
-        wanted = "application/json" if body and body.kind == "application/json" else "text/html"
+    def _prepare(self, request: Request) -> requests.PreparedRequest:
+        """Cookies belong to the `Host`, which a check may set."""
+        site = origin(request.url)
+        wanted = "application/json" if "json" in request.body else "text/html"
         own = {"Host": urlsplit(site).netloc, "User-Agent": f"orch/{__version__}", "Accept": f"{wanted}, */*;q=0.8"}
-        own |= {"Content-Type": body.kind} if body else {}
-        own |= {} if request.method in ("GET", "HEAD") else {"Origin": site}
-        given = {name.title(): value.encode().decode("latin-1") for name, value in request.headers.items()}  # As UTF-8.
-        url = f"http://{(own | given)['Host']}{wire.target(request.url)}"
-        prepared = urllib.request.Request(url, body.content if body else None, own | given)
-        self._jar.add_cookie_header(prepared)
-        return prepared
+        headers = CaseInsensitiveDict[Any](own)
+        if request.method not in ("GET", "HEAD"):
+            headers["Origin"] = site
+        headers.update({name: value if value.isascii() else value.encode() for name, value in request.headers.items()})
+        url = site + _target(request.url)
+        return requests.Request(request.method, url, headers, cookies=self._jar, **request.body).prepare()
 
-    def _record(self, response: HTTPResponse, attempt: Attempt) -> None:
+    def _record(self, response: requests.Response, attempt: Attempt) -> None:
         for cookie in self._jar:
             attempt.memory.conceal((cookie.value or "").strip('"'), f"[cookie {cookie.name}]")
-        attempt.note(f"< {response.status} {response.reason}")
-        for name, value in response.headers.items():
+        attempt.note(f"< {response.status_code} {response.reason}")
+        for name, value in response.raw.headers.items():
             if name.lower() == "set-cookie":
                 attempt.note(f"< {name}: {value.partition('=')[0]}=...")
             elif name.lower() in ("content-type", "location"):
                 attempt.note(f"< {name}: {value}")
+
+
+def _target(url: str) -> str:
+    """The path and query. Given a lone `%`, requests would quote every other one again."""
+    parts = urlsplit(url)
+    typed = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+    return quote(re.sub("%(?![0-9A-Fa-f]{2})", "%25", typed), safe=_URL_SIGNS)
+
+
+def _text_of(response: requests.Response, attempt: Attempt) -> str:
+    body = bytearray()
+    for piece in response.iter_content(1 << 16):
+        attempt.remaining()
+        body += piece
+        if len(body) > MAX_BODY:
+            raise Failed("the answer is over 16 MB")
+    named = "charset=" in response.headers.get("Content-Type", "").lower()  # Or requests would assume Latin-1.
+    charset = response.encoding if named and response.encoding else "utf-8-sig"
+    try:
+        return body.decode(charset, "replace")
+    except LookupError as error:
+        raise Failed(f"the answer names an unknown charset, {charset}") from error
 
 
 def _redirect(answer: Answer) -> Request | None:
@@ -129,7 +152,7 @@ def _redirect(answer: Answer) -> Request | None:
         return None
     before = answer.request
     # Headers are decoded as Latin-1; this gives back the bytes that were sent.
-    url = join(before.url, quote(answer.headers["Location"], safe=wire.URL_SIGNS, encoding="latin-1"))
+    url = join(before.url, quote(answer.headers["Location"], safe=_URL_SIGNS, encoding="latin-1"))
     after = replace(before, url=url, headers=before.headers if origin(url) == origin(before.url) else {})
     if (answer.status == 303 and before.method != "HEAD") or (answer.status < 303 and before.method == "POST"):
         headers = {name: value for name, value in after.headers.items() if name.lower() != "content-type"}

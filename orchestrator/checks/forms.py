@@ -68,7 +68,7 @@ def _describe(forms: list[Element]) -> str:
 
 
 def _enabled(form: Element) -> list[Element]:
-    return [control for control in form.children if "disabled" not in control.attributes]
+    return [control for control in form.children if not control.has("disabled")]
 
 
 def _names(form: Element) -> set[str]:
@@ -90,7 +90,7 @@ def _button(form: Element, wanted: str | None) -> Element | None:
 
 
 def _value(control: Element) -> str:
-    return control.get("value", squeeze(control.text) if control.tag == "option" else "on")
+    return control.get("value", squeeze(control.text) if control.type == "option" else "on")
 
 
 def _entries(control: Element) -> Fields:
@@ -99,14 +99,14 @@ def _entries(control: Element) -> Fields:
     if not name or control.type in ("submit", "image", "button", "reset", "file"):
         return []
     if control.type in ("checkbox", "radio"):
-        return [(name, _value(control))] if "checked" in control.attributes else []
-    if control.tag == "select":
-        chosen = [option for option in control.children if "selected" in option.attributes]
-        if "multiple" not in control.attributes:
+        return [(name, _value(control))] if control.has("checked") else []
+    if control.type == "select":
+        chosen = [option for option in control.children if option.has("selected")]
+        if not control.has("multiple"):
             chosen = chosen[-1:] or _enabled(control)[:1]
-        return [(name, _value(option)) for option in chosen if "disabled" not in option.attributes]
-    if control.tag == "textarea":
-        return [(name, control.text.replace("\r\n", "\n").removeprefix("\n").replace("\n", "\r\n"))]
+        return [(name, _value(option)) for option in chosen if not option.has("disabled")]
+    if control.type == "textarea":
+        return [(name, control.text.replace("\n", "\r\n"))]
     return [(name, control.get("value"))]
 
 

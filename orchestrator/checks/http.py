@@ -5,9 +5,13 @@ from urllib.parse import urlencode, urlsplit
 from orchestrator.checks import addresses
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.checks.client import Answer, Client, Request
-from orchestrator.checks.matching import MISSING, as_text, at_path, expect_text, extract, parse_json, same
-from orchestrator.checks.wire import Body
+from orchestrator.checks.forms import fill
+from orchestrator.checks.markup import squeeze
+from orchestrator.checks.matching import MISSING, as_text, at_path, expect_absent, extract, parse_json, same
 from orchestrator.contract.checks import Capture, Http
+
+_FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+"""requests leaves it out for a form with no fields."""
 
 
 def run(http: Http, attempt: Attempt, client: Client) -> str:
@@ -20,8 +24,8 @@ def run(http: Http, attempt: Attempt, client: Client) -> str:
         if source.cookie:
             return client.cookie(source.cookie)
         if source.header:
-            values = (each.headers.get_all(source.header) for each in reversed(answers))
-            return ", ".join(next(filter(None, values), ()))
+            values = (each.headers.get(source.header) for each in reversed(answers))
+            return next(filter(None, values), None)
         found = extract(source, last.text)
         return last.unescape(found) if found and source.regex else found
 
@@ -29,7 +33,7 @@ def run(http: Http, attempt: Attempt, client: Client) -> str:
     with attempt.capturing(find):
         _judge_status(last, seen, attempt)
         _judge_place(http, answers, seen, attempt)
-        expect_text(attempt, seen, lambda text: _contains(last, text))
+        _judge_text(last, seen, attempt)
         _judge_json(last, seen, attempt)
     return seen
 
@@ -39,21 +43,22 @@ def _expanded(values: dict[str, str] | None, attempt: Attempt) -> dict[str, str]
 
 
 def _request(http: Http, attempt: Attempt) -> Request:
-    url, headers = addresses.resolve(attempt, http.path), _expanded(http.headers, attempt)
-    body = None if http.json_ is None else Body.json(attempt.expand_within(http.json_))
-    if http.form is not None:
-        body = Body.form(_expanded(http.form, attempt))
-    method = (http.method or ("POST" if body else "GET")).upper()
-    if method == "GET" and body and http.form is not None:
-        parts = urlsplit(url)
-        query = "&".join(filter(None, (parts.query, body.content.decode())))
-        return Request(method, parts._replace(query=query).geturl(), headers)
-    return Request(method, url, headers, body)
+    url = addresses.resolve(attempt, http.path)
+    headers = _expanded(http.headers, attempt)
+    method = (http.method or ("GET" if http.form is None and http.json_ is None else "POST")).upper()
+    if http.json_ is not None:
+        return Request(method, url, headers, {"json": attempt.expand_within(http.json_)})
+    if http.form is None:
+        return Request(method, url, headers)
+    fields = _expanded(http.form, attempt)
+    if method != "GET":
+        return Request(method, url, _FORM | headers, {"data": fields})
+    parts = urlsplit(url)
+    query = "&".join(filter(None, (parts.query, urlencode(fields))))
+    return Request(method, parts._replace(query=query).geturl(), headers)
 
 
 def _form_request(http: Http, attempt: Attempt, client: Client) -> Request:
-    from orchestrator.checks.forms import fill
-
     opening = _request(http, attempt)
     answers = client.fetch(opening, attempt)
     page = answers[-1]
@@ -70,7 +75,9 @@ def _form_request(http: Http, attempt: Attempt, client: Client) -> Request:
     if form.method == "GET":
         return Request("GET", urlsplit(form.url)._replace(query=urlencode(form.fields)).geturl(), headers)
     headers = {"Origin": addresses.origin(page.request.url), **headers}
-    return Request("POST", form.url, headers, (Body.multipart if form.multipart else Body.form)(form.fields))
+    if form.multipart:
+        return Request("POST", form.url, headers, {"files": [(name, (None, value)) for name, value in form.fields]})
+    return Request("POST", form.url, _FORM | headers, {"data": form.fields})
 
 
 def _describe(answers: list[Answer]) -> str:
@@ -99,12 +106,27 @@ def _judge_place(http: Http, answers: list[Answer], seen: str, attempt: Attempt)
             raise addresses.not_logged_in(seen, url)
 
 
-def _contains(answer: Answer, text: str) -> bool:
-    if text in answer.text:
-        return True
+def _judge_text(answer: Answer, seen: str, attempt: Attempt) -> None:
+    """`text` must be where a reader sees it. `absent` must be nowhere, since a script may show what is hidden."""
+    expect = attempt.check.expect
+    for text in expect.text:
+        if not _shows(answer, attempt.expand(text)):
+            hint = ", which is in the page's source but is not shown" if _holds(answer, attempt.expand(text)) else ""
+            raise Failed(f'{seen}; expected the text "{text}"{hint}')
+    for text in expect.source:
+        if attempt.expand(text) not in answer.text:
+            raise Failed(f'{seen}; expected "{text}" in the source')
+    expect_absent(attempt, seen, lambda text: _holds(answer, text))
+
+
+def _shows(answer: Answer, text: str) -> bool:
     if answer.is_html:
-        return " ".join(text.split()) in answer.markup.words
-    return (value := parse_json(answer.text)) is not MISSING and text in as_text(value)
+        return squeeze(text) in answer.markup.visible_words
+    return text in answer.text or ((value := parse_json(answer.text)) is not MISSING and text in as_text(value))
+
+
+def _holds(answer: Answer, text: str) -> bool:
+    return text in answer.text or _shows(answer, text) or squeeze(text) in answer.markup.words
 
 
 def _judge_json(answer: Answer, seen: str, attempt: Attempt) -> None:

@@ -1,99 +1,97 @@
 """Reads a page's words and forms."""
 
+import re
 from dataclasses import dataclass, field
-from html.parser import HTMLParser
+from functools import cached_property
 
-_BLOCKS = frozenset(
-    {"br", "dd", "div", "dt", "h1", "h2", "h3", "h4", "h5", "h6", "li", "option", "p", "td", "th", "title"}
-)
+from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+_BLOCKS = "br, dd, div, dt, h1, h2, h3, h4, h5, h6, li, option, p, td, th, title"
+_UNSEEN = "script, style, noscript, noembed, noframes, iframe, datalist, dialog:not([open]), [hidden]"
+_HIDING_STYLE = re.compile(r"(^|;)\s*(display\s*:\s*none|visibility\s*:\s*(hidden|collapse))", re.IGNORECASE)
+# A control is in a form until `</form>`, even where a table or a stray `</div>` has put it elsewhere in the tree.
+_FORM_END = "<template form-end></template>"
 
 
 @dataclass
 class Element:
-    tag: str
-    attributes: dict[str, str]
-    text: str = ""
+    node: LexborNode
     children: list["Element"] = field(default_factory=list)
     """A form's controls, or a list's options."""
 
+    def has(self, name: str) -> bool:
+        return name in self.node.attributes
+
     def get(self, name: str, default: str = "") -> str:
-        return self.attributes.get(name, default)
+        return (self.node.attributes.get(name, default) or "").replace(_FORM_END, "")
+
+    @property
+    def text(self) -> str:
+        return self.node.text().replace(_FORM_END, "")
 
     @property
     def type(self) -> str:
-        default = {"input": "text", "button": "submit"}.get(self.tag)
-        return (self.get("type").lower() or default) if default else self.tag
+        """An input's or a button's type, and any other element's tag."""
+        tag = self.node.tag or ""
+        default = {"input": "text", "button": "submit"}.get(tag)
+        return (self.get("type").lower() or default) if default else tag
 
 
 def squeeze(text: str) -> str:
     return " ".join(text.split())
 
 
-class Markup(HTMLParser):
+class Markup:
     def __init__(self, source: str) -> None:
-        super().__init__()
-        self.forms: list[Element] = []
-        self.controls: list[Element] = []
-        self.base = ""
-        self._words: list[str] = []
-        self._form: Element | None = None
-        self._reading: Element | None = None
-        self._unseen = 0
-        self._fieldsets: list[bool] = []
-        self.feed(source)
-        self.close()
-        self.words = squeeze("".join(self._words))
-        for form in self.forms:
-            form.children += [control for control in self.controls if control.get("form", "\0") == form.get("id")]
+        self._source = source
+        self._tree = LexborHTMLParser(re.sub(r"(?i)(?=</form[\s>])", _FORM_END, source))
+
+    @property
+    def base(self) -> str:
+        return next((Element(node).get("href") for node in self._tree.css("base[href]")), "")
 
     @property
     def passwords(self) -> set[str]:
         """The names of its password fields."""
-        return {control.get("name") for control in self.controls if control.type == "password"}
+        return {Element(node).get("name") for node in self._tree.css("input[type=password i]")}
 
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag in ("script", "style", "template"):
-            self._unseen += 1
-        if self._unseen:
-            return
-        element = Element(tag, {name: value or "" for name, value in reversed(attrs)})
-        if tag in _BLOCKS:
-            self._words.append(" ")
-        if tag == "base":
-            self.base = self.base or element.get("href")
-        elif tag == "form" and not self._form:
-            self._form = element
-            self.forms.append(element)
-        elif tag == "fieldset":
-            self._fieldsets.append("disabled" in element.attributes)
-        elif tag == "option" and self.controls and self.controls[-1].tag == "select":
-            self.controls[-1].children.append(element)
-            self._reading = element
-        elif tag in ("input", "button", "select", "textarea"):
-            self._control(element)
+    @cached_property
+    def words(self) -> str:
+        """Its text, seen or not."""
+        return _words(LexborHTMLParser(self._source))
 
-    def _control(self, element: Element) -> None:
-        if any(self._fieldsets):
-            element.attributes["disabled"] = ""
-        self.controls.append(element)
-        if self._form and "form" not in element.attributes:
-            self._form.children.append(element)
-        self._reading = element if element.tag in ("button", "textarea") else None
+    @cached_property
+    def visible_words(self) -> str:
+        """What a reader sees, as far as the markup tells: style sheets are not applied."""
+        tree = LexborHTMLParser(self._source, scripting=True)
+        styled = [node for node in tree.css("[style]") if _HIDING_STYLE.search(Element(node).get("style"))]
+        for node in (*tree.css(_UNSEEN), *styled):
+            if node.tag == "html":
+                return ""
+            node.decompose(recursive=False)
+        for node in tree.css("input[type=submit i], input[type=button i], input[type=reset i]"):
+            node.insert_after(f" {Element(node).get('value')} ")
+        return _words(tree)
 
-    def handle_endtag(self, tag: str) -> None:
-        if self._unseen:
-            self._unseen -= tag in ("script", "style", "template")
-        elif tag in _BLOCKS - {"option"}:
-            self._words.append(" ")
-        elif tag == "form":
-            self._form = None
-        elif tag == "fieldset":
-            del self._fieldsets[-1:]
-        elif tag in ("button", "option", "select", "textarea"):
-            self._reading = None
+    @cached_property
+    def forms(self) -> list[Element]:
+        for node in self._tree.css("fieldset[disabled] *"):
+            node.attrs["disabled"] = ""
+        forms = {node.mem_id: Element(node) for node in self._tree.css("form")}
+        by_id = {form.get("id"): form for form in reversed(forms.values()) if form.has("id")}
+        current = None
+        for node in self._tree.css("form, template[form-end], input, button, select, textarea"):
+            if node.tag in ("form", "template"):
+                current = forms.get(node.mem_id)
+                continue
+            control = Element(node, [Element(option) for option in node.css("option")])
+            if owner := by_id.get(control.get("form")) if control.has("form") else current:
+                owner.children.append(control)
+        return list(forms.values())
 
-    def handle_data(self, data: str) -> None:
-        if not self._unseen:
-            self._words.append(data)
-            if self._reading:
-                self._reading.text += data
+
+def _words(tree: LexborHTMLParser) -> str:
+    for node in tree.css(_BLOCKS):
+        node.insert_before(" ")
+        node.insert_after(" ")
+    return squeeze(tree.root.text() if tree.root else "")

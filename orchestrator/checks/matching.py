@@ -17,6 +17,10 @@ def expect_text(attempt: Attempt, subject: str, contains: Callable[[str], bool])
     for text in attempt.check.expect.text:
         if not contains(attempt.expand(text)):
             raise Failed(f'{subject}; expected the text "{text}"')
+    expect_absent(attempt, subject, contains)
+
+
+def expect_absent(attempt: Attempt, subject: str, contains: Callable[[str], bool]) -> None:
     for text in attempt.check.expect.absent:
         if contains(attempt.expand(text)):
             raise Failed(f'{subject}; found the text "{text}", which must be absent')

@@ -15,7 +15,7 @@ KINDS: tuple[Kind, ...] = ("sql", "http", "run", "browser")
 
 _EXPECTS = {
     "sql": ("value", "min", "max", "rows", "text", "absent"),
-    "http": ("status", "text", "absent", "path", "json"),
+    "http": ("status", "text", "absent", "path", "json", "source"),
     "run": ("exit", "text", "absent"),
     "browser": ("text", "absent", "path"),
 }
@@ -137,8 +137,9 @@ class BrowserStep(Section):
 
 
 class Expect(Section):
-    text: Texts = key(default=[], description="Text that the answer, rows or output must contain.")
-    absent: Texts = key(default=[], description="Text that they must not contain.")
+    text: Texts = key(default=[], description="Text that the page shows, or the answer, rows or output contain.")
+    absent: Texts = key(default=[], description="Text that they must not contain, shown or not.")
+    source: Texts = key(default=[], description="`http`: text that the page's source must contain.")
     status: Statuses = key(default=[], description="`http`: the last answer's status. Default: any 2xx.")
     path: Annotated[Page | None, _NOT_BLANK] = key(
         default=None, description="`http`, `browser`: the path that it ends at."

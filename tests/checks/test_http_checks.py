@@ -205,3 +205,44 @@ def test_a_refused_connection_is_an_outcome(site, tmp_path):
             outcome = checker.run(check("http: /"))
     assert not outcome.passed
     assert "Connection refused" in outcome.summary
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "<script>// Saved</script>",
+        "<style>/* Saved */</style>",
+        "<!-- Saved -->",
+        "<template><p>Saved</p></template>",
+        "<noscript>Saved</noscript>",
+        '<a title="Saved" href="/Saved">link</a><input type="hidden" value="Saved">',
+        "<div hidden><p hidden>a</p><div>b</div><p>Saved</div>",
+        '<p style="color: red; DISPLAY : none">Saved</p>',
+        '<div style="visibility:hidden"><input type="submit" value="Saved"></div>',
+        "<dialog>Saved</dialog>",
+        "<html hidden>Saved",
+    ],
+)
+def test_text_that_no_reader_sees_is_only_in_the_source(run, site, page):
+    site.pages["/"] = page
+    assert run("http: /\nexpect: {text: Saved}").summary.endswith("is in the page's source but is not shown")
+    assert run("http: /\nexpect: {source: Saved}").passed
+    assert not run("http: /\nexpect: {source: Lost}").passed
+    assert not run("http: /\nexpect: {absent: Saved}").passed
+
+
+def test_text_is_read_as_it_is_shown(run, site):
+    site.pages["/"] = (
+        "<title>Desk</title><p hidden>x<p>Sa<b>ved</b><i hidden>x</i>\n&amp;<li>done<input type=submit value=Go>"
+    )
+    site.pages["/plain"] = (200, "<!-- Saved -->", {"Content-Type": "text/plain"})
+    assert run("http: /\nexpect: {text: [Desk, Saved & done, Go]}").passed
+    assert run("http: /plain\nexpect: {text: <!-- Saved -->}").passed
+
+
+@pytest.mark.parametrize("page", ["<table>{}<tr><td>{}</td></tr></form></table>", "<div>{}</div>{}</form>"])
+def test_a_misplaced_form_keeps_its_fields(run, site, page):
+    fields = "<input name=a><textarea name=b></form></textarea>"
+    site.pages["/"] = page.format("<form method=post>", fields) + "<input name=outside>"
+    assert run("http: {submit: {a: 1}}").passed
+    assert site.requests[-1].form == {"a": ["1"], "b": ["</form>"]}
