@@ -60,10 +60,10 @@ class Visit:
         steps = list(attempt.check.browser or ())
         home = addresses.resolve(attempt, "/")
         if not steps[0].goto and addresses.origin(page.url) != addresses.origin(home):
-            steps.insert(0, BrowserStep(goto="/"))
+            steps.insert(0, BrowserStep.model_construct(goto="/"))
         closing = [("at", expect.path)] if expect.path else []
         closing += [*(("see", text) for text in expect.text), *(("absent", text) for text in expect.absent)]
-        for step in (*steps, *(BrowserStep().replace(**{key: value}) for key, value in closing)):
+        for step in (*steps, *(BrowserStep.model_construct().replace(**{key: value}) for key, value in closing)):
             [(action, subject)] = step.dump(only="changed").items()
             self._doing = f'{action} "{subject if isinstance(subject, str) else ", ".join(subject)}"'
             attempt.note(self._doing)

@@ -1,11 +1,14 @@
 """The contract's checks."""
 
+import operator
 import re
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
 
 from orchestrator.contract.scalars import typed
-from orchestrator.contract.section import Before, Invalid, Parsed, Section, key
+from orchestrator.contract.section import Invalid, Parsed, Section, short_forms
 from orchestrator.contract.values import SCALAR, FileName, Line, Name, Script, Seconds, Text, Texts, matching, text
 
 BUILT_IN = ("process", "database", "migrations", "source", "isolation")
@@ -87,102 +90,115 @@ Variable = Annotated[str, matching("name", r"[A-Za-z_][A-Za-z0-9_]*", "a variabl
 Header = Annotated[str, matching("name", r"[A-Za-z0-9_.-]+", "a header's name")]
 Method = Annotated[str, matching("text", r"[A-Za-z]+", "an HTTP method, such as `POST`")]
 Page = Annotated[str, matching("URL path", r"(/|\$\{)[^\x00-\x1f]*", "a path that starts with `/`")]
-_NOT_BLANK = Before(text)
+_NOT_BLANK = BeforeValidator(text)
 """A key left blank would check nothing."""
 
 
 class Http(Section):
-    path: Page = key(default="/", description="The path and query. `http: /path` is short for this key alone.")
-    method: Method | None = key(default=None, description="Default: `POST` with a body, else `GET`.")
-    headers: dict[Header, Text] = key(default={}, description="Request headers.")
-    form: dict[Text, Text] | None = key(default=None, description="Fields to send as a form, as they are.")
-    json_: Json = key(default=None, alias="json", description="A value to send as JSON.")
-    submit: dict[Text, Text] | None = key(
+    path: Page = Field(default="/", description="The path and query. `http: /path` is short for this key alone.")
+    method: Method | None = Field(default=None, description="Default: `POST` with a body, else `GET`.")
+    headers: dict[Header, Text] = Field(default={}, description="Request headers.")
+    form: dict[Text, Text] | None = Field(default=None, description="Fields to send as a form, as they are.")
+    json_: Json = Field(default=None, alias="json", description="A value to send as JSON.")
+    submit: dict[Text, Text] | None = Field(
         default=None, description="Fetch the page, fill in these fields of its form, by name, and send the whole form."
     )
-    button: Line | None = key(
+    button: Line | None = Field(
         default=None, description="The button that sends the page's form: its text, value or name."
     )
-    within: Line | None = key(default=None, description="Which of the page's forms to send: its id, name or action.")
-    follow: bool = key(default=True, description="Follow redirects among the environment's services.")
+    within: Line | None = Field(default=None, description="Which of the page's forms to send: its id, name or action.")
+    follow: bool = Field(default=True, description="Follow redirects among the environment's services.")
 
     @property
     def submits(self) -> bool:
         """Whether it sends the page's own form."""
         return (self.submit, self.button, self.within) != (None, None, None)
 
-    def settle(self) -> None:
+    @model_validator(mode="after")
+    def _settle(self) -> Self:
         if self.submits + (self.form is not None) + (self.json_ is not None) > 1:
             raise Invalid("can send only one of `form`, `json` and the page's own form (`submit`, `button`, `within`)")
         if self.submits and self.method:
             raise Invalid("cannot be set with `submit`: the page's form has its own", "method")
+        return self
 
 
 class BrowserStep(Section):
-    goto: Page | None = key(default=None, description="Open this path.")
-    fill: dict[Line, Text] | None = key(
+    goto: Page | None = Field(default=None, description="Open this path.")
+    fill: dict[Line, Text] | None = Field(
         default=None, description="Type into fields, found by label, placeholder or name."
     )
-    select: dict[Line, Text] | None = key(default=None, description="Choose an option in drop-down lists.")
-    check: Line | None = key(default=None, description="Tick a checkbox or radio button.")
-    click: Line | None = key(default=None, description="Click the button, link or other element with this text.")
-    press: Line | None = key(default=None, description="Press a key, such as `Enter`.")
-    see: Line | None = key(default=None, description="Wait until this text is visible.")
-    absent: Line | None = key(default=None, description="Wait until this text is not visible.")
-    at: Page | None = key(default=None, description="Wait until the browser is at this path.")
-    screenshot: FileName | None = key(default=None, description="Save a picture of the page under this name.")
+    select: dict[Line, Text] | None = Field(default=None, description="Choose an option in drop-down lists.")
+    check: Line | None = Field(default=None, description="Tick a checkbox or radio button.")
+    click: Line | None = Field(default=None, description="Click the button, link or other element with this text.")
+    press: Line | None = Field(default=None, description="Press a key, such as `Enter`.")
+    see: Line | None = Field(default=None, description="Wait until this text is visible.")
+    absent: Line | None = Field(default=None, description="Wait until this text is not visible.")
+    at: Page | None = Field(default=None, description="Wait until the browser is at this path.")
+    screenshot: FileName | None = Field(default=None, description="Save a picture of the page under this name.")
 
-    def settle(self) -> None:
-        _exactly_one(self, *self.keys)
+    @model_validator(mode="after")
+    def _settle(self) -> Self:
+        _exactly_one(self, *type(self).model_fields)
+        return self
 
 
 class Expect(Section):
-    text: Texts = key(default=[], description="Text that the page shows, or the answer, rows or output contain.")
-    absent: Texts = key(default=[], description="Text that they must not contain, shown or not.")
-    source: Texts = key(default=[], description="`http`: text that the page's source must contain.")
-    status: Statuses = key(default=[], description="`http`: the last answer's status. Default: any 2xx.")
-    path: Annotated[Page | None, _NOT_BLANK] = key(
+    text: Texts = Field(default=[], description="Text that the page shows, or the answer, rows or output contain.")
+    absent: Texts = Field(default=[], description="Text that they must not contain, shown or not.")
+    source: Texts = Field(
+        default=[],
+        exclude_if=operator.not_,  # So that the receipts of contracts without it keep their hash.
+        description="`http`: text that the page's source must contain.",
+    )
+    status: Statuses = Field(default=[], description="`http`: the last answer's status. Default: any 2xx.")
+    path: Annotated[Page | None, _NOT_BLANK] = Field(
         default=None, description="`http`, `browser`: the path that it ends at."
     )
-    json_: dict[Text, Expected] = key(
+    json_: dict[Text, Expected] = Field(
         default={}, alias="json", description="`http`: values by path, such as `items.0.id`."
     )
-    value: Expected = key(default=None, description="`sql`: the first column of the only row.")
-    min: Annotated[Number | None, _NOT_BLANK] = key(default=None, description="`sql`: the least that value may be.")
-    max: Annotated[Number | None, _NOT_BLANK] = key(default=None, description="`sql`: the most that value may be.")
-    rows: Annotated[int | None, _NOT_BLANK] = key(default=None, ge=0, description="`sql`: the number of rows.")
-    exit: int = key(default=0, ge=0, le=255, description="`run`: the exit code.")
+    value: Expected = Field(default=None, description="`sql`: the first column of the only row.")
+    min: Annotated[Number | None, _NOT_BLANK] = Field(default=None, description="`sql`: the least that value may be.")
+    max: Annotated[Number | None, _NOT_BLANK] = Field(default=None, description="`sql`: the most that value may be.")
+    rows: Annotated[int | None, _NOT_BLANK] = Field(default=None, ge=0, description="`sql`: the number of rows.")
+    exit: int = Field(default=0, ge=0, le=255, description="`run`: the exit code.")
 
 
 class Capture(Section):
-    cookie: Line | None = key(default=None, description="`http`, `browser`: this cookie's value.")
-    header: Header | None = key(default=None, description="`http`: this header of the last answer that has it.")
-    regex: Regex | None = key(
+    cookie: Line | None = Field(default=None, description="`http`, `browser`: this cookie's value.")
+    header: Header | None = Field(default=None, description="`http`: this header of the last answer that has it.")
+    regex: Regex | None = Field(
         default=None, description="`http`, `run`, `browser`: the first match, or its first group."
     )
-    json_: Text | None = key(default=None, alias="json", description="`http`, `run`: the value at this path.")
-    column: Line | None = key(default=None, description="`sql`: this column of the first row.")
+    json_: Text | None = Field(default=None, alias="json", description="`http`, `run`: the value at this path.")
+    column: Line | None = Field(default=None, description="`sql`: this column of the first row.")
 
-    def settle(self) -> None:
-        _exactly_one(self, *self.keys)
+    @model_validator(mode="after")
+    def _settle(self) -> Self:
+        _exactly_one(self, *type(self).model_fields)
+        return self
 
 
 class Check(Section):
-    name: CheckName = key(description="Its name in the receipt.")
-    service: Name = key(default="app", description="The service that it asks or runs in.")
-    timeout: Seconds = key(default=30, description="The time that the whole check may take.")
-    sql: Text | None = key(default=None, description="One query, run in a read-only transaction.")
-    http: Annotated[Http | None, Before(_path_alone, Http | Page | None)] = key(default=None, description="A request.")
-    run: Script | None = key(default=None, description="A command, run in the service's container.")
-    browser: list[BrowserStep] | None = key(default=None, min_length=1, description="Steps in a real browser.")
-    expect: Expect = key(default=Expect(), description="What must come back.")
-    capture: dict[Variable, Capture] = key(default={}, description="Values to keep for later checks, as `${name}`.")
+    name: CheckName = Field(description="Its name in the receipt.")
+    service: Name = Field(default="app", description="The service that it asks or runs in.")
+    timeout: Seconds = Field(default=30, description="The time that the whole check may take.")
+    sql: Text | None = Field(default=None, description="One query, run in a read-only transaction.")
+    http: Annotated[Http | None, short_forms(_path_alone, Http | Page | None)] = Field(
+        default=None, description="A request."
+    )
+    run: Script | None = Field(default=None, description="A command, run in the service's container.")
+    browser: list[BrowserStep] | None = Field(default=None, min_length=1, description="Steps in a real browser.")
+    expect: Expect = Field(default_factory=Expect.model_construct, description="What must come back.")
+    capture: dict[Variable, Capture] = Field(default={}, description="Values to keep for later checks, as `${name}`.")
 
     @property
     def kind(self) -> Kind:
         return next(kind for kind in KINDS if getattr(self, kind) is not None)
 
-    def settle(self) -> None:
+    @model_validator(mode="after")
+    def _settle(self) -> Self:
         _exactly_one(self, *KINDS)
         kind = self.kind
         _only(self.expect, _EXPECTS[kind], kind, "expect")
@@ -192,3 +208,4 @@ class Check(Section):
             raise Invalid("is empty", "sql")
         if kind == "sql" and self.service not in ("app", "db"):
             raise Invalid("does not apply: `sql` always asks the environment's database", "service")
+        return self

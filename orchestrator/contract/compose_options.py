@@ -4,8 +4,10 @@ import ipaddress
 import math
 from typing import Annotated, Any, Literal
 
+from pydantic import AfterValidator, Field
+
 from orchestrator.contract import compose_syntax as syntax
-from orchestrator.contract.section import After, Before, Section, key
+from orchestrator.contract.section import Section, short_forms
 from orchestrator.contract.values import Bytes, Seconds, Text
 
 # What Docker grants anyway. `cap_add` may give these back after `cap_drop: [ALL]`, and nothing more.
@@ -14,8 +16,8 @@ _DEFAULT_CAPABILITIES = (
     "SYS_CHROOT"
 )
 
-Pairs = Annotated[dict[str, Text], Before(syntax.pairs, dict[str, Text] | list[str])]
-Texts = Annotated[list[Text], Before(syntax.listed, Text | list[Text])]
+Pairs = Annotated[dict[str, Text], short_forms(syntax.pairs, dict[str, Text] | list[str])]
+Texts = Annotated[list[Text], short_forms(syntax.listed, Text | list[Text])]
 
 
 def _labels(labels: dict[str, str]) -> dict[str, str]:
@@ -62,37 +64,41 @@ def _limits(limits: dict[str, Any]) -> dict[str, Any]:
 
 
 class Logging(Section):
-    driver: Literal["json-file", "local"] = key(
+    driver: Literal["json-file", "local"] = Field(
         default="json-file", description="A driver whose logs orch can read back."
     )
-    options: dict[str, Text] = key(default={}, description="The driver's options, such as `max-size`.")
+    options: dict[str, Text] = Field(default={}, description="The driver's options, such as `max-size`.")
 
 
 class Options(Section):
     """Those that suit any container, the database's too."""
 
-    hostname: Text | None = key(default=None, description="The name that the container calls itself.")
-    labels: Annotated[Pairs, After(_labels)] = key(default={}, description="Labels, other than orch's or Compose's.")
-    stop_grace_period: Seconds | None = key(default=None, description="The time it has to stop before it is killed.")
-    tmpfs: Texts = key(default=[], description="Folders in memory, as `/path` or `/path:size=64m`.")
-    cap_drop: list[Text] = key(default=[], description="Capabilities to take away.")
-    cap_add: Annotated[list[Text], After(_capabilities)] = key(
+    hostname: Text | None = Field(default=None, description="The name that the container calls itself.")
+    labels: Annotated[Pairs, AfterValidator(_labels)] = Field(
+        default={}, description="Labels, other than orch's or Compose's."
+    )
+    stop_grace_period: Seconds | None = Field(default=None, description="The time it has to stop before it is killed.")
+    tmpfs: Texts = Field(default=[], description="Folders in memory, as `/path` or `/path:size=64m`.")
+    cap_drop: list[Text] = Field(default=[], description="Capabilities to take away.")
+    cap_add: Annotated[list[Text], AfterValidator(_capabilities)] = Field(
         default=[], description="Capabilities to give back, out of Docker's default ones."
     )
-    security_opt: Annotated[list[Text], After(_security)] = key(default=[], description="`no-new-privileges` only.")
-    sysctls: Annotated[Pairs, After(_sysctls)] = key(default={}, description="`net.*` kernel settings.")
-    ulimits: Annotated[dict[str, int | dict[Literal["soft", "hard"], int]], After(_limits)] = key(
+    security_opt: Annotated[list[Text], AfterValidator(_security)] = Field(
+        default=[], description="`no-new-privileges` only."
+    )
+    sysctls: Annotated[Pairs, AfterValidator(_sysctls)] = Field(default={}, description="`net.*` kernel settings.")
+    ulimits: Annotated[dict[str, int | dict[Literal["soft", "hard"], int]], AfterValidator(_limits)] = Field(
         default={}, description="Limits such as `nofile`."
     )
-    pids_limit: int | None = key(default=None, description="The most processes it may have.")
-    mem_reservation: Bytes | None = key(default=None, description="A soft memory limit.")
-    dns: Texts = key(default=[], description="Name servers for outside names.")
+    pids_limit: int | None = Field(default=None, description="The most processes it may have.")
+    mem_reservation: Bytes | None = Field(default=None, description="A soft memory limit.")
+    dns: Texts = Field(default=[], description="Name servers for outside names.")
     extra_hosts: Annotated[
         dict[str, Text],
-        Before(syntax.hosts, dict[str, Text] | list[str]),
-        After(_addresses),
-    ] = key(default={}, description="Entries for `/etc/hosts`, other than `host-gateway`.")
-    logging: Logging | None = key(default=None, description="How the engine keeps its output.")
+        short_forms(syntax.hosts, dict[str, Text] | list[str]),
+        AfterValidator(_addresses),
+    ] = Field(default={}, description="Entries for `/etc/hosts`, other than `host-gateway`.")
+    logging: Logging | None = Field(default=None, description="How the engine keeps its output.")
 
     def engine_config(self) -> dict[str, Any]:
         """The Engine API's `Config` entries for the keys that are set. `Labels` go beneath orch's own."""
@@ -124,11 +130,11 @@ class Options(Section):
 
 
 class ServiceOptions(Options):
-    init: bool | None = key(default=None, description="`false` makes the command PID 1, as s6 images need.")
-    stop_signal: Text | None = key(default=None, description="The signal that stops it.")
-    tty: bool = key(default=False, description="Give it a terminal.")
-    stdin_open: bool = key(default=False, description="Keep its input open.")
-    read_only: bool = key(default=False, description="Make the image's files read-only.")
+    init: bool | None = Field(default=None, description="`false` makes the command PID 1, as s6 images need.")
+    stop_signal: Text | None = Field(default=None, description="The signal that stops it.")
+    tty: bool = Field(default=False, description="Give it a terminal.")
+    stdin_open: bool = Field(default=False, description="Keep its input open.")
+    read_only: bool = Field(default=False, description="Make the image's files read-only.")
 
     def engine_config(self) -> dict[str, Any]:
         return super().engine_config() | _given(StopSignal=self.stop_signal, Tty=self.tty, OpenStdin=self.stdin_open)

@@ -142,7 +142,7 @@ class Translation:
                 self._option(key, literal(value))
 
     def _option(self, key: str, value: Any) -> None:
-        if key not in self.options.keys:
+        if key not in self.options.model_fields:
             raise ValueError("it cannot be isolated" if key in _NOT_ISOLATED.split() else "orch does not honour it")
         if key == "labels":  # Like a fixed host port: the user's own proxy would route to this copy too.
             value = {name: text for name, text in value.items() if not name.startswith("traefik.")}

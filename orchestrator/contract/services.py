@@ -2,11 +2,13 @@
 
 import posixpath
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from orchestrator.contract import compose_syntax as syntax
 from orchestrator.contract.compose_options import Options, Pairs, ServiceOptions
-from orchestrator.contract.section import After, Before, Section, key
+from orchestrator.contract.section import Section, short_forms
 from orchestrator.contract.values import Bytes, Command, Name, Port, RelativePath, Seconds, Text, relative_path
 
 
@@ -42,22 +44,27 @@ def _working_dir(path: str) -> str:
 
 
 class Build(Section):
-    context: RelativePath = key(default=".", description="The build's folder, from the worktree's root.")
-    dockerfile: Text = key(default="Dockerfile", description="The Dockerfile, from the context.")
-    args: Pairs = key(default={}, description="Build arguments.")
-    target: Text | None = key(default=None, description="The stage to build.")
+    context: RelativePath = Field(default=".", description="The build's folder, from the worktree's root.")
+    dockerfile: Text = Field(default="Dockerfile", description="The Dockerfile, from the context.")
+    args: Pairs = Field(default={}, description="Build arguments.")
+    target: Text | None = Field(default=None, description="The stage to build.")
 
-    def settle(self) -> None:
+    @model_validator(mode="after")
+    def _settle(self) -> Self:
         _in_worktree(posixpath.join(self.context, self.dockerfile))
+        return self
 
 
 class Volume(Section):
-    type: Literal["bind", "volume", "tmpfs"] = key(description="A worktree path, a volume, or memory.")
-    source: Text | None = key(default=None, description="A path from the worktree's root, or a volume's name.")
-    target: Annotated[Text, After(syntax.container_path)] = key(description="The absolute path in the container.")
-    read_only: bool = key(default=False, description="Mount it read-only.")
+    type: Literal["bind", "volume", "tmpfs"] = Field(description="A worktree path, a volume, or memory.")
+    source: Text | None = Field(default=None, description="A path from the worktree's root, or a volume's name.")
+    target: Annotated[Text, AfterValidator(syntax.container_path)] = Field(
+        description="The absolute path in the container."
+    )
+    read_only: bool = Field(default=False, description="Mount it read-only.")
 
-    def settle(self) -> None:
+    @model_validator(mode="after")
+    def _settle(self) -> Self:
         if self.type == "bind":
             if not self.source:
                 raise ValueError("is a bind, so it needs a `source`")
@@ -68,89 +75,91 @@ class Volume(Section):
             raise ValueError("is a tmpfs, which has no `source`")
         elif self.source and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", self.source):
             raise ValueError(f"has `{self.source}`, which is not a volume's name; a path starts with ./")
+        return self
 
 
 class Healthcheck(Section):
     """orch tries it as often as it can. `interval`, `retries` and `start_period` say how long to keep trying."""
 
-    test: Annotated[Command, Before(syntax.health_test)] = key(
+    test: Annotated[Command, BeforeValidator(syntax.health_test)] = Field(
         description="Exits 0 when the service is healthy. A list may start with `CMD`, `CMD-SHELL` or `NONE`."
     )
-    timeout: Seconds = key(default=30, description="The time that one try may take.")
-    interval: Seconds | None = key(default=None, description="Times `retries`, the time it may keep failing.")
-    retries: int = key(default=3, ge=0, description="See `interval`.")
-    start_period: Annotated[Seconds | None, Before(syntax.unless_zero)] = key(
+    timeout: Seconds = Field(default=30, description="The time that one try may take.")
+    interval: Seconds | None = Field(default=None, description="Times `retries`, the time it may keep failing.")
+    retries: int = Field(default=3, ge=0, description="See `interval`.")
+    start_period: Annotated[Seconds | None, BeforeValidator(syntax.unless_zero)] = Field(
         default=None, description="Further time that it may keep failing."
     )
-    start_interval: Seconds | None = key(default=None, description="Accepted; orch tries more often than this.")
-    disable: bool = key(default=False, description="Switches the check off.")
+    start_interval: Seconds | None = Field(default=None, description="Accepted; orch tries more often than this.")
+    disable: bool = Field(default=False, description="Switches the check off.")
 
 
 class Dependency(Section):
-    condition: Literal["service_started", "service_healthy", "service_completed_successfully"] = key(
+    condition: Literal["service_started", "service_healthy", "service_completed_successfully"] = Field(
         default="service_started", description="What to wait for."
     )
 
 
 class Limits(Section):
-    mem_limit: Bytes | None = key(default=None, description="The memory limit, such as `512m`.")
-    cpus: float | None = key(default=None, gt=0, description="The CPU limit, in cores.")
-    shm_size: Bytes | None = key(default=None, description="The size of `/dev/shm`.")
+    mem_limit: Bytes | None = Field(default=None, description="The memory limit, such as `512m`.")
+    cpus: float | None = Field(default=None, gt=0, description="The CPU limit, in cores.")
+    shm_size: Bytes | None = Field(default=None, description="The size of `/dev/shm`.")
 
 
-Mount = Annotated[Volume, Before(syntax.volume, Volume | str)]
+Mount = Annotated[Volume, short_forms(syntax.volume, Volume | str)]
 Variables = dict[str, Text | None]
 
 
 class Service(ServiceOptions, Limits):
     """A container. One with neither `image` nor `build` is a worker: it gets the app's image, files and variables."""
 
-    image: Text | None = key(default=None, description="The image to run.")
-    build: Annotated[Build | None, Before(syntax.build, Build | str | None)] = key(
+    image: Text | None = Field(default=None, description="The image to run.")
+    build: Annotated[Build | None, short_forms(syntax.build, Build | str | None)] = Field(
         default=None, description="How to build the image, or just its folder."
     )
-    command: Command | None = key(default=None, description="What to run. Default: the image's command.")
-    entrypoint: Command | None = key(default=None, description="Replaces the image's entrypoint.")
-    port: Port | None = key(default=None, description="The port it listens on; published on the engine's loopback.")
-    ports: Annotated[list[Port], Before(syntax.ports, list[int | str | dict[str, Any]])] = key(
+    command: Command | None = Field(default=None, description="What to run. Default: the image's command.")
+    entrypoint: Command | None = Field(default=None, description="Replaces the image's entrypoint.")
+    port: Port | None = Field(default=None, description="The port it listens on; published on the engine's loopback.")
+    ports: Annotated[list[Port], short_forms(syntax.ports, list[int | str | dict[str, Any]])] = Field(
         default=[], description="Further ports to publish; orch picks the host's side. The first is the default `port`."
     )
-    scheme: Text | None = key(
+    scheme: Text | None = Field(
         default=None, description="The scheme of `<SERVICE>_URL`. Default: guessed from the port."
     )
-    aliases: list[Text] = key(default=[], description="Further host names.")
-    env_file: Annotated[list[RelativePath], Before(syntax.listed, str | list[str])] = key(
+    aliases: list[Text] = Field(default=[], description="Further host names.")
+    env_file: Annotated[list[RelativePath], short_forms(syntax.listed, str | list[str])] = Field(
         default=[], description="Dotenv files to load. orch's own variables beat them."
     )
     environment: Annotated[
         Variables,
-        Before(syntax.pairs, Variables | list[str]),
-        After(_variables),
-    ] = key(default={}, description="Variables. `null` unsets one of orch's own.")
-    pass_env: Annotated[list[str], After(_host_variables)] = key(
+        short_forms(syntax.pairs, Variables | list[str]),
+        AfterValidator(_variables),
+    ] = Field(default={}, description="Variables. `null` unsets one of orch's own.")
+    pass_env: Annotated[list[str], AfterValidator(_host_variables)] = Field(
         default=[], alias="passEnv", description="Host variables to let in, treated as secrets."
     )
-    workspace: bool | None = key(default=None, description="Mount the worktree. Default: in the app and its workers.")
-    working_dir: Annotated[Text, After(_working_dir)] | None = key(
+    workspace: bool | None = Field(default=None, description="Mount the worktree. Default: in the app and its workers.")
+    working_dir: Annotated[Text, AfterValidator(_working_dir)] | None = Field(
         default=None,
         description="An absolute path to mount the worktree at, or a subfolder of the worktree to work in.",
     )
-    user: Text | None = key(default=None, description="Who runs it. Default: you, where the worktree is mounted.")
-    volumes: list[Mount] = key(default=[], description="Worktree paths and volumes, all private to the environment.")
+    user: Text | None = Field(default=None, description="Who runs it. Default: you, where the worktree is mounted.")
+    volumes: list[Mount] = Field(default=[], description="Worktree paths and volumes, all private to the environment.")
     healthcheck: Annotated[
         Healthcheck | None,
-        Before(syntax.healthcheck, Healthcheck | dict[Literal["disable"], bool] | None),
-    ] = key(default=None, description="Must pass before the service counts as started.")
+        short_forms(syntax.healthcheck, Healthcheck | dict[Literal["disable"], bool] | None),
+    ] = Field(default=None, description="Must pass before the service counts as started.")
     depends_on: Annotated[
         dict[Name, Dependency],
-        Before(syntax.dependencies, dict[Name, Dependency] | list[Name]),
-    ] = key(default={}, description="Services to wait for; `db` is the database.")
-    once: bool = key(default=False, description="It runs to its end and must exit 0.")
-    reload: bool = key(default=False, description="It picks up edits by itself, so they need no restart.")
-    watch: list[RelativePath] | None = key(default=None, description="Its source files. Default: all that it mounts.")
-    start_timeout: Seconds = key(default=60, alias="startTimeout", description="The time it has to start answering.")
+        short_forms(syntax.dependencies, dict[Name, Dependency] | list[Name]),
+    ] = Field(default={}, description="Services to wait for; `db` is the database.")
+    once: bool = Field(default=False, description="It runs to its end and must exit 0.")
+    reload: bool = Field(default=False, description="It picks up edits by itself, so they need no restart.")
+    watch: list[RelativePath] | None = Field(default=None, description="Its source files. Default: all that it mounts.")
+    start_timeout: Seconds = Field(default=60, alias="startTimeout", description="The time it has to start answering.")
 
-    def settle(self) -> None:
+    @model_validator(mode="after")
+    def _settle(self) -> Self:
         """Fills in the defaults that follow from other keys."""
         targets = [volume.target for volume in self.volumes]
         if twice := [target for target in targets if targets.count(target) > 1]:
@@ -161,21 +170,22 @@ class Service(ServiceOptions, Limits):
         if (check := self.healthcheck) and "start_timeout" not in self.given:
             patience = (check.start_period or 0) + (check.interval or 0) * check.retries
             vars(self)["start_timeout"] = max(self.start_timeout, patience)
+        return self
 
 
 class Database(Options, Limits):
-    image: Text = key(default="postgres:17", description="Any image that follows the official Postgres one.")
-    user: Text = key(default="app", description="The app's role, a superuser.")
-    name: Text = key(default="app", description="The app's database.")
-    password: Text | None = key(
+    image: Text = Field(default="postgres:17", description="Any image that follows the official Postgres one.")
+    user: Text = Field(default="app", description="The app's role, a superuser.")
+    name: Text = Field(default="app", description="The app's database.")
+    password: Text | None = Field(
         default=None, description="A fixed password. Default: a random one for each environment."
     )
-    aliases: list[Text] = key(default=[], description="Host names besides `db`.")
-    environment: Annotated[Pairs, After(_variables)] = key(
+    aliases: list[Text] = Field(default=[], description="Host names besides `db`.")
+    environment: Annotated[Pairs, AfterValidator(_variables)] = Field(
         default={}, description="Variables for the image, such as `POSTGRES_INITDB_ARGS`."
     )
-    settings: dict[str, Text] = key(default={}, description="Server settings, such as `shared_preload_libraries`.")
-    init: dict[Annotated[Text, After(_script_name)], RelativePath] = key(
+    settings: dict[str, Text] = Field(default={}, description="Server settings, such as `shared_preload_libraries`.")
+    init: dict[Annotated[Text, AfterValidator(_script_name)], RelativePath] = Field(
         default={},
         description="Init scripts: a name in `/docker-entrypoint-initdb.d` (`.` for the folder) to its source.",
     )
