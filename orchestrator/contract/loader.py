@@ -36,7 +36,7 @@ def parse(data: bytes, root: Path, name: str = NAMES[0]) -> Loaded:
         raise invalid(name, tree.line, f"the contract {found}", "Give it `version`, `app` and `verify`.")
     try:
         if document.get("compose") is not None:
-            from orchestrator.contract.compose import merge
+            from orchestrator.contract.compose.merge import merge
 
             ComposeOnly.read({"compose": document["compose"]})
             document = merge(document, root)

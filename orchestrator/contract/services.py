@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from orchestrator.contract import compose_syntax as syntax
-from orchestrator.contract.compose_options import Options, Pairs, ServiceOptions
+from orchestrator.contract.compose import syntax
+from orchestrator.contract.compose.options import Options, Pairs, ServiceOptions
 from orchestrator.contract.section import Section, short_forms
 from orchestrator.contract.values import Bytes, Command, Name, Port, RelativePath, Seconds, Text, relative_path
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator import paths
-from orchestrator.contract import compose_mounts
-from orchestrator.contract.compose import Refusals, translate
-from orchestrator.contract.compose_database import is_postgres
-from orchestrator.contract.compose_files import default_files
-from orchestrator.contract.compose_project import Entries, Project
+from orchestrator.contract.compose import mounts
+from orchestrator.contract.compose.database import is_postgres
+from orchestrator.contract.compose.files import default_files
+from orchestrator.contract.compose.merge import Refusals, translate
+from orchestrator.contract.compose.project import Entries, Project
 from orchestrator.errors import OrchError
 from orchestrator.scaffold import container, stacks
 from orchestrator.scaffold.draft import Draft
@@ -206,7 +206,7 @@ def _override(folder: Folder, project: Project, name: str, key: str) -> Entries 
     for entry in service[key]:
         with suppress(ValueError):
             if key == "volumes":
-                kept.append(compose_mounts.volume(project, entry))
+                kept.append(mounts.volume(project, entry))
             else:
                 path = project.path(entry["path"])
                 options = [path, *(path + ending.removeprefix(".env") for ending in EXAMPLES)]

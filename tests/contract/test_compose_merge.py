@@ -5,7 +5,7 @@ import shutil
 import pytest
 from support.projects import repository
 
-from orchestrator.contract.compose_project import compose_program
+from orchestrator.contract.compose.project import compose_program
 from orchestrator.contract.loader import load
 from orchestrator.errors import OrchError
 

@@ -4,10 +4,10 @@ import re
 from pathlib import PurePosixPath
 from typing import Any
 
-from orchestrator.contract import compose_mounts as mounts
-from orchestrator.contract.compose_options import Options
-from orchestrator.contract.compose_project import Entries, literal
-from orchestrator.contract.compose_service import Translation
+from orchestrator.contract.compose import mounts
+from orchestrator.contract.compose.options import Options
+from orchestrator.contract.compose.project import Entries, literal
+from orchestrator.contract.compose.service import Translation
 
 _INIT = PurePosixPath("/docker-entrypoint-initdb.d")
 _IMAGES = re.compile(r"(.*/)?(postgres(ql)?|postgis|pgvector|timescaledb|pgautoupgrade|paradedb)([:@].*)?")

@@ -3,7 +3,7 @@
 import posixpath
 from pathlib import PurePosixPath
 
-from orchestrator.contract.compose_project import Entries, Project, literal
+from orchestrator.contract.compose.project import Entries, Project, literal
 
 
 def only(entries: Entries, *known: str) -> None:

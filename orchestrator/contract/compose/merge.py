@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.contract import compose_syntax as syntax
-from orchestrator.contract.compose_database import DatabaseTranslation, is_postgres
-from orchestrator.contract.compose_project import Entries, Project
-from orchestrator.contract.compose_service import MERGED, Translation, host_names, host_of
+from orchestrator.contract.compose import syntax
+from orchestrator.contract.compose.database import DatabaseTranslation, is_postgres
+from orchestrator.contract.compose.project import Entries, Project
+from orchestrator.contract.compose.service import MERGED, Translation, host_names, host_of
 from orchestrator.contract.references import RESERVED
 from orchestrator.contract.section import suggest
 from orchestrator.errors import OrchError

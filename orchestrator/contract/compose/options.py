@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from orchestrator.contract import compose_syntax as syntax
+from orchestrator.contract.compose import syntax
 from orchestrator.contract.section import Section, short_forms
 from orchestrator.contract.values import Bytes, Seconds, Text
 

@@ -1,0 +1,1 @@
+"""Turns a Compose project into the contract's services."""
