@@ -11,7 +11,7 @@ from orchestrator.labels import CacheEntry
 from orchestrator.records import Json
 
 GATE = "caches"
-"""The lock that `gc` holds while it removes caches. It spares those of the runs that have already passed it."""
+"""The lock that is held while caches are removed. Those of the runs that have already passed it are spared."""
 
 
 def folder(name: str) -> Path:
@@ -43,7 +43,7 @@ class CachedImage:
         return image
 
     def lock_name(self) -> str:
-        return f"cache {self.engine.endpoint.url} {self.tag}"
+        return lock_name(self.engine, self.tag)
 
     def obtain(self, build: Callable[[], object], *, rebuild: bool = False) -> tuple[Json, bool]:
         """The image, and whether it was reused. However many ask at once, `build` is called once."""
@@ -60,6 +60,11 @@ class CachedImage:
         config = {name: parent["Config"].get(name) or [] for name in ("Entrypoint", "Cmd")}
         config["Labels"] = labels.disowned() | self.entry.labels()
         self.engine.commit(container, self.tag, config, pause=not is_idle)
+
+
+def lock_name(engine: Engine, tag: str) -> str:
+    """The lock that is held while an image is built."""
+    return f"cache {engine.endpoint.url} {tag}"
 
 
 def use_mark(entry: CacheEntry) -> Path:

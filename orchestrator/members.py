@@ -1,8 +1,9 @@
 """The contract's services with their defaults worked out: what each mounts, publishes and waits for. Pure."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from orchestrator import paths
 from orchestrator.contract.model import Contract
@@ -12,6 +13,10 @@ from orchestrator.inventory import APP, DATA_PREFIX, DATABASE
 
 WORKSPACE_PATH = "/workspace"
 _INHERITED = ("image", "build", "entrypoint", "workspace", "working_dir", "user", "volumes", "watch")
+_DEPENDENCY_FOLDER = re.compile(
+    r"/(?:node_modules|bower_components|\.?venv|(?:site|dist)-packages|__pypackages__|vendor|(?:vendor|local)/bundle)/?$"
+)
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "GEM_HOME", "GEM_PATH", "BUNDLE_PATH", "VIRTUAL_ENV")
 _WELL_KNOWN = {
     "redis": ("redis", 6379),
     "valkey": ("redis", 6379),
@@ -45,8 +50,15 @@ class Member:
     binds: list[Bind]
     data: dict[str, str]
     """The roles of its data volumes, by where they are mounted."""
+    dependencies: dict[str, str]
+    """Its volumes of installed packages, which are no data: what each is shared by, by where it is mounted."""
     outputs: list[str]
     """Folders beneath a bind that keep what the image has there, and hide what the host has."""
+
+    @property
+    def image_owner(self) -> str:
+        """The role that its image is named after."""
+        return APP if self.has_app_image else self.role
 
     @property
     def hosts(self) -> list[str]:
@@ -67,7 +79,18 @@ class Member:
 def resolve(contract: Contract, holds_source: Callable[[str], bool]) -> dict[str, Member]:
     """`holds_source` tells a path with files of the project from one that a sidecar keeps its data in."""
     specs = {APP: contract.app, **contract.services}
-    return {role: _member(role, spec, contract, holds_source) for role, spec in specs.items()}
+    found = [_member(role, spec, contract, holds_source) for role, spec in specs.items()]
+    return {member.role: _with_dependencies(member, found, contract) for member in found}
+
+
+def sharing(members: Iterable[Member], role: str) -> list[tuple[Member, str]]:
+    """The services that mount a data volume, and where. Those of the project's code come first."""
+    found = [(member, target) for member in members for target, each in member.data.items() if each == role]
+    return sorted(found, key=lambda pair: not pair[0].is_code)
+
+
+def is_dependency_folder(member: Member, target: str) -> bool:
+    return member.is_code and bool(_DEPENDENCY_FOLDER.search(target))
 
 
 def backing(members: Mapping[str, Member], *, with_database: bool) -> list[str]:
@@ -115,7 +138,37 @@ def _member(role: str, spec: Service, contract: Contract, holds_source: Callable
     port = spec.port or _default_port(role, spec)
     ports = [port, *spec.ports] if port else []
     scheme = spec.scheme or _SCHEMES.get(port or 0, "http")
-    return Member(role, spec, has_app_image, is_code, ports, scheme, workdir, binds, data, outputs)
+    member = Member(role, spec, has_app_image, is_code, ports, scheme, workdir, binds, data, {}, outputs)
+    beneath = {target: data_role(member.image_owner, member.in_worktree(target) or target) for target in outputs}
+    return replace(member, data=data | beneath)
+
+
+def _with_dependencies(member: Member, everyone: list[Member], contract: Contract) -> Member:
+    """Tells dependencies from data. A volume that several images share is data, as no one image fills it."""
+    installed = list(_places(contract.install.outputs, member.binds)) if contract.install else []
+    dependencies = {}
+    for target, role in member.data.items():
+        users = sharing(everyone, role)
+        has_one_image = all(_image(each) == _image(member) for each, _ in users)
+        has_packages = any(
+            is_dependency_folder(each, folder) or (folder in installed and _is_searched(each, folder))
+            for each, folder in users
+        )
+        if has_one_image and has_packages:
+            dependencies[target] = role
+    data = {target: role for target, role in member.data.items() if target not in dependencies}
+    return replace(member, data=data, dependencies=dependencies)
+
+
+def _image(member: Member) -> object:
+    return member.spec.image, member.spec.build
+
+
+def _is_searched(member: Member, folder: str) -> bool:
+    """Whether the service's variables have it load code from there."""
+    entries = ":".join(member.spec.environment.get(name) or "" for name in _SEARCH_PATHS).split(":")
+    places = [posixpath.normpath(posixpath.join(member.workdir, entry)) for entry in entries]
+    return any(paths.beneath(place, folder) is not None for place in places)
 
 
 def _as_worker(spec: Service, app: Service) -> Service:

@@ -10,8 +10,7 @@ from orchestrator import cache, dockerfile, paths
 from orchestrator.contract.steps import Install
 from orchestrator.engine import images
 from orchestrator.errors import Code, OrchError
-from orchestrator.inventory import APP
-from orchestrator.lifecycle import bodies, builds
+from orchestrator.lifecycle import bodies, builds, retention
 from orchestrator.lifecycle.job import Job
 from orchestrator.lifecycle.scope import HOME
 from orchestrator.lifecycle.workbench import NOT_FOUND, Workbench, crlf_hint, failed, shown
@@ -32,11 +31,15 @@ _MISMATCH = re.compile(
 
 def install(job: Job) -> None:
     """A service that is already there and up to date needs no image, so none is built for it."""
+    from orchestrator.lifecycle import mounts  # It asks this module for images.
+
     with job.run.phase(PHASE):
+        retention.reserve(job)
         needed = [member for member in job.plan.members.values() if not is_up_to_date(job, member)]
         work = [job.tasks.once(("image of", each.role), partial(image_of, job, each)) for each in needed]
         _check_requirements(job)
         job.tasks.wait_for(work)
+        mounts.prepare(job)
 
 
 def is_up_to_date(job: Job, member: Member) -> bool:
@@ -55,6 +58,7 @@ def image_of(job: Job, member: Member) -> Json:
 
 def _cached(job: Job, name: str, key: str, build: Callable[[Job, cache.CachedImage], None]) -> Json:
     def obtain() -> Json:
+        retention.reserve(job)
         entry = job.cached(name.partition(" ")[0], key)
         try:
             image, job.run.receipt.reused[name] = entry.obtain(lambda: build(job, entry), rebuild=job.request.no_cache)
@@ -90,7 +94,7 @@ def _base(job: Job, member: Member) -> Json:
                 progress=job.run.progress(PHASE),
             )
 
-    return _cached(job, f"build {APP if member.has_app_image else member.role}", job.recipes.base_key(member), build)
+    return _cached(job, f"build {member.image_owner}", job.recipes.base_key(member), build)
 
 
 def _check_requirements(job: Job) -> None:

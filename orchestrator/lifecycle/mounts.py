@@ -3,37 +3,46 @@
 import threading
 from collections.abc import Iterator
 
+from orchestrator import labels, members
 from orchestrator.git import view
-from orchestrator.identity import digest
-from orchestrator.inventory import WORKSPACE
-from orchestrator.lifecycle import workspace
+from orchestrator.inventory import STEP_PREFIX, Thing
+from orchestrator.lifecycle import dependencies, image_files, install, retention, volume_files, workspace
+from orchestrator.lifecycle.dependencies import Use
+from orchestrator.lifecycle.image_files import Origin
 from orchestrator.lifecycle.job import Job
 from orchestrator.members import Member, data_role
 from orchestrator.objects import bind_mount, volume_mount
 from orchestrator.packing import tar_of
 from orchestrator.records import Json
 
-_OUTPUTS_PREFIX = "outputs."
 _filling = threading.Lock()
-"""The engine fills a volume from the image of whichever container first names it, and two must not at once."""
+"""Services share volumes, and two must not fill one at once."""
 
 
 def of(job: Job, member: Member, image: Json) -> list[Json]:
-    """Makes the volumes, each filled from the image and writable by the member's user."""
+    """Makes the volumes, each with what the image has there and writable by the member's user."""
+    prepare(job)
     found = list(binds(job, member))
     found += [{"Type": "tmpfs", "Target": each.target} for each in member.spec.volumes if each.type == "tmpfs"]
     covered = {*(mount["Target"] for mount in found), *(entry.partition(":")[0] for entry in member.spec.tmpfs)}
+    covered |= {*member.data, *member.dependencies}
+    data, installed = dict(member.data), dict(member.dependencies)
     # An image's own `VOLUME` gets a labelled one, or it would leak.
-    declared = [path.rstrip("/") for path in image["Config"].get("Volumes") or ()]
-    roles = {path: data_role(member.role, path) for path in declared if path not in covered}
-    volumes = [_volume(job, member, *pair) for pair in (roles | member.data | _outputs(job, member)).items()]
-    if volumes and (member.outputs or member.runs_as_host_user):
-        with _filling, job.objects.reader(volumes, image) as reader:
-            if member.runs_as_host_user:
-                with tar_of(dict.fromkeys(each["Target"] for each in volumes), job.user) as tar:
-                    job.engine.put(reader, "/", tar)
+    for target in {path.rstrip("/") for path in image["Config"].get("Volumes") or ()} - covered:
+        roles = installed if members.is_dependency_folder(member, target) else data
+        roles[target] = data_role(member.role, target)
+
+    volumes = {target: _data_volume(job, Origin(member, image, target), role) for target, role in data.items()}
+    for target, place in installed.items():
+        volumes[target] = _dependency_volume(job, Origin(member, image, target), place)
+    if volumes and member.runs_as_host_user:
+        attached = [volume_mount(volume, target, from_image=True) for target, volume in volumes.items()]
+        with _filling, job.objects.reader(attached, image) as reader, tar_of(dict.fromkeys(volumes), job.user) as tar:
+            job.engine.put(reader, "/", tar)
     read_only = {each.target for each in member.spec.volumes if each.read_only}
-    return found + [each | {"ReadOnly": each["Target"] in read_only} for each in volumes]
+    for target, volume in volumes.items():
+        found.append(volume_mount(volume, target, from_image=target in data, read_only=target in read_only))
+    return found
 
 
 def binds(job: Job, member: Member) -> Iterator[Json]:
@@ -54,26 +63,103 @@ def binds(job: Job, member: Member) -> Iterator[Json]:
             yield bind_mount(f"{folder}/{bind.source}", bind.target, read_only=bind.read_only)
 
 
+def prepare(job: Job) -> dict[str, list[Use]]:
+    """Removes the dependency volumes that were altered, with their containers. Returns where each is mounted."""
+    return job.tasks.once("volumes", lambda: _drop_altered(job)).result()
+
+
+def altered(job: Job) -> list[str]:
+    """The dependency folders that no longer hold what their services started with. `up` has just put them right."""
+    is_up = any(phase.name == install.PHASE for phase in job.run.receipt.phases)
+    return [] if is_up else list(dependencies.altered(job))
+
+
 def drop_unused(job: Job) -> None:
-    """Those that an older install filled, and a copy that a mount has replaced. Data volumes stay until `down`."""
-    objects = job.objects
-    wanted = {role for member in job.plan.members.values() for role in _outputs(job, member).values()}
-    unused = [each for each in objects.holding.of("volume", _OUTPUTS_PREFIX) if each.role not in wanted]
-    if job.plan.mode == "mount" and (copy := objects.get("volume", WORKSPACE)):
-        workspace.save_changes(objects)
-        unused.append(copy)
-    objects.remove(unused)
+    """Once all services have started: old dependencies, a copy that a mount has replaced, and old images."""
+    before, now = prepare(job), dependencies.uses(job)
+    for volume in job.objects.holding.of("volume", dependencies.PREFIX):
+        if not now[volume.name]:
+            job.objects.remove([volume])
+        elif now[volume.name] != before.get(volume.name):
+            dependencies.seal(job, volume, now[volume.name])
+    if job.plan.mode == "mount":
+        workspace.set_aside(job)
+    retention.trim(job)
 
 
-def _volume(job: Job, member: Member, target: str, role: str) -> Json:
+def _drop_altered(job: Job) -> dict[str, list[Use]]:
+    objects, uses = job.objects, dependencies.uses(job)
+    volumes = objects.holding.of("volume", dependencies.PREFIX)
+    doomed = [volume for volume in volumes if not dependencies.is_intact(job, volume, uses[volume.name])]
+    containers = {use.container.id: use.container for volume in doomed for use in uses[volume.name]}
+    objects.stop(containers.values())
+    for volume in doomed:
+        users = uses[volume.name]
+        rivals = [each for each in doomed if _mount_point(each) == _mount_point(volume)]
+        is_latest = bool(users) or len(rivals) == 1
+        if not (is_latest and _move_to_data(job, volume, users)):
+            dependencies.save_changes(job, volume, users)
+    if doomed:  # A killed run's steps may have them mounted too.
+        steps = [each for each in objects.holding.of("container", STEP_PREFIX) if _mounts_any(job, each, doomed)]
+        objects.remove([*containers.values(), *steps, *doomed])
+    return uses
+
+
+def _mount_point(volume: Thing) -> str | None:
+    return volume.labels.get(labels.MOUNT_POINT)
+
+
+def _mounts_any(job: Job, container: Thing, volumes: list[Thing]) -> bool:
+    found = job.engine.inspect("container", container.id) or {}
+    return any(mount.get("Name") == volume.name for mount in found.get("Mounts", ()) for volume in volumes)
+
+
+def _move_to_data(job: Job, old: Thing, users: list[Use]) -> bool:
+    """Copies a volume whose folder counts as data, and says whether it does. Release 0.1 kept uploads in these."""
+    roles = {use.container.role for use in users} or job.plan.members
+    heirs = {
+        role: (member, target)
+        for member in job.plan.members.values()
+        for target, role in member.data.items()
+        if member.role in roles and target in member.outputs and member.in_worktree(target) == _mount_point(old)
+    }
+    if len(heirs) != 1:
+        return False
+    role, (member, target) = heirs.popitem()
+    volume = _volume(job, member, target, role)
+    volume_files.copy(job, old, volume)
+    if users:
+        image_files.merge(job, volume, Origin(member, {"Id": users[0].image}, users[0].folder))
+    return True
+
+
+def _data_volume(job: Job, own: Origin, role: str) -> Thing:
+    """Of the services that share it, it follows the first whose image has files there."""
+    volume = _volume(job, own.member, own.folder, role)
+    for member, target in members.sharing(job.plan.members.values(), role) or [(own.member, own.folder)]:
+        image = own.image if member.image_owner == own.member.image_owner else install.image_of(job, member)
+        with _filling:
+            if image_files.merge(job, volume, Origin(member, image, target)):
+                break
+    return volume
+
+
+def _dependency_volume(job: Job, own: Origin, place: str) -> Thing:
+    """A new image gets a new one, which the engine fills as it makes a container."""
+    role = dependencies.role(place, own.image["Id"])
+    with _filling:
+        is_new = not job.objects.get("volume", role)
+        volume = _volume(job, own.member, own.folder, role)
+        if is_new:
+            with job.objects.reader([volume_mount(volume, own.folder, from_image=True)], own.image):
+                dependencies.seal(job, volume, [])
+    prepare(job).pop(volume.name, None)  # A step may write there too, so it is sealed again in any case.
+    return volume
+
+
+def _volume(job: Job, member: Member, target: str, role: str) -> Thing:
     mount_point = member.in_worktree(target)
     volume = job.objects.volume(role, mount_point)
     if mount_point and job.plan.mode == "mount":  # Or the engine would make it, as root.
         job.plan.path(mount_point).mkdir(parents=True, exist_ok=True)
-    return volume_mount(volume, target, from_image=True)
-
-
-def _outputs(job: Job, member: Member) -> dict[str, str]:
-    """A new image gets new volumes, which the engine fills from it."""
-    key = job.recipes.image_key(member, lasting=member.spec.reload)
-    return {target: _OUTPUTS_PREFIX + digest(member.in_worktree(target), key)[:12] for target in member.outputs}
+    return volume

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import json
-import os
-import shutil
-import tarfile
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from orchestrator import paths, state
 from orchestrator.events import Progress
-from orchestrator.git.files import blob_hash
 from orchestrator.inventory import WORKSPACE, Thing
+from orchestrator.lifecycle import volume_files
+from orchestrator.lifecycle.volume_files import Archive
 from orchestrator.objects import Objects, volume_mount
 from orchestrator.packing import Packer, streamed
 from orchestrator.source import changes
@@ -26,6 +24,15 @@ if TYPE_CHECKING:
 MANIFEST = ".orch-copy.json"
 """In the copy: what was put there, so that changes can be told from it even without the state folder."""
 _ROOT = "/copy"
+
+
+@dataclass
+class _Changes:
+    given: Mapping[str, str]
+    """What the copy was given."""
+    made: list[str] = field(default_factory=list)
+    edited: list[str] = field(default_factory=list)
+    missing: set[str] = field(default_factory=set)
 
 
 def is_current(job: Job) -> bool:
@@ -46,20 +53,27 @@ def _refresh(job: Job) -> Thing:
     _stamp_path(job).unlink(missing_ok=True)
     volume = objects.volume(WORKSPACE)
     with objects.reader([volume_mount(volume, _ROOT)]) as reader:
-        before, changed = _save_changes(objects, reader, job.run.note, wanted) if old else ({}, [])
-        stale = {*changes(before, wanted), *changed}
-        if gone := sorted(before.keys() - wanted.keys()):
-            _delete(job, volume, gone)
-        _send(job, reader, [name for name in wanted if name in stale], before)
+        found = _Changes({})
+        if old:
+            folders = volume_files.folders_of(wanted).union(_bound_folders(job))
+            is_leaving = partial(volume_files.is_in_the_way, files=wanted, folders=folders)
+            found = _save(objects, reader, job.run.note, wanted, is_leaving)
+        stale = {*changes(found.given, wanted), *found.edited, *found.missing}
+        volume_files.delete(job, volume, found.given.keys() - wanted.keys())
+        _send(job, reader, [name for name in wanted if name in stale], found.given)
     state.write_json(_stamp_path(job), _stamp(job))
     return volume
+
+
+def _bound_folders(job: Job) -> list[str]:
+    bound = {bind.source for member in job.plan.members.values() for bind in member.binds}
+    return [name for name in sorted(bound - {"."}) if name not in job.plan.copied.manifest]
 
 
 def _send(job: Job, reader: str, names: list[str], before: Mapping[str, str]) -> None:
     """New names go into the manifest first, so that what an unfinished run has sent is never taken for the app's."""
     plan, wanted = job.plan, job.plan.copied.manifest
-    bound = {bind.source for member in plan.members.values() for bind in member.binds}
-    folders = [_ROOT, *(f"{_ROOT}/{name}" for name in sorted(bound - {"."}) if name not in wanted)]
+    folders = [_ROOT, *(f"{_ROOT}/{name}" for name in _bound_folders(job))]
     announced = dict.fromkeys(wanted, "") | dict(before)
 
     def pack(packer: Packer) -> None:
@@ -73,75 +87,52 @@ def _send(job: Job, reader: str, names: list[str], before: Mapping[str, str]) ->
         job.engine.put(reader, "/", tar)
 
 
-def _delete(job: Job, volume: Thing, names: list[str]) -> None:
-    from orchestrator.lifecycle.workbench import Workbench
-
-    bench = Workbench.open(job, "copy", job.recipes.database_image, mounts=[volume_mount(volume, _ROOT)])
-    folders = sorted({str(folder) for name in names for folder in Path(name).parents[:-1]}, reverse=True)
-    for command, operands in (("rm -f", names), ("rmdir", folders)):  # `rmdir` leaves a folder that holds anything.
-        bench.ask(["sh", "-c", f"xargs -0 {command} -- || :"], workdir=_ROOT, stdin=os.fsencode("\0".join(operands)))
+def set_aside(job: Job) -> None:
+    """A mount has replaced the copy. One that holds files of the app's own stays, for when it is next needed."""
+    volume = job.objects.get("volume", WORKSPACE)
+    stamp = {"instance": job.plan.owner.instance, "aside": True}
+    if not volume or state.read_json(_stamp_path(job)) == stamp:
+        return
+    if _save_all(job.objects, volume, job.run.note).made:
+        state.write_json(_stamp_path(job), stamp)
+    else:
+        job.objects.remove([volume])
 
 
 def save_changes(objects: Objects) -> list[str]:
     """Saves the files that were made or changed inside the copy to the archive, and names them."""
     if not (volume := objects.get("volume", WORKSPACE)):
         return []
+    found = _save_all(objects, volume, lambda text: objects.site.emit("note", text))
+    return sorted([*found.made, *found.edited])
+
+
+def _save_all(objects: Objects, volume: Thing, note: Progress) -> _Changes:
     with objects.reader([volume_mount(volume, _ROOT)]) as reader:
-        return _save_changes(objects, reader, lambda text: objects.site.emit("note", text), {})[1]
+        return _save(objects, reader, note, {}, lambda name: True)
 
 
-def _save_changes(
-    objects: Objects, reader: str, note: Progress, wanted: Mapping[str, str]
-) -> tuple[dict[str, str], list[str]]:
-    """What the copy was given, and the paths that now differ from that."""
-    try:
-        before: dict[str, str] = dict(json.loads(objects.engine.read_file(reader, f"{_ROOT}/{MANIFEST}") or "{}"))
-    except (ValueError, TypeError):
-        before = {}
-    archive: Path | None = None
-    saved, seen = [], set()
-    with objects.engine.get(reader, _ROOT) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
-        for entry in tar:
-            name = entry.name.partition("/")[2]
-            if entry.isdir() or name == MANIFEST or ".." in name.split("/"):
-                continue
-            seen.add(name)
-            if name not in before and paths.is_cache(name):
-                continue
-            with _content(tar, entry) as (content, blob):
-                if blob is None or blob in (before.get(name, "")[7:], wanted.get(name, "")[7:]):
-                    continue
-                archive = archive or objects.site.folder.new_archive() / "files"
-                _keep(archive / name, entry, content)
-            saved.append(name)
-    if archive:
-        note(f"Files changed inside the copy were saved to {archive}: {paths.summary(saved, 20)}.")
-    return before, [*saved, *(before.keys() - seen)]
-
-
-@contextmanager
-def _content(tar: tarfile.TarFile, entry: tarfile.TarInfo) -> Iterator[tuple[IO[bytes], str | None]]:
-    """An entry's content, to be read again, and its hash as git has it. A hard link is kept as a note of its twin."""
-    with tempfile.SpooledTemporaryFile(1 << 22) as content:
-        if entry.isfile() and (source := tar.extractfile(entry)):
-            shutil.copyfileobj(source, content)
-        elif entry.issym() or entry.islnk():
-            content.write(os.fsencode(entry.linkname))
-        else:  # A socket, pipe or device holds nothing.
-            yield content, None
-            return
-        yield content, blob_hash(content)
-
-
-def _keep(path: Path, entry: tarfile.TarInfo, content: IO[bytes]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if entry.issym():
-        path.symlink_to(entry.linkname)
-        return
-    content.seek(0)
-    with path.open("xb") as file:
-        shutil.copyfileobj(content, file)
-    path.chmod(entry.mode & 0o755 | 0o600)
+def _save(
+    objects: Objects, reader: str, note: Progress, wanted: Mapping[str, str], is_leaving: Callable[[str], bool]
+) -> _Changes:
+    """Saves the worktree's files that were edited inside the copy, and those made there that are leaving it."""
+    given = volume_files.read_json(objects.engine, reader, f"{_ROOT}/{MANIFEST}")
+    found = _Changes(given, missing=set(given))
+    archive = Archive(objects.site.folder)
+    for file in volume_files.walk(objects.engine, reader, _ROOT):
+        name = file.name
+        if file.entry.isdir() or name == MANIFEST or (name not in given and paths.is_cache(name)):
+            continue
+        found.missing.discard(name)
+        if name not in given and not is_leaving(name):
+            found.made.append(name)
+        elif file.blob not in (given.get(name, "")[7:], wanted.get(name, "")[7:]):
+            (found.edited if name in given else found.made).append(name)
+            archive.keep(file)
+    if changed := sorted([*found.made, *found.edited]):
+        saved = f" Saved to {archive.path}: {paths.summary(archive.names, 20)}." if archive.names else ""
+        note(f"Files were changed inside the copy: {paths.summary(changed, 20)}.{saved}")
+    return found
 
 
 def _stamp(job: Job) -> dict[str, str]:

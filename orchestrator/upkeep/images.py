@@ -1,7 +1,7 @@
 """Finds the cached images that nothing needs."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import takewhile
@@ -15,6 +15,8 @@ from orchestrator.labels import CacheEntry
 from orchestrator.records import Json
 from orchestrator.upkeep.garbage import DAY, Find, Item
 from orchestrator.upkeep.stock import ours
+
+_PER_EDIT = ("build", "install")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,24 +51,41 @@ class _Image:
 
 def find(engine: Engine, days: float, busy: Collection[str], leaving: Collection[str]) -> Iterator[Find]:
     """Children come before their parents. `busy` are clones with a command at work, `leaving` doomed containers."""
-    images = _listed(engine)
+    for image, item in _unneeded(engine, _listed(engine), partial(_why_unwanted, days=days), leaving):
+        if image.cached.entry.repository in busy:
+            item.keep("an orch command is at work in its clone, and may need it")
+        yield Find(item, partial(_collect, image, item))
+
+
+def superseded(engine: Engine, repository: str, reserved: Collection[str], spare: int) -> Iterator[Find]:
+    """A clone's builds and installs, but for those with a `reserved` tag and the `spare` others that were used last."""
+    images = _listed(engine, repository)
+    others = [each for each in images if each.cached.entry.kind in _PER_EDIT and each.cached.tag not in reserved]
+    others.sort(key=lambda each: _last_use(each.cached.entry), reverse=True)
+
+    def why_unwanted(image: _Image) -> str | None:
+        return "later builds have replaced it" if image in others[spare:] else None
+
+    for image, item in _unneeded(engine, images, why_unwanted, ()):
+        yield Find(item, partial(_collect, image, item))
+
+
+def _unneeded(
+    engine: Engine, images: list[_Image], why_unwanted: Callable[[_Image], str | None], leaving: Collection[str]
+) -> Iterator[tuple[_Image, Item]]:
     in_use = {each["ImageID"] for each in engine.search("container") if each["Id"] not in leaving} if images else set()
     staying: list[_Image] = []
     for image in images:
-        entry = image.cached.entry
         if image.id in in_use or _is_users(image, images) or any(each.extends(image) for each in staying):
             staying.append(image)
-        elif reason := _why_unwanted(image, days):
+        elif reason := why_unwanted(image):
             name = image.cached.tag if image.is_tagged else image.id.removeprefix("sha256:")[:12]
-            item = Item("image", name, reason, bytes=image.own_bytes, engine=engine.endpoint.url)
-            if entry.repository in busy:
-                item.keep("an orch command is at work in its clone, and may need it")
-            yield Find(item, partial(_collect, image, item))
+            yield image, Item("image", name, reason, bytes=image.own_bytes, engine=engine.endpoint.url)
         else:
             staying.append(image)
 
 
-def _listed(engine: Engine) -> list[_Image]:
+def _listed(engine: Engine, repository: str | None = None) -> list[_Image]:
     inspect = cache(partial(engine.inspect, "image"))
 
     def ancestors(found: Json) -> list[Json]:
@@ -75,6 +94,8 @@ def _listed(engine: Engine) -> list[_Image]:
 
     images = []
     for listed in engine.search("image", label=CacheEntry.select(**ours())):
+        if repository and getattr(CacheEntry.read(listed["Labels"]), "repository", None) != repository:
+            continue
         if (found := inspect(listed["Id"])) and (entry := CacheEntry.read(found["Config"].get("Labels"))):
             images.append(_Image(CachedImage(engine, entry), found, ancestors(found)))
     return sorted(
@@ -97,9 +118,12 @@ def _why_unwanted(image: _Image, days: float) -> str | None:
         return "a newer build has replaced it"
     if known_key(Path(entry.git_dir)) != entry.repository:
         return f"its clone is no longer at {entry.git_dir}"
+    return None if time.time() - _last_use(entry) < days * DAY else "no container uses it"
+
+
+def _last_use(entry: CacheEntry) -> float:
     mark = use_mark(entry)
-    is_recent = mark.exists() and time.time() - mark.stat().st_mtime < days * DAY
-    return None if is_recent else "no container uses it"
+    return mark.stat().st_mtime if mark.exists() else 0
 
 
 def _collect(image: _Image, item: Item) -> None:

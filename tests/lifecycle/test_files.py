@@ -35,6 +35,15 @@ def test_files_made_in_a_copy_survive_a_refresh_and_down(tree):
     assert any("made.txt, pg.py" in note for note in tree.up()["notes"])
     assert tree.sh("test ! -e old && cat made.txt new.py && grep -c changed pg.py || :") == "made\nnew0"
     assert archived(receipt, "pg.py")[0].endswith("# changed\n")
+    assert archived(receipt, "made.txt") == []
+
+    tree.sh("echo '# changed' >> pg.py; mkdir taken; echo inside > taken/file")
+    tree.write("taken", "by the worktree")
+    tree.up()
+    assert archived(receipt, "taken/file") == ["inside\n"]
+    state = Path(receipt["resources"]["paths"]["state"])
+    copies = list((state.parents[1] / "archive" / state.name).glob("*/files/pg.py"))
+    assert len(copies) == 2 and copies[0].samefile(copies[1])
 
     tree.sh("echo later > later.txt")
     shutil.rmtree(receipt["resources"]["paths"]["state"])
@@ -81,7 +90,12 @@ def test_a_protected_branch_backs_several_and_an_ordinary_one_only_one(tree):
     receipt = tree.up()
     assert receipt["worktree"]["mode"] == "mount"
     assert archived(receipt, "made.txt") == ["made\n"]
-    assert "volume" not in {kind for kind, _ in tree.objects()}
+
+    tree.contract(protectedBranches=[tree.id])
+    tree.up()
+    assert tree.sh("cat made.txt && rm made.txt") == "made"
+    tree.contract(protectedBranches=None)
+    assert not [name for name in tree.up()["resources"]["volumes"] if name.endswith("-workspace")]
 
 
 def test_git_can_be_read_but_not_changed_and_its_config_stays_out(tree):
@@ -128,7 +142,7 @@ def test_outputs_and_downloads_are_the_containers_own(tree):
     assert "STRIPE_TEST_KEY=orch-placeholder" in seen
     assert tree.id not in seen
     assert [path.name for path in (tree.path / ".venv").iterdir()] == ["hosts"]
-    assert len(receipt["resources"]["volumes"]) == 2
+    assert len([name for name in receipt["resources"]["volumes"] if "-outputs." in name]) == 2
 
     result = tree.json("down", tree.id)
     assert not tree.objects()

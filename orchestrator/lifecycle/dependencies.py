@@ -1,0 +1,109 @@
+"""Volumes of installed dependencies. They are caches: each is filled from one image, and dropped when it is altered.
+
+A seal in the volume holds a hash of its listing, made when it was filled and again once its services had started. So
+what a service's own command installs is part of it, and what someone installs afterwards is not.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from orchestrator import labels, paths
+from orchestrator.engine import commands
+from orchestrator.identity import digest
+from orchestrator.inventory import Thing
+from orchestrator.lifecycle import volume_files
+from orchestrator.lifecycle.job import Job
+from orchestrator.lifecycle.volume_files import ROOT, Archive
+from orchestrator.objects import volume_mount
+
+PREFIX = "outputs."
+_SEAL = ".orch-seal"
+_WRITTEN_IN_USE = ("__pycache__", ".cache", ".vite", ".vite-temp", ".vitest", ".tmp", ".astro", ".mf", "*.log", _SEAL)
+_SKIPPED = " -o ".join(f"-name '{name}'" for name in _WRITTEN_IN_USE)
+# A file that was written after the seal is listed twice.
+_LISTING = f"""
+for tool in find md5sum stat; do command -v $tool >/dev/null || exit; done
+listing() {{ find . \\( {_SKIPPED} \\) -prune -o -print ! -type d -newer {_SEAL} -print | md5sum; }}
+"""
+# Installers refuse, or skip, a folder that is not empty. So an empty one is sealed by its time alone.
+_MAKE_SEAL = f"""{_LISTING}
+if [ -z "$(ls -A)" ]; then touch -d @0 .; else : >{_SEAL} && sum=$(listing) && echo "$sum" >{_SEAL}; fi
+"""
+_CHECK_SEAL = f"""{_LISTING}
+if [ -s {_SEAL} ]; then [ "$(listing)" = "$(cat {_SEAL})" ]; else [ "$(stat -c %Y .)$(ls -A)" = 0 ]; fi && echo intact
+:
+"""
+
+
+@dataclass(frozen=True)
+class Use:
+    """A service's container that mounts a volume."""
+
+    container: Thing
+    folder: str
+    image: str
+    started_at: str
+    is_running: bool
+
+
+def role(place: str, image: str) -> str:
+    return PREFIX + digest(place, image)[:12]
+
+
+def uses(job: Job) -> dict[str, list[Use]]:
+    """For the name of each dependency volume, where it is mounted."""
+    holding = job.objects.holding
+    found: dict[str, list[Use]] = {volume.name: [] for volume in holding.of("volume", PREFIX)}
+    for thing in holding.services.values() if found else ():
+        container = job.engine.inspect("container", thing.id)
+        for mount in container["Mounts"] if container else ():
+            if container and mount.get("Name") in found:
+                state = container["State"]
+                is_running = state["Status"] == "running"
+                use = Use(thing, mount["Destination"], container["Image"], state["StartedAt"], is_running)
+                found[mount["Name"]].append(use)
+    return found
+
+
+def seal(job: Job, volume: Thing, users: list[Use]) -> None:
+    _ask(job, volume, users, _MAKE_SEAL)
+
+
+def is_intact(job: Job, volume: Thing, users: list[Use]) -> bool:
+    return _ask(job, volume, users, _CHECK_SEAL).strip() == "intact"
+
+
+def altered(job: Job) -> Iterator[str]:
+    """The folders that have been changed since their services started."""
+    found = uses(job)
+    for volume in job.objects.holding.of("volume", PREFIX):
+        users = found[volume.name]
+        if users and not is_intact(job, volume, users):
+            yield f"{users[0].folder} in {users[0].container.role}"
+
+
+def save_changes(job: Job, volume: Thing, users: list[Use]) -> None:
+    """Saves the files that the volume's image does not have. If that is not known, it saves them all."""
+    folder = users[0].folder if users else volume.role
+    image = {"Id": users[0].image} if users else None
+    archive = Archive(job.run.site.folder, volume.labels.get(labels.MOUNT_POINT, folder))
+    with job.objects.reader([volume_mount(volume, ROOT)], image) as reader:
+        installed = volume_files.blobs(job.engine, reader, folder) if image else {}
+        for file in volume_files.walk(job.engine, reader, ROOT):
+            if not (file.entry.isdir() or file.name == _SEAL or file.blob == installed.get(file.name)):
+                archive.keep(file)
+    if archive.names:
+        job.run.note(
+            f"{folder} goes back to what the image has. What was added or changed there was saved to {archive.path}: "
+            f"{paths.summary(archive.names)}."
+        )
+
+
+def _ask(job: Job, volume: Thing, users: list[Use], script: str) -> str:
+    """A running service saves starting a container, if it has the tools and may write there."""
+    argv = ["sh", "-c", script]
+    for use in [each for each in users if each.is_running][:1]:
+        output = commands.capture(job.engine.connection, use.container.id, argv, user="0", workdir=use.folder)
+        if not output.exit_code:
+            return output.text
+    return volume_files.run(job, volume, argv)
