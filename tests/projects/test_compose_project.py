@@ -15,7 +15,7 @@ import pytest
 import requests
 from support.trees import NOTES, Tree, container_ids, engine, git, image, labelled
 
-from orchestrator.contract.compose_project import compose_program
+from orchestrator.contract.compose.project import compose_program
 
 NAME = f"queued-notes-{os.urandom(4).hex()}"
 OWN_LABEL = f"com.docker.compose.project={NAME}"
