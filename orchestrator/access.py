@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from orchestrator import inventory
@@ -19,7 +19,15 @@ if TYPE_CHECKING:
 
     from orchestrator.engine.tunnel import Tunnel
 
-_environ_lock = threading.Lock()
+_NEUTRAL = {
+    "require_auth": "!gss",
+    "sslcertmode": "allow",
+    "min_protocol_version": "3.0",
+    "max_protocol_version": "3.0",
+}
+"""For the parameters that libpq has no stated default for, and that may not be empty."""
+_WITHOUT_PARAMETER = ("PGSERVICE", "PGTZ", "PGDATESTYLE", "PGGEQO")
+_libpq_lock = threading.Lock()
 
 
 class Access:
@@ -94,19 +102,19 @@ class Access:
 
         host, port = self.address(role)
         database = Credentials.of(self.variables(role))
-        with _without_libpq_variables():
-            return psycopg.connect(
-                host=host,
-                port=port,
-                user=user or database.user,
-                password=database.password,
-                dbname=database.name,
-                application_name=CLIENT_NAME,
-                sslmode="disable",
-                gssencmode="disable",
-                connect_timeout=10,
-                autocommit=True,
-            )
+        parameters: dict[str, Any] = _libpq_defaults() | {
+            "host": host,
+            "port": port,
+            "user": user or database.user,
+            "password": database.password,
+            "dbname": database.name,
+            "application_name": CLIENT_NAME,
+            "sslmode": "disable",
+            "gssencmode": "disable",
+            "connect_timeout": 10,
+        }
+        with _hidden_from_libpq():
+            return psycopg.connect(autocommit=True, **parameters)
 
     def query(self, sql: str, parameters: Sequence[object] = (), *, role: str = DATABASE) -> list[tuple[Any, ...]]:
         """The rows of one of orch's own queries. They share a connection, as making one takes longer than they do."""
@@ -127,12 +135,24 @@ class Access:
             self._tunnels.popitem()[1].close()
 
 
+def _libpq_defaults() -> dict[str, str]:
+    """A parameter to overrule each of the host's PG* variables, since libpq has no switch to ignore them."""
+    from psycopg import pq
+
+    options = [each for each in pq.Conninfo.get_defaults() if each.envvar and each.envvar.decode() in os.environ]
+    defaults = {each.keyword.decode(): (each.compiled or b"").decode() for each in options}
+    return {name: value or _NEUTRAL.get(name, "") for name, value in defaults.items() if name != "service"}
+
+
 @contextmanager
-def _without_libpq_variables() -> Iterator[None]:
-    """libpq has no switch to ignore them, and no parameter overrules some, such as a PGSERVICE that is unknown."""
-    with _environ_lock:
-        hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("PG")}
+def _hidden_from_libpq() -> Iterator[None]:
+    """No parameter overrules these few. They leave only the C library's copy: `os.environ` is never changed."""
+    present = {name: value for name in _WITHOUT_PARAMETER if (value := os.environ.get(name)) is not None}
+    with _libpq_lock if present else nullcontext():
+        for name in present:
+            os.unsetenv(name)
         try:
             yield
         finally:
-            os.environ.update(hidden)
+            for name, value in present.items():
+                os.putenv(name, value)
