@@ -2,11 +2,43 @@
 
 import io
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from dotenv.parser import parse_stream
-
 from orchestrator.errors import OrchError
+
+_EXAMPLE = re.compile(r"(?i)[._-](example|sample|template|tmpl|tpl|dist|schema)\b")
+
+
+def find(root: Path, folders: Iterable[str]) -> list[str]:
+    """The files in these folders that an app may load by itself, as paths from `root`."""
+    found = {path for folder in folders for name in (".env", ".env.*") for path in (root / folder).glob(name)}
+    return sorted(path.relative_to(root).as_posix() for path in found if path.is_file())
+
+
+def is_example(name: str) -> bool:
+    return bool(_EXAMPLE.search(name.rpartition("/")[2]))
+
+
+def entries(path: Path) -> list[tuple[str, str]]:
+    """What an app's loader would find. Lines that do not parse are passed over, as is a file that cannot be read."""
+    from dotenv.parser import parse_stream
+
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return []
+    return [(entry.key, entry.value) for entry in parse_stream(io.StringIO(text)) if entry.key and entry.value]
+
+
+def as_loaded(path: Path, given: Mapping[str, str]) -> dict[str, str]:
+    """The file's variables with `${NAME}` expanded, for a process that already has those `given`."""
+    from dotenv.variables import parse_variables
+
+    loaded: dict[str, str] = {}
+    for name, value in entries(path):
+        loaded[name] = "".join(atom.resolve({**loaded, **given}) for atom in parse_variables(value))
+    return loaded
 
 
 def read(path: Path) -> dict[str, str]:
@@ -14,6 +46,8 @@ def read(path: Path) -> dict[str, str]:
 
     Errors give the line and never its text, which may be a secret.
     """
+    from dotenv.parser import parse_stream
+
     variables = {}
     for entry in parse_stream(io.StringIO(_text(path), newline=None)):
         if entry.error or (entry.key and (not re.fullmatch(r"[\w.:-]+", entry.key) or "\0" in (entry.value or ""))):

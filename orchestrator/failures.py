@@ -34,7 +34,9 @@ def explained(error: BaseException) -> OrchError:
 
 def masked(error: OrchError, mask: Masker) -> OrchError:
     """Changes the error itself, since callers of the library print it."""
-    error.message, error.output = mask(error.message), mask(error.output)
+    error.message = mask(error.message)
+    error.repair = mask(error.repair)
+    error.output = mask(error.output)
     error.args = (error.message,)
     return error
 

@@ -6,7 +6,6 @@ from functools import partial
 
 from orchestrator import tasks
 from orchestrator.inventory import Thing
-from orchestrator.masking import StreamMasker
 from orchestrator.site import Site
 
 Line = tuple[str, str]
@@ -24,14 +23,14 @@ def follow(site: Site, things: Sequence[Thing], tail: int | None) -> Iterator[Li
     lines: queue.Queue[Line | None] = queue.Queue(1000)
 
     def read(thing: Thing) -> None:
-        masker, rest = StreamMasker(site.mask), b""
+        rest = b""
         try:
             for piece in site.engine.log_pieces(thing.id, tail=tail, follow=True):
-                *whole, rest = (rest + masker.feed(piece)).split(b"\n")
+                *whole, rest = (rest + piece).split(b"\n")
                 for line in whole:
-                    lines.put((thing.role, line.decode(errors="replace").rstrip("\r")))
-            if rest := rest + masker.flush():
-                lines.put((thing.role, rest.decode(errors="replace")))
+                    lines.put((thing.role, site.mask(line.decode(errors="replace")).rstrip("\r")))
+            if rest:
+                lines.put((thing.role, site.mask(rest.decode(errors="replace"))))
         finally:
             lines.put(None)
 

@@ -13,9 +13,9 @@ from orchestrator.engine.endpoint import Endpoint
 from orchestrator.errors import OrchError
 from orchestrator.git.listing import read_line, whereabouts
 from orchestrator.git.unsaved import changed_count
-from orchestrator.git.worktree import Worktree, known_key
 from orchestrator.identity import host_key
-from orchestrator.inventory import APP, DATABASE, Holding
+from orchestrator.inventory import APP, DATABASE, NETWORK, Holding
+from orchestrator.place import Place
 from orchestrator.records import Record
 from orchestrator.site import remembered_endpoint
 from orchestrator.state import StateFolder
@@ -39,8 +39,8 @@ class Summary(Record):
 
 def environments(folder: Path | None = None, *, everywhere: bool = False) -> list[Summary]:
     """Those of the clone that `folder` is in. Outside one, or with `everywhere`, all of this user's."""
-    here = None if everywhere else Worktree.find(folder or Path.cwd())
-    repository = (known_key(here.common_dir) or "none") if here else "*"
+    here = None if everywhere else Place.find(folder or Path.cwd())
+    repository = here.repository if here else "*"
     owner = {"repository": repository} if here else {"host": host_key()}
     records = {each: each.recall() for each in StateFolder.every(repository)}
     current = Endpoint.current()
@@ -73,7 +73,7 @@ def environments(folder: Path | None = None, *, everywhere: bool = False) -> lis
     return summaries
 
 
-def _summary(holding: Holding, endpoint: Endpoint, here: Worktree | None) -> Summary:
+def _summary(holding: Holding, endpoint: Endpoint, here: Place | None) -> Summary:
     owner, app = holding.owner, holding.facts.get(APP)
     found = whereabouts(
         here.common_dir if here else Path(owner.git_dir), owner.repository, owner.worktree, Path(owner.path)
@@ -91,7 +91,9 @@ def _summary(holding: Holding, endpoint: Endpoint, here: Worktree | None) -> Sum
 def _status(holding: Holding) -> str:
     verdict = state.read_json(StateFolder(holding.owner.environment, holding.owner.repository).receipt).get("status")
     lasting = {role: thing.running for role, thing in holding.services.items() if thing.facts and not thing.facts.once}
-    if lasting and not any(lasting.values()):
+    is_pruned = not holding.of("container") and not holding.get("network", NETWORK)
+    has_only_data = holding.of("volume") and not lasting and (is_pruned or verdict not in ("failed", "blocked"))
+    if has_only_data or (lasting and not any(lasting.values())):
         return "stopped"
     if verdict in ("failed", "blocked"):
         return str(verdict)

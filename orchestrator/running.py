@@ -34,28 +34,34 @@ _DATABASE_SETTING = re.compile(r"PG[A-Z_]*|(\w+_)?(DATABASE|POSTGRES(QL)?|DB)_\w
 def in_service(
     site: Site, thing: Thing, argv: Sequence[str], write: Write | None, **options: Unpack[commands.Options]
 ) -> Output:
-    """Masks the output as it passes, and keeps its end as evidence. With no `write`, it goes into the result."""
+    """`write` gets the exact bytes. With none, the result has the masked text. The masked end is kept as evidence."""
     if not thing.running:
         raise OrchError("not-ready", f"{thing.role} of {site.id} is {thing.state}.", f"orch up {site.id}")
-    maskers, tail = {stream: StreamMasker(site.mask) for stream in (1, 2)}, bytearray()
+    maskers = {stream: StreamMasker(site.mask) for stream in (1, 2)}
+    transcript = Transcript(ignore)
+    tail = bytearray()
 
-    def show(stream: int, piece: bytes) -> None:
-        if piece:
-            tail.extend(piece[-_EVIDENCE_BYTES:])
-            del tail[:-_EVIDENCE_BYTES]
-            (write or transcript.write)(stream, piece)
+    def keep(stream: int, masked: bytes) -> None:
+        tail.extend(masked)
+        del tail[: -2 * _EVIDENCE_BYTES]
+        if not write:
+            transcript.write(stream, masked)
 
     def receive(stream: int, piece: bytes) -> None:
-        show(stream, maskers[stream].feed(piece, shortest_held=4 if options.get("tty") else 1))
+        keep(stream, maskers[stream].feed(piece))
+        if write:
+            write(stream, piece)
 
-    began, output, transcript = time.monotonic(), None, Transcript(ignore)
+    began = time.monotonic()
+    output = None
     try:
         output = commands.execute(site.engine.connection, thing.id, argv, write=receive, **options)
         for stream, masker in maskers.items():
-            show(stream, masker.flush())
-        return replace(output, text=transcript.finish())
+            keep(stream, masker.flush())
+        return replace(output, text=site.mask(transcript.finish()))
     finally:
-        _trace(site, f"{thing.role}$", argv, output, began, tail.decode(errors="replace"))
+        evidence = site.mask(tail.decode(errors="replace"))[-_EVIDENCE_BYTES:]
+        _trace(site, f"{thing.role}$", argv, output, began, evidence)
 
 
 def psql(site: Site, holding: Holding, access: Access, *, read_only: bool) -> tuple[Thing, dict[str, str]]:
@@ -130,7 +136,7 @@ def _end(process: "subprocess.Popen[bytes]", send: Callable[[int, int], None]) -
 
 def _trace(site: Site, prompt: str, argv: Sequence[str], output: Output | None, began: float, text: str | None) -> None:
     result = "interrupted" if not output else "timed out" if output.timed_out else f"exit {output.exit_code}"
-    name = site.mask(f"{prompt} {shlex.join(argv)}")[:2000]
+    name = f"{prompt} {shlex.join(map(site.mask, argv))}"[:2000]
     with suppress(OSError):  # The command's own result matters more than its record.
         if site.folder.path.is_dir():  # It may have outlived its environment.
             evidence_id = None if text is None else site.folder.save_evidence("command", f"{name}\n{text}")

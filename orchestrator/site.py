@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator import identity, inventory
+from orchestrator import identity, inventory, records
 from orchestrator.engine.client import Engine
 from orchestrator.engine.endpoint import Endpoint
 from orchestrator.errors import OrchError
@@ -14,6 +14,7 @@ from orchestrator.git.worktree import Worktree, known_key
 from orchestrator.inventory import Holding
 from orchestrator.labels import Owner
 from orchestrator.masking import Masker
+from orchestrator.place import NO_REPOSITORY, Place
 from orchestrator.records import Json
 from orchestrator.state import StateFolder
 
@@ -31,18 +32,23 @@ class Site:
     mask: Masker = field(default_factory=Masker)
     interrupt: Callable[[], None] = lambda: None
     """Ends the run that is under way, from another thread."""
+    common_dir: Path | None = None
+    """The git folder of the clone that the caller is in, whether or not in a worktree."""
+    _root: Path | None = field(default=None, init=False)
 
     @classmethod
     def locate(cls, environment_id: str | None, folder: Path, listener: Listener = ignore) -> "Site":
-        if environment_id is not None:
-            identity.checked(environment_id)
-        here = Worktree.find(folder) if environment_id else Worktree.at(folder)
-        if here:
-            environment_id, repository = environment_id or _own_id(here), here.repository
+        if environment_id is None:
+            worktree = Worktree.at(folder)
+            environment_id = _own_id(worktree)
+            place: Place | None = Place.of(worktree)
         else:
-            assert environment_id
-            repository = _only_repository(environment_id, folder)
-        return cls(environment_id, repository, engine_of(StateFolder(environment_id, repository)), here, listener)
+            identity.checked(environment_id)
+            place = Place.find(folder)
+        repository = _repository_at(place, environment_id) if place else _only_repository(environment_id, folder)
+        engine = engine_of(StateFolder(environment_id, repository))
+        here = place.worktree if place else None
+        return cls(environment_id, repository, engine, here, listener, common_dir=place.common_dir if place else None)
 
     @property
     def folder(self) -> StateFolder:
@@ -68,11 +74,22 @@ class Site:
         )
 
     def learn_secrets(self, holding: Holding) -> None:
-        """Teaches `mask` the secrets that the environment's containers were given."""
+        """Teaches `mask` the secrets that these containers were given, and those in the worktree's files now."""
         for thing in holding.of("container"):
-            if thing.facts and thing.facts.secrets and (found := self.engine.inspect("container", thing.id)):
-                variables = inventory.variables_of(found)
-                self.mask.add(variables.get(name, "") for name in thing.facts.secrets)
+            if thing.facts and (found := self.engine.inspect("container", thing.id)):
+                given = {*thing.facts.variables, *thing.facts.secrets}
+                variables = {name: value for name, value in inventory.variables_of(found).items() if name in given}
+                self.mask.learn(variables, thing.facts.secrets)
+        if holding and (worktree := self.find_worktree(holding.owner)):
+            self._root = worktree.path
+        self.learn_dotenv()
+
+    def learn_dotenv(self, root: Path | None = None) -> None:
+        """Needs no engine and no contract. By default it reads the environment's worktree, or else the caller's."""
+        record = self.folder.recall()
+        self._root = root or self._root
+        if root := self._root or (self.here.path if self.here else None):
+            self.mask.learn_files(root, record.get("envFiles", ()))
 
     def find_worktree(self, owner: Owner) -> Worktree | None:
         """The owner's worktree, wherever it has been moved to, for as long as git lists it."""
@@ -80,9 +97,9 @@ class Site:
 
         if self.here and known_key(self.here.git_dir) == owner.worktree:
             return self.here
-        if not self.here and owner.host != identity.host_key():
+        if not self.common_dir and owner.host != identity.host_key():
             return None
-        common_dir = self.here.common_dir if self.here else Path(owner.git_dir)
+        common_dir = self.common_dir or Path(owner.git_dir)
         found = whereabouts(common_dir, owner.repository, owner.worktree, Path(owner.path))
         return found.worktree
 
@@ -110,13 +127,15 @@ class Site:
 
 def engine_of(folder: StateFolder) -> Engine:
     """The engine that the environment was made on, or else the current one."""
-    return Engine(remembered_endpoint(folder.recall()) or Endpoint.current())
+    record = folder.recall()
+    records.require_version(record.get("version", 1), f"The record in {folder.path}")
+    return Engine(remembered_endpoint(record) or Endpoint.current())
 
 
 def remembered_endpoint(record: Json) -> Endpoint | None:
     try:
-        endpoint = Endpoint(**record["engine"])
-    except (KeyError, TypeError):
+        endpoint = records.read(Endpoint, record["engine"], "The record of an engine")
+    except (KeyError, TypeError, AttributeError):
         return None
     return endpoint if isinstance(endpoint.url, str) else None
 
@@ -124,8 +143,8 @@ def remembered_endpoint(record: Json) -> Endpoint | None:
 def recorded_ids(worktree: Worktree) -> list[str]:
     """The IDs that the state folders say are bound to a worktree, but for those that run beside its own."""
     wanted = (worktree.key, "work")
-    records = {folder.environment: folder.recall() for folder in StateFolder.every(worktree.repository)}
-    return [name for name, record in records.items() if (record.get("worktree"), record.get("purpose")) == wanted]
+    known = {folder.environment: folder.recall() for folder in StateFolder.every(worktree.repository)}
+    return [name for name, record in known.items() if (record.get("worktree"), record.get("purpose")) == wanted]
 
 
 def environments_of(worktree: Worktree) -> list[str]:
@@ -144,6 +163,18 @@ def _own_id(worktree: Worktree) -> str:
     if len(ids) > 1:
         raise OrchError("usage", f"This worktree has several environments: {', '.join(ids)}.", "Name one of them.")
     return ids[0] if ids else identity.derive(worktree.repository_name, worktree.path, worktree.branch())
+
+
+def _repository_at(place: Place, environment_id: str) -> str:
+    if place.worktree:
+        return place.worktree.repository
+    if place.repository == NO_REPOSITORY:
+        raise OrchError(
+            "not-found",
+            f"The repository at {place.common_dir} has no environment {environment_id}.",
+            "Run the command in the project that has it; `orch ls --all` shows where.",
+        )
+    return place.repository
 
 
 def _only_repository(environment_id: str, folder: Path) -> str:

@@ -5,14 +5,14 @@ import signal
 import time
 from dataclasses import dataclass
 
-from orchestrator import paths, running
+from orchestrator import paths, running, shell
 from orchestrator.agents import launching, memory, processes, watch
 from orchestrator.agents.assignment import Assignment
 from orchestrator.agents.journal import Journal, Stage
 from orchestrator.agents.judge import Judge
 from orchestrator.agents.judgement import Judgement, NotDone
 from orchestrator.agents.memory import Memory
-from orchestrator.agents.rules import Command, Rules
+from orchestrator.agents.rules import Rules
 from orchestrator.engine.transcript import Transcript
 from orchestrator.environment import Environment
 from orchestrator.errors import OrchError
@@ -22,7 +22,6 @@ from orchestrator.git.history import unfinished_operation
 from orchestrator.git.run import LOCAL_VARIABLES, entries, git
 from orchestrator.git.scratch import plain_index
 from orchestrator.git.worktree import Worktree
-from orchestrator.masking import looks_secret
 from orchestrator.output import Output
 from orchestrator.records import Json
 
@@ -113,8 +112,8 @@ class Attempt:
             )
 
     def _run_agent(self, stage: Stage) -> Output:
-        site, argv, began = self.environment.site, argv_of(self.assignment.run), time.monotonic()
-        site.mask.add(value for name, value in os.environ.items() if looks_secret(name, value))
+        site, argv, began = self.environment.site, shell.argv(self.assignment.run), time.monotonic()
+        site.mask.learn(os.environ)
         self.memory.mark, self.memory.watched = os.urandom(12).hex(), self.memory.watched or self._look()
         self._remember()
         transcript = Transcript(lambda line: site.emit("progress", line, "agent"))
@@ -130,6 +129,7 @@ class Attempt:
                 pause=self.journal.pause,
             )
         finally:
+            site.learn_dotenv()
             text = transcript.finish()
             self.judgement.agent = self.journal.ran("agent", argv, output.exit_code, time.monotonic() - began, text)
             stage.evidence_id = self.judgement.agent.evidence_id
@@ -211,7 +211,7 @@ class Attempt:
             message = f"The base commit is healthy, and with the task's changes it is not: {failure.message}"
             raise NotDone("user-path-broken", message, AGAIN, output=failure.output)
         assert trial.completion
-        output, argv = trial.completion, argv_of(self.rules.verify)
+        output, argv = trial.completion, shell.argv(self.rules.verify)
         self.judgement.completion = self.journal.ran("completion", argv, output.exit_code, trial.seconds, output.text)
         stage.evidence_id = self.judgement.completion.evidence_id
         if output.exit_code:
@@ -231,10 +231,6 @@ def end_agent(environment: Environment, memory: Memory) -> None:
 def describe(error: OrchError) -> str:
     """For the agent. A variable cannot hold a NUL."""
     return f"{error.message}\n{failure_of(error).output}".strip().replace("\0", "")
-
-
-def argv_of(command: Command) -> list[str]:
-    return ["sh", "-c", command] if isinstance(command, str) else command
 
 
 def _not_the_task(reason: str, cause: OrchError, repair: str | None = None) -> NotDone:

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator import destroy, identity, locks, state
+from orchestrator import destroy, identity, locks, shell, state
 from orchestrator.agents.rules import Rules
 from orchestrator.environment import Environment
 from orchestrator.errors import OrchError
@@ -124,7 +124,7 @@ class Judge:
 
 def _complete(environment: Environment, checkout: Worktree, rules: Rules) -> Output:
     with lend(environment.site, checkout, Request(rules.loaded)) as job:
-        argv = job.plan.real.command(rules.verify, job.plan.app)
+        argv = shell.with_pipefail(job.plan.real.command(rules.verify, job.plan.app))
     return environment.exec(argv, timeout=rules.loaded.contract.task.timeout)
 
 

@@ -4,10 +4,10 @@ It lies in the clone's git folder: outside the worktree and its branch, so that 
 agent's alters it, and outside the environment's folder, so that it outlives `down`.
 """
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from orchestrator import state
+from orchestrator import records, state
 from orchestrator.git.checkpoints import NO_HOOKS
 from orchestrator.git.run import git
 from orchestrator.git.worktree import Worktree
@@ -35,12 +35,12 @@ class Memory:
     @classmethod
     def recall(cls, origin: Worktree, task_id: str) -> "Memory | None":
         saved = state.read_json(_path(origin, task_id))
-        known = {each.name: saved[each.name] for each in fields(cls) if each.name in saved}
-        return cls(**known) if "base" in known else None
+        records.require_version(saved.get("version", 1), str(_path(origin, task_id)))
+        return records.read(cls, saved, "A task's record") if "base" in saved else None
 
     def save(self, origin: Worktree, task_id: str) -> None:
         _path(origin, task_id).parent.mkdir(parents=True, exist_ok=True)
-        state.write_json(_path(origin, task_id), asdict(self))
+        state.write_json(_path(origin, task_id), {"version": 1} | asdict(self))
 
 
 def keep(origin: Worktree, task_id: str, name: str, commit: str) -> None:

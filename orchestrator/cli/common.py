@@ -37,11 +37,11 @@ def complete_id(_: click.Context, __: click.Parameter, start: str) -> list[str]:
     """From the state folder, since a shell cannot wait for an engine."""
     from pathlib import Path
 
-    from orchestrator.git.worktree import Worktree, known_key
+    from orchestrator.place import Place
     from orchestrator.state import StateFolder
 
-    here = Worktree.find(Path.cwd())
-    folders = StateFolder.every((known_key(here.common_dir) or "none") if here else "*")
+    here = Place.find(Path.cwd())
+    folders = StateFolder.every(here.repository if here else "*")
     return [each.environment for each in folders if each.environment.startswith(start)]
 
 
@@ -87,6 +87,7 @@ def opened(id: str | None) -> Iterator[Environment]:
         except Exception as error:
             from orchestrator.failures import explained, masked
 
+            environment.site.learn_dotenv()  # The contract may be what failed.
             raise masked(explained(error), environment.site.mask) from None
 
 

@@ -4,6 +4,8 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -18,6 +20,7 @@ from orchestrator.cli.common import (
     service_option,
     with_id,
 )
+from orchestrator.masking import Masker, StreamMasker
 from orchestrator.output import Output
 
 _timeout = click.option(
@@ -46,7 +49,7 @@ def exec_(
     as_json: bool,
 ) -> int:
     """Run a command in the app's container."""
-    with opened(id) as environment:
+    with opened(id) as environment, _streams(environment.site.mask) as write:
         tty = _has_terminal() and not (no_tty or as_json)
         output = environment.exec(
             command,
@@ -56,7 +59,7 @@ def exec_(
             stdin=0,
             env={"TERM": os.environ.get("TERM", "xterm")} if tty else {},
             tty=tty,
-            write=None if as_json else _write,
+            write=None if as_json else write,
         )
     if as_json:
         print_json(output)
@@ -82,9 +85,9 @@ def run(id: str | None, command: list[str], timeout: float | None, scratch_db: b
 def psql(id: str | None, command: list[str], read_only: bool, queries: tuple[str, ...]) -> int:
     """Open psql on the environment's database. Needs no client here."""
     arguments = [*command, *(part for query in queries for part in ("-c", query))]
-    with opened(id) as environment:
+    with opened(id) as environment, _streams(environment.site.mask) as write:
         tty = _has_terminal() and not queries
-        return environment.psql(arguments, read_only=read_only, stdin=0, tty=tty, write=_write).exit_code
+        return environment.psql(arguments, read_only=read_only, stdin=0, tty=tty, write=write).exit_code
 
 
 @click.command()
@@ -186,6 +189,19 @@ def cp(operands: tuple[str, ...], named: str | None, as_json: bool) -> None:
 
 def _has_terminal() -> bool:
     return os.isatty(0) and os.isatty(1)
+
+
+@contextmanager
+def _streams(mask: Masker) -> Iterator[Callable[[int, bytes], None]]:
+    """A terminal gets a command's output masked. A pipe or a file gets the very bytes."""
+    maskers = {stream: StreamMasker(mask) for stream in (1, 2) if os.isatty(stream)}
+
+    def write(stream: int, piece: bytes) -> None:
+        _write(stream, maskers[stream].feed(piece, shortest_held=4) if stream in maskers else piece)
+
+    yield write
+    for stream, masker in maskers.items():
+        _write(stream, masker.flush())
 
 
 def _write(stream: int, piece: bytes) -> None:

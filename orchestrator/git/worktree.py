@@ -60,9 +60,16 @@ class Worktree:
         """The key of this worktree. It outlives a move and a change of branch."""
         return _key(self.git_dir)
 
+    @property
+    def _naming_git_dir(self) -> str:
+        """For reading refs, which runs none of the repository's code. Where git does not trust the folder it would
+        otherwise name no branch, and `main` would pass for a detached HEAD."""
+        return f"--git-dir={self.git_dir}"
+
     def branch(self) -> str | None:
         """The branch checked out now, or None on a detached HEAD."""
-        return attempt(self.path, "symbolic-ref", "-q", "HEAD").stdout.strip().removeprefix("refs/heads/") or None
+        head = attempt(self.path, self._naming_git_dir, "symbolic-ref", "-q", "HEAD").stdout.strip()
+        return head.removeprefix("refs/heads/") or None
 
     def commit(self) -> str | None:
         """The commit checked out now, or None before the first."""
@@ -73,7 +80,8 @@ class Worktree:
 
     def protection(self, patterns: Iterable[str] = ()) -> Callable[[str], bool]:
         """Tests whether a branch is `main`, `master`, a remote's default or matches one of `patterns`."""
-        defaults = git(self.path, "for-each-ref", "--format=%(symref:lstrip=3)", "refs/remotes/*/HEAD").split()
+        query = ("for-each-ref", "--format=%(symref:lstrip=3)", "refs/remotes/*/HEAD")
+        defaults = git(self.path, self._naming_git_dir, *query).split()
         globs = ("main", "master", *patterns)
         return lambda branch: branch in defaults or any(fnmatchcase(branch, glob) for glob in globs)
 

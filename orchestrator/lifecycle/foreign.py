@@ -1,54 +1,93 @@
-"""Finds settings that would lead the app to a Postgres other than its own."""
+"""Finds settings that would lead a service to a Postgres other than its own."""
 
-import io
 import re
-from collections.abc import Collection
+from collections.abc import Iterator, Mapping
+from urllib.parse import unquote
 
+from orchestrator import dotenv
 from orchestrator.errors import OrchError
+from orchestrator.inventory import APP
 from orchestrator.lifecycle.plan import Plan
+from orchestrator.members import Member
 
-_EXAMPLE = re.compile(r"(?i)[._-](example|sample|template|tmpl|tpl|dist|schema)\b")
-_IN_URL = re.compile(r"(?i)\b(?:postgres(?:ql)?|postgis|psql|pgsql)(?:\+\w+)?://(?:[^/\s]*@)?([^/:?\s]+)")
-_IN_PAIRS = re.compile(r"(?i)(?=.*\b(?:dbname=|port=5432\b)).*?\bhost=([^\s;]+)")
-_HOST_VARIABLE = re.compile(r"(?i)PGHOST(ADDR)?|(\w+_)?(PG|POSTGRES(QL)?)_(HOST|HOSTNAME|SERVER)|(DB|DATABASE)_HOST")
+_URL = re.compile(
+    r"""(?i)\b(?:postgres(?:ql)?|postgis|psql|pgsql|pg|ecto)(?:\+\w+)?:(?://(?:[^/\s]*@)?([^/?\s"';]*))?(?=([^\s"']*))"""
+)
+_PAIR = re.compile(r"""(?i)(?:^|[\s?&;:"'])(?:pg)?(?:host|hostaddr|server|servername)\s*=\s*['"]?([^\s&;'"]+)""")
+_POSTGRES_PAIRS = re.compile(
+    r"(?i)\b(dbname|hostaddr|sslmode)\s*=|\bport\s*=\s*'?5432\b|(?<![\w-])host\s*=.*\b(database|user|username)\s*="
+)
+_HOST_VARIABLE = re.compile(
+    r"(?i)(\w+_)?(PG|POSTGRES(QL)?|DB|DATABASE)_?((READ|WRITE|REPLICA|PRIMARY)_)?(HOSTS?|HOSTNAME|HOSTADDR|SERVER|ADDR)"
+)
+_OTHER_KIND = re.compile(r"(?i)mysql|maria|mongo|redis|influx|dynamo|couch|mssql|sqlsrv|oracle|clickhouse|vector|graph")
+_IN_CONTAINER = re.compile(r"localhost|127\.[\d.]+|::1|0\.0\.0\.0|/.*")
 
 
 def refuse_other_databases(plan: Plan) -> None:
-    """A variable that the environment sets is safe: dotenv loaders leave those alone."""
-    code = [member for member in plan.members.values() if member.is_code]
-    own_hosts = {*plan.database_hosts, *(host for member in plan.members.values() for host in member.hosts)}
-    overridden = {*plan.real.own, *plan.app.spec.environment, *plan.app.spec.pass_env}
-    loaded_by_orch = {name for member in code for name in member.spec.env_file}
-    from_env_files = {variable for name in plan.app.spec.env_file for variable in plan.env_files[name]}
-    for name in sorted({*plan.dotenv_files, *loaded_by_orch}):
-        if _EXAMPLE.search(name.rpartition("/")[2]):
-            continue
-        if name in loaded_by_orch:
-            users = [member for member in code if name in member.spec.env_file]
-            safe = overridden.union(*(member.spec.environment for member in users))
-        elif plan.mode == "mount" or name in plan.copied.manifest:
-            safe = overridden | from_env_files
-        else:
-            continue
-        for variable, value in _variables(plan, name).items():
-            if variable not in safe and (host := _other_host(variable, value, own_hosts)):
-                inside = "${PGHOST}" if _HOST_VARIABLE.fullmatch(variable) else "${DATABASE_URL}"
-                raise OrchError(
-                    "isolation-failed",
-                    f"{name} sets {variable} to a Postgres at {host}, and the app may load that file.",
-                    f'Override it in the contract: `app: {{environment: {{{variable}: "{inside}"}}}}`.',
-                )
+    """Judges what each container is given, then what it may load. Dotenv loaders leave a variable that is set alone."""
+    for member in plan.members.values():
+        given = plan.real.variables(member)
+        for name, value in given.items():
+            _judge(plan, member, name, value, _origin(plan, member, name), may_be_local=not member.is_code)
+        for file in _loadable(plan, member):
+            loaded = dotenv.as_loaded(plan.worktree.path / file, given)
+            for name in loaded.keys() - given.keys():
+                _judge(plan, member, name, loaded[name], f"{file}, which {member.role} may load,")
 
 
-def _variables(plan: Plan, name: str) -> dict[str, str]:
-    """Lines that do not parse are passed over, as the app's loader would."""
-    from dotenv.parser import parse_stream
-
-    text = (plan.worktree.path / name).read_text(encoding="utf-8-sig", errors="replace")
-    return {entry.key: entry.value for entry in parse_stream(io.StringIO(text)) if entry.key and entry.value}
+def refuse_in_image(plan: Plan, member: Member, in_image: Mapping[str, str]) -> None:
+    """Judges the image's own `ENV`, as far as the container keeps it."""
+    for name in sorted(in_image.keys() - plan.real.variables(member).keys()):
+        _judge(plan, member, name, in_image[name], f"The image of {member.role}", may_be_local=True)
 
 
-def _other_host(variable: str, value: str, own_hosts: Collection[str]) -> str | None:
-    found = _IN_URL.search(value[:2000]) or _IN_PAIRS.match(value[:2000])
-    host = found[1] if found else value if _HOST_VARIABLE.fullmatch(variable) else None
-    return host if host and host not in own_hosts and "$" not in host else None
+def hosts_in(name: str, value: str) -> Iterator[str]:
+    """The Postgres hosts that a variable names: in URLs and their queries, in key=value strings, or by itself."""
+    urls = _URL.findall(value)
+    lists = [authority for authority, _ in urls]
+    lists += [each for _, rest in urls for each in _PAIR.findall(rest)]
+    if not _OTHER_KIND.search(f"{name} {value.partition(':')[0] if ':' in value else ''}"):
+        if "://" not in value and _POSTGRES_PAIRS.search(value):
+            lists += _PAIR.findall(value)
+        elif not urls and _HOST_VARIABLE.fullmatch(name):
+            lists.append(value)
+    for address in (each.strip() for hosts in lists for each in unquote(hosts).split(",")):
+        with_port = re.fullmatch(r"\[(.*)\](?::.*)?|([^:]*):[^:]*", address)
+        host = (with_port[1] or with_port[2]) if with_port else address
+        if host and not re.search(r"[${<]", host):
+            yield host.lower()
+
+
+def _judge(plan: Plan, member: Member, name: str, value: str, origin: str, *, may_be_local: bool = False) -> None:
+    """`may_be_local` allows loopback and sockets, for variables that `orch run` never takes to the host."""
+    own = {host.lower() for each in plan.members.values() for host in (*each.hosts, *plan.database_hosts)}
+    for host in hosts_in(name, value):
+        if host not in own and not (may_be_local and _IN_CONTAINER.fullmatch(host)):
+            inside = "${PGHOST}" if _HOST_VARIABLE.fullmatch(name) else "${DATABASE_URL}"
+            section = APP if member.role == APP else f"services.{member.role}"
+            raise OrchError(
+                "isolation-failed",
+                f"{origin} sets {name} to a Postgres at {host}, which is not this environment's.",
+                f'Override it in the contract, under `{section}`: `environment: {{{name}: "{inside}"}}`.',
+            )
+
+
+def _origin(plan: Plan, member: Member, name: str) -> str:
+    if name in member.spec.environment:
+        return f"The `environment` of {member.role}"
+    if name in member.spec.pass_env and name in plan.secrets:
+        return "Your shell, through `passEnv`,"
+    return next((file for file in reversed(member.spec.env_file) if name in plan.env_files[file]), "orch")
+
+
+def _loadable(plan: Plan, member: Member) -> Iterator[str]:
+    """The dotenv files that are in a service's sight. An example counts only if its command names it."""
+    command = f"{member.spec.entrypoint} {member.spec.command}"
+    for file in plan.dotenv_files if member.is_code else ():
+        is_there = plan.mode == "mount" or file in plan.copied.manifest
+        is_in_sight = member.role == APP or any(
+            bind.source == "." or f"{file}/".startswith(f"{bind.source}/") for bind in member.binds
+        )
+        if is_there and is_in_sight and (not dotenv.is_example(file) or file.rpartition("/")[2] in command):
+            yield file

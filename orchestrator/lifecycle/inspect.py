@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 
-from orchestrator import cache, guard, inventory, locks, settings, tasks
+from orchestrator import cache, dotenv, guard, inventory, locks, settings, tasks
 from orchestrator.contract.loader import Loaded
 from orchestrator.engine import images
 from orchestrator.errors import OrchError
@@ -78,15 +78,19 @@ def draft(run: Run, worktree: Worktree, loaded: Loaded, source: Source, request:
     receipt.checks = [Result(name) for name in check_names(contract)]
 
     password, secrets = _secrets(run, holding, passed_names(contract))
-    site.mask.add([password, *secrets.values()])
+    site.mask.add([password])
+    site.mask.learn(secrets, declared=secrets)
+    site.learn_dotenv(worktree.path)
     known = settings.Settings.load()
     plan = Plan(
         owner, worktree, loaded, source, known, mode, holding.facts, frozenset(run.taken_ports), password, secrets
     )
+    site.mask.add(plan.file_secrets)
     for member in plan.members.values():
-        site.mask.add(plan.real.secret_variables(member).values())
+        site.mask.learn(plan.real.variables(member))
         for bind in member.binds:
             plan.path(bind.source)
+    run.withheld = plan.withheld
     receipt.resources = plan.resource_map()
     foreign.refuse_other_databases(plan)
     return plan
@@ -125,6 +129,7 @@ def _secrets(run: Run, holding: Holding, names: list[str]) -> tuple[str, dict[st
     for role, thing in holding.services.items():
         if thing.facts and thing.facts.secrets and (found := engine.inspect("container", thing.id)):
             variables = inventory.variables_of(found)
+            run.site.mask.learn(variables, thing.facts.secrets)  # Its logs may show a value that has since changed.
             secrets |= {name: variables[name] for name in names if name in thing.facts.secrets}
             if "POSTGRES_PASSWORD" in thing.facts.secrets and role == DATABASE:
                 password = variables["POSTGRES_PASSWORD"]
@@ -140,6 +145,9 @@ def recipes_of(run: Run, plan: Plan, *, pull: bool) -> Recipes:
     ordered = sorted(names)
     found = tasks.each(lambda name: _image(run, name, plan.settings.images, pull=pull), ordered)
     recipes = Recipes(plan, dict(zip(ordered, found, strict=True)), blueprints)
+    for member in plan.members.values():
+        if member.spec.image and not member.spec.build:
+            foreign.refuse_in_image(plan, member, inventory.variables_of(recipes.bases[member.spec.image]))
     run.receipt.inputs = recipes.hashes()
     return recipes
 
@@ -178,7 +186,8 @@ def _take_over(run: Run, plan: Plan, holding: Holding) -> Objects:
         objects.end_commands()
     objects.tidy(objects.leftovers())
     where = {"worktree": owner.worktree, "path": owner.path, "gitDir": owner.git_dir, "purpose": owner.purpose}
-    folder.remember(engine=asdict(run.site.engine.endpoint), busy=True, **where)
+    env_files = sorted({*plan.env_files, *(name for name in plan.dotenv_files if not dotenv.is_example(name))})
+    folder.remember(engine=asdict(run.site.engine.endpoint), busy=True, envFiles=env_files, **where)
     return objects
 
 

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
-from orchestrator import members, paths, resources, variables
+from orchestrator import dotenv, members, paths, resources, secrets, variables
 from orchestrator.contract.checks import BUILT_IN
 from orchestrator.contract.loader import Loaded
 from orchestrator.contract.model import Contract
@@ -84,12 +85,34 @@ class Plan:
 
     @cached_property
     def cached(self) -> Scope:
-        """What a cached step sees."""
-        secrets = dict.fromkeys(self.secrets, PLACEHOLDER)
-        return self._scope(PLACEHOLDER, PLACEHOLDER, secrets, self.urls(placeholders=True))
+        """What a cached step sees. A database password that the project declares stays: its settings may repeat it."""
+        placeholders = dict.fromkeys(self.secrets, PLACEHOLDER)
+        scope = self._scope(PLACEHOLDER, PLACEHOLDER, placeholders, self.urls(placeholders=True))
+        password = scope.credentials.password
+        return replace(
+            scope, withheld=frozenset(each for each in self.file_secrets if password not in (each, unquote(each)))
+        )
 
-    def _scope(self, environment: str, password: str, secrets: Mapping[str, str], urls: Mapping[str, str]) -> Scope:
-        passed = dict.fromkeys(passed_names(self.contract), "") | dict(secrets)
+    @cached_property
+    def file_secrets(self) -> set[str]:
+        """Those of the env files, and of the dotenv files, which Compose may have copied into `environment`."""
+        unnamed = [name for name in self.dotenv_files if not dotenv.is_example(name)]
+        files = [*self.env_files.values(), *(dict(dotenv.entries(self.worktree.path / name)) for name in unnamed)]
+        return {secret for file in files for secret in secrets.among(file)}
+
+    @cached_property
+    def withheld(self) -> list[str]:
+        """The app's variables whose secrets a cached step does not get."""
+        real = self.real.variables(self.app)
+        without = replace(self.real, withheld=self.cached.withheld).variables(self.app)
+        passed = secrets.among(self.secrets, declared=self.secrets)
+        given = {
+            name for name, value in real.items() if name not in self.real.own and any(each in value for each in passed)
+        }
+        return sorted(given | {name for name in real if real[name] != without[name]})
+
+    def _scope(self, environment: str, password: str, values: Mapping[str, str], urls: Mapping[str, str]) -> Scope:
+        passed = dict.fromkeys(passed_names(self.contract), "") | dict(values)
         declared = self.contract.database
         user, name = (Scope.expand_in(each, passed) for each in (declared.user, declared.name))
         credentials = Credentials(user, Scope.expand_in(declared.password or "", passed) or password, name)
@@ -100,15 +123,11 @@ class Plan:
                 f"`passEnv` names {clash[0]}, which orch sets itself. The host's value leads elsewhere.",
                 f"Take {clash[0]} out of `passEnv`.",
             )
-        return Scope(own, passed, secrets, credentials, self.env_files)
+        return Scope(own, passed, values, credentials, self.env_files)
 
     @cached_property
     def env_files(self) -> dict[str, dict[str, str]]:
         names = {name for member in self.members.values() for name in member.spec.env_file}
-        if not names:
-            return {}
-        from orchestrator import dotenv
-
         return {name: dotenv.read(self.path(name)) for name in sorted(names)}
 
     def path(self, relative: str) -> Path:
@@ -127,9 +146,7 @@ class Plan:
         """Those that the app may load by itself, from the root or from where it works."""
         folders = {".", *(each.in_worktree(each.workdir) or "." for each in self.members.values() if each.is_code)}
         folders |= {bind.source for each in self.members.values() if each.is_code for bind in each.binds}
-        root = self.worktree.path
-        found = [path for folder in folders for name in (".env", ".env.*") for path in (root / folder).glob(name)]
-        return sorted(path.relative_to(root).as_posix() for path in found if path.is_file())
+        return dotenv.find(self.worktree.path, folders)
 
     def watched(self, member: Member) -> Selection:
         """The files whose change makes a running service out of date."""

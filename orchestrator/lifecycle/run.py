@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from orchestrator import state
+from orchestrator import paths, state
 from orchestrator.access import Access
 from orchestrator.errors import OrchError
 from orchestrator.events import Progress
@@ -34,6 +34,8 @@ class Run:
         """None until the ID is known to be this worktree's."""
         self.access = Access(site.engine, lambda: self.objects.holding if self.objects else Holding())
         self.taken_ports: set[int] = set()
+        self.withheld: list[str] = []
+        """The variables for which a cached step has stand-ins."""
         self.is_interrupted = False
         self._logs: dict[str, list[str]] = defaultdict(list)
 
@@ -94,6 +96,8 @@ class Run:
     def finish(self, error: OrchError | None) -> None:
         receipt, site = self.receipt, self.site
         keeps_record = not error or self.objects or error.code not in _NOT_ABOUT_THE_ENVIRONMENT
+        if error and self.withheld and error.code == "install-failed":
+            error.message += f" Its image is cached, so it has stand-ins for {paths.summary(self.withheld, 3)}."
         if error:
             receipt.status = "blocked" if error.code in _MACHINE_AT_FAULT else "failed"
             receipt.error = failure_of(masked(error, site.mask), site.folder if keeps_record else None)

@@ -1,12 +1,12 @@
 """The values behind `${NAME}`, and each service's variables."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from orchestrator import templates
-from orchestrator.contract.values import Command, argv
+from orchestrator import secrets, shell, templates
+from orchestrator.contract.values import Command
 from orchestrator.errors import OrchError
-from orchestrator.masking import looks_secret
 from orchestrator.members import Member
 from orchestrator.variables import Credentials
 
@@ -22,6 +22,8 @@ class Scope:
     secrets: Mapping[str, str]
     credentials: Credentials
     env_files: Mapping[str, Mapping[str, str]]
+    withheld: frozenset[str] = frozenset()
+    """The secrets that have a stand-in here."""
 
     @staticmethod
     def expand_in(text: str, known: Mapping[str, str]) -> str:
@@ -45,7 +47,7 @@ class Scope:
         known = self.known(member)
         result = {"HOME": HOME, "USER": "orch"} if member.runs_as_host_user else {}
         for file in member.spec.env_file:
-            result |= {name: _expand_known(value, known, "$$") for name, value in self.env_files[file].items()}
+            result |= {name: templates.expand_known(value, known, "$$") for name, value in self.env_files[file].items()}
         if member.is_code:
             result |= {name: known[name] for name in self.own}
         result |= {name: self.secrets[name] for name in member.spec.pass_env if name in self.secrets}
@@ -54,21 +56,25 @@ class Scope:
                 result.pop(name, None)
             else:
                 result[name] = self.expand_in(value, known)
-        return result
+        return {name: self._with_stand_ins(name, value) for name, value in result.items()}
+
+    def _with_stand_ins(self, name: str, value: str) -> str:
+        """Only the secret parts change, so a URL or a JSON document keeps its shape."""
+        found = self.withheld & {value, *secrets.parts(name, value)} if self.withheld else set()
+        for secret in sorted(found, key=lambda each: (len(each), each), reverse=True):
+            for form in (secret, json.dumps(secret)[1:-1]):
+                value = value.replace(form, secrets.stand_in(secret))
+        return value
 
     def secret_variables(self, member: Member) -> dict[str, str]:
-        variables = self.variables(member)
+        """Those that have a `passEnv` value. The others' secrets can be told from their names and values."""
         hidden = set(self.secrets.values()) - {""}
-        return {name: value for name, value in variables.items() if value in hidden or looks_secret(name, value)}
+        return {name: value for name, value in self.variables(member).items() if value in hidden}
 
     def command(self, command: Command, member: Member) -> list[str]:
         """A name that orch does not know is the shell's. So is one that the shell has too: its value stays text."""
         known = self.known(member)
         if not isinstance(command, str):
-            return [_expand_known(part, known) for part in command]
+            return [templates.expand_known(part, known) for part in command]
         for_shell = self.passed.keys() & self.variables(member).keys()
-        return argv(_expand_known(command, {name: value for name, value in known.items() if name not in for_shell}))
-
-
-def _expand_known(text: str, known: Mapping[str, str], double_dollar: str = "$") -> str:
-    return templates.REFERENCE.sub(lambda found: known.get(found[1], found[0]) if found[1] else double_dollar, text)
+        return shell.argv(templates.expand_known(command, {name: known[name] for name in known.keys() - for_shell}))

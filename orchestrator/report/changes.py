@@ -7,6 +7,7 @@ from pathlib import Path
 from orchestrator.git.run import attempt, entries, git
 from orchestrator.git.unsaved import changed_count
 from orchestrator.git.worktree import Worktree, known_key
+from orchestrator.place import Place
 from orchestrator.receipt import Checkout
 from orchestrator.report.dossier import Dossier
 from orchestrator.report.text import visible
@@ -52,7 +53,7 @@ def read(dossier: Dossier, checkout: Checkout, folder: Path, base: str | None, t
     span = f"{changes.base}..{end}"
     changes.commit_count = int(git(clone, "rev-list", "--count", span, "--"))
     log = entries(clone, "log", "-z", "--no-show-signature", f"-{MOST_COMMITS}", "--format=%h %s", span, "--")
-    changes.commits = [visible(line).split(" ", 1) for line in log]
+    changes.commits = [visible(line, dossier.mask).split(" ", 1) for line in log]
     for line in entries(clone, "diff-tree", "-r", "-z", "--numstat", "--no-renames", changes.base, end, "--"):
         added, removed, path = line.split("\t", 2)
         counts = (0, 0) if added == "-" else (int(added), int(removed))
@@ -76,7 +77,8 @@ def _uncommitted(clone: Path, checkout: Checkout) -> int:
 
 def _clone(dossier: Dossier, folder: Path) -> Path | None:
     """The clone's git folder. Its key proves that it is the one that the environment was made from."""
-    here, recorded = Worktree.find(folder), dossier.facts.get("gitDir")
+    here = Place.find(folder)
+    recorded = dossier.facts.get("gitDir")
     places = [*([here.common_dir] if here else []), *([Path(recorded)] if isinstance(recorded, str) else [])]
     return next((each for each in places if known_key(each) == dossier.owner.repository), None)
 

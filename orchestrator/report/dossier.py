@@ -10,11 +10,15 @@ from pathlib import Path
 from orchestrator import identity, settings, state
 from orchestrator.errors import OrchError
 from orchestrator.git.worktree import Worktree, known_key
+from orchestrator.masking import Masker
+from orchestrator.place import Place
 from orchestrator.records import Json
 from orchestrator.report.text import visible
 from orchestrator.state import StateFolder
 
 EVIDENCE_BYTES = 16_000
+_READ_BYTES = 8 * EVIDENCE_BYTES
+"""More is read than is shown, so that a secret is masked before it is cut."""
 _SHAREABLE = re.compile(r"receipt\.json|judgement\.json|trace\.jsonl|logs/[^/\0]+\.log|screenshots/[^/\0]+\.png")
 """The browser's profile and the checkpoints lie beside these, and hold secrets."""
 
@@ -35,6 +39,14 @@ class Dossier:
         """Where the environment's worktree and clone were."""
         return state.read_json(self.path / "environment.json")
 
+    @cached_property
+    def mask(self) -> Masker:
+        """What is saved was masked then. This knows what the worktree's files hold now."""
+        mask = Masker()
+        if isinstance(root := self.facts.get("path"), str):
+            mask.learn_files(Path(root), self.facts.get("envFiles", ()))
+        return mask
+
     def file(self, name: str) -> Path | None:
         """Names come from files that anyone could have edited, so only a plain file, behind no link, is given."""
         path = self.path / name
@@ -46,29 +58,37 @@ class Dossier:
 
     def document(self, name: str) -> Json:
         path = self.file(name)
-        document: Json = visible(state.read_json(path)) if path else {}
+        document: Json = visible(state.read_json(path), self.mask) if path else {}
         return document
 
     def evidence(self, evidence_id: str | None) -> str:
         """The saved text, or both ends of a long one."""
         if not (evidence_id and (path := self.file(f"logs/{evidence_id}.log"))):
             return ""
+        size = path.stat().st_size
         with path.open("rb") as file:
-            data = file.read(EVIDENCE_BYTES)
-            if (excess := path.stat().st_size - EVIDENCE_BYTES) > 0:
-                head = data[: EVIDENCE_BYTES // 4]
-                file.seek(len(head) + excess)
-                data = head + f"\n[{excess:,} bytes are left out]\n".encode() + file.read(EVIDENCE_BYTES - len(head))
-        return str(visible(data.decode(errors="replace"))).rstrip()
+            start = self._masked(file.read(_READ_BYTES))
+            file.seek(max(size - _READ_BYTES, 0))
+            end = self._masked(file.read())
+        data = start
+        if size > _READ_BYTES or len(start) > EVIDENCE_BYTES:
+            head = start[: EVIDENCE_BYTES // 4]
+            gap = f"\n[{max(size, len(start)) - EVIDENCE_BYTES:,} bytes are left out]\n"
+            data = head + gap.encode() + end[len(head) - EVIDENCE_BYTES :]
+        return str(visible(data.decode(errors="replace"), self.mask)).rstrip()
+
+    def _masked(self, data: bytes) -> bytes:
+        return self.mask(data.decode(errors="replace")).encode()
 
 
 def locate(environment_id: str | None, folder: Path) -> Dossier:
     """Without an ID it is the worktree's own environment, or the one that it had last."""
-    here = Worktree.find(folder) if environment_id is not None else Worktree.at(folder)
+    here = Worktree.at(folder) if environment_id is None else None
+    place = Place.of(here) if here else Place.find(folder)
     name = "*" if environment_id is None else identity.checked(environment_id)
-    owners = _owners(name, (known_key(here.common_dir) or "none") if here else "?" * 10)
+    owners = _owners(name, place.repository if place else "?" * 10)
     found = list(filter(None, map(_latest, owners)))
-    if here and environment_id is None:
+    if here:
         found = _own(found, here)
     if len(found) > 1 and here:
         ids = ", ".join(each.owner.environment for each in found)

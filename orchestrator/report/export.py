@@ -1,7 +1,6 @@
 """Writes reports, and the folder of artifacts that a CI job uploads."""
 
 import os
-import shutil
 from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
@@ -36,7 +35,10 @@ def artifacts(report: Report, destination: Path, folder: Path, note: Progress) -
             raise OrchError("unsafe-target", f"{path} would be overwritten.", "Name a new folder, or an empty one.")
     for name in copies:
         (destination / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(dossier.path / name, destination / name)
+        content = (dossier.path / name).read_bytes()
+        if not name.endswith(".png"):
+            content = dossier.mask(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        (destination / name).write_bytes(content)
     written = [write(destination / name, text) for name, text in texts.items()]
     return written + [(destination / name).absolute() for name in copies]
 

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from orchestrator.agents.judgement import FILE, Judgement
 from orchestrator.errors import OrchError
 from orchestrator.receipt import Failure, Receipt
-from orchestrator.records import Json
+from orchestrator.records import Json, require_version
 from orchestrator.report import changes, timeline
 from orchestrator.report.changes import Changes
 from orchestrator.report.dossier import Dossier
@@ -115,13 +115,15 @@ def read(dossier: Dossier, folder: Path) -> Report:
 
 
 def _parsed(dossier: Dossier, name: str, kind: type[T]) -> T:
+    document = dossier.document(name)
+    require_version(document.get("version", 1), str(dossier.path / name))
     try:
-        return TypeAdapter(kind).validate_python(dossier.document(name))
+        return TypeAdapter(kind).validate_python(document)
     except ValidationError as error:
         first = error.errors()[0]
         reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
         raise OrchError(
             "usage",
-            f"{dossier.path / name} is damaged, or from another version of orch ({reason}).",
+            f"{dossier.path / name} is damaged ({reason}).",
             "Run the command that wrote it again: `orch up`, or `orch task` for a judgement.",
         ) from None

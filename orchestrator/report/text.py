@@ -1,6 +1,7 @@
 """Keeps text from logs and users as text, in any format."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -10,14 +11,14 @@ _WORD = re.compile(r"`([^`]+)`([.,;:]?)(?!\S)|\S+")
 _PLAIN = re.compile(r"""[("']?[^\W_]+(?:['/-][^\W_]+|\.\d+)*[)"']?[.,;:?]?""")
 
 
-def visible(value: Any) -> Any:
-    """A JSON value without terminal colours, and with every character that would act spelled out."""
+def visible(value: Any, mask: Callable[[str], str] = str) -> Any:
+    """A JSON value without terminal colours or secrets, and with every character that would act spelled out."""
     if isinstance(value, dict):
-        return {visible(key): visible(item) for key, item in value.items()}
+        return {visible(key): visible(item, mask) for key, item in value.items()}
     if isinstance(value, list):
-        return [visible(item) for item in value]
+        return [visible(item, mask) for item in value]
     if isinstance(value, str):
-        return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], _COLOUR.sub("", value).replace("\r\n", "\n"))
+        return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], mask(_COLOUR.sub("", value).replace("\r\n", "\n")))
     return value
 
 

@@ -57,7 +57,7 @@ def read(dossier: Dossier) -> Timeline:
         # A write that was cut short has no newline, so the next entry follows it on the same line.
         start = max(line.rfind(_LINE_START), 0)
         try:
-            entry = adapter.validate_python(visible(json.loads(line[start:])))
+            entry = adapter.validate_python(visible(json.loads(line[start:]), dossier.mask))
         except (ValueError, RecursionError):
             timeline.damaged += 1
             continue

@@ -71,6 +71,16 @@ def test_a_terminal_gets_a_terminal_and_live_progress(live):
     assert "\x1b" not in live.orch("health").stderr
 
 
+def test_a_pipe_gets_the_very_bytes_and_a_terminal_no_secret(live):
+    password = live.json("env")["PGPASSWORD"]
+    data = bytes(range(256)) + password.encode()
+    assert subprocess.check_output([ORCH, "exec", "--", "cat"], cwd=live.path, input=data) == data
+    query = f"select '{password}'"
+    assert live.orch("psql", "--", "-Atc", query).stdout == f"{password}\n"
+    assert in_terminal(live, "psql", "-c", query, "--", "-At") == (0, "********\r\n")
+    assert in_terminal(live, "exec", "--", "printenv", "PGPASSWORD") == (0, "********\r\n")
+
+
 def test_env_gives_the_same_working_values_in_each_form(live):
     variables = live.json("env")
     assert (variables["AWKWARD"], variables["DB_HOST"]) == (AWKWARD, "127.0.0.1")

@@ -300,6 +300,18 @@ def test_a_damaged_receipt_is_named(stage, content):
         record.read()
 
 
+def test_an_unknown_field_is_passed_over_and_a_later_version_named(stage):
+    record = stage("ready")
+    file = record.folder / "receipt.json"
+    receipt = json.loads(file.read_text())
+    receipt["checks"][0]["added"] = 1
+    file.write_text(json.dumps(receipt | {"added": 1}))
+    assert record.read().verdict == "ready"
+    file.write_text(json.dumps(receipt | {"version": 2}))
+    with pytest.raises(OrchError, match=r"receipt\.json has format version 2"):
+        record.read()
+
+
 def test_an_unknown_or_bad_id(notes):
     codes = [notes.json("report", id, code=2)["error"]["code"] for id in ("never-made", "../*")]
     assert codes == ["not-found", "invalid-id"]
