@@ -3,9 +3,11 @@
 from collections import Counter
 from pathlib import Path
 
+from pydantic import Field
+
 from orchestrator import identity
 from orchestrator.contract import document, locate
-from orchestrator.contract.section import Invalid, Section, key
+from orchestrator.contract.section import Invalid, Section
 from orchestrator.contract.values import RelativePath, Script, Seconds, Text
 from orchestrator.errors import OrchError
 
@@ -19,9 +21,9 @@ class Assignment(Section):
     timeout: Seconds = 3600
     base: Text | None = None
     message: Text | None = None
-    protect: list[RelativePath] = key(default=[])
+    protect: list[RelativePath] = Field(default=[])
     """Globs of further files that must stay as the base commit has them."""
-    may_edit: list[RelativePath] = key(default=[], alias="mayEdit")
+    may_edit: list[RelativePath] = Field(default=[], alias="mayEdit")
     """Globs of protected files that this task may change after all."""
 
 
