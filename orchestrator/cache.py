@@ -12,6 +12,9 @@ from orchestrator.records import Json
 
 GATE = "caches"
 """The lock that is held while caches are removed. Those of the runs that have already passed it are spared."""
+CACHE_KIND = "orch.cache.kind"
+STAGE = "stage"
+"""The kind of an earlier stage of a build. It has that build's key and no tag, and makes the next build quick."""
 
 
 def folder(name: str) -> Path:

@@ -10,7 +10,8 @@ from orchestrator import cache, dockerfile, paths
 from orchestrator.contract.steps import Install
 from orchestrator.engine import images
 from orchestrator.errors import Code, OrchError
-from orchestrator.lifecycle import bodies, builds, retention
+from orchestrator.inventory import variables_of
+from orchestrator.lifecycle import bodies, builds, foreign, retention
 from orchestrator.lifecycle.job import Job
 from orchestrator.lifecycle.scope import HOME
 from orchestrator.lifecycle.workbench import NOT_FOUND, Workbench, crlf_hint, failed, shown
@@ -52,8 +53,12 @@ def image_of(job: Job, member: Member) -> Json:
     """The image that a service runs, built if need be."""
     contract = job.plan.contract
     if member.has_app_image and (contract.install or contract.downloads):
-        return _cached(job, "install", job.recipes.image_key(job.plan.app), _install)
-    return _base(job, member)
+        image = _cached(job, "install", job.recipes.image_key(job.plan.app), _install)
+    else:
+        image = _base(job, member)
+    if member.spec.build:  # A named image's variables were judged with the plan.
+        foreign.refuse_in_image(job.plan, member, variables_of(image))
+    return image
 
 
 def _cached(job: Job, name: str, key: str, build: Callable[[Job, cache.CachedImage], None]) -> Json:

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
 
 from orchestrator import destroy
-from orchestrator.cache import CachedImage, use_mark
+from orchestrator.cache import STAGE, CachedImage, use_mark
 from orchestrator.engine.client import Engine
 from orchestrator.git.worktree import known_key
 from orchestrator.labels import CacheEntry
@@ -35,6 +35,12 @@ class _Image:
     @property
     def is_tagged(self) -> bool:
         return bool(self.found["RepoTags"])
+
+    @property
+    def result(self) -> CachedImage:
+        """The image that it is, or is an earlier stage of."""
+        entry = self.cached.entry
+        return replace(self.cached, entry=replace(entry, kind="build")) if entry.kind == STAGE else self.cached
 
     def extends(self, other: "_Image") -> bool:
         mine, theirs = (each.found["RootFS"].get("Layers") or [] for each in (self, other))
@@ -64,7 +70,8 @@ def superseded(engine: Engine, repository: str, reserved: Collection[str], spare
     others.sort(key=lambda each: _last_use(each.cached.entry), reverse=True)
 
     def why_unwanted(image: _Image) -> str | None:
-        return "later builds have replaced it" if image in others[spare:] else None
+        is_old_stage = image.cached.entry.kind == STAGE and image.result.tag not in reserved
+        return "later builds have replaced it" if is_old_stage or image in others[spare:] else None
 
     for image, item in _unneeded(engine, images, why_unwanted, ()):
         yield Find(item, partial(_collect, image, item))
@@ -75,8 +82,10 @@ def _unneeded(
 ) -> Iterator[tuple[_Image, Item]]:
     in_use = {each["ImageID"] for each in engine.search("container") if each["Id"] not in leaving} if images else set()
     staying: list[_Image] = []
-    for image in images:
-        if image.id in in_use or _is_users(image, images) or any(each.extends(image) for each in staying):
+    for image in sorted(images, key=lambda each: each.cached.entry.kind == STAGE):
+        is_stage = image.result != image.cached
+        is_needed = any(each.extends(image) or (is_stage and each.cached == image.result) for each in staying)
+        if image.id in in_use or is_needed or _is_users(image, images):
             staying.append(image)
         elif reason := why_unwanted(image):
             name = image.cached.tag if image.is_tagged else image.id.removeprefix("sha256:")[:12]
@@ -114,6 +123,8 @@ def _is_users(image: _Image, images: list[_Image]) -> bool:
 
 def _why_unwanted(image: _Image, days: float) -> str | None:
     entry = image.cached.entry
+    if entry.kind == STAGE:
+        return "it is a stage of a build that is gone"
     if not image.is_tagged:
         return "a newer build has replaced it"
     if known_key(Path(entry.git_dir)) != entry.repository:
