@@ -5,10 +5,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import CoreSchema, ErrorDetails, core_schema
-
-key = Field
 
 _BUILDING = threading.Lock()
 """pydantic's deferred builds are not thread-safe."""

@@ -133,8 +133,3 @@ Name = Annotated[
         "a host name: up to 63 letters, digits, `-` and `_`, with a letter or digit at each end",
     ),
 ]
-
-
-def argv(command: Command) -> list[str]:
-    """A string runs under `sh -c`; a list runs as it is."""
-    return ["sh", "-c", command] if isinstance(command, str) else list(command)

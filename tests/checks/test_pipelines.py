@@ -67,3 +67,10 @@ def test_without_bash_the_script_still_runs(tmp_path):
 def test_a_command_with_no_pipe_is_left_alone():
     for command in ("a || b", ["grep", "a|b"]):
         assert with_pipefail(argv(command)) == argv(command)
+
+
+def test_a_seed_fails_in_its_container_when_its_pipeline_does(tree):
+    tree.contract(requires=[{"run": "yes | head -1"}], seed={"run": "python -c 1/0 | cat"})
+    error = tree.up(code=14)["error"]
+    assert error["message"].startswith("`python -c 1/0 | cat` exited with 1")
+    assert "ZeroDivisionError" in error["output"]
