@@ -1,15 +1,21 @@
 # Each target does its own set-up. A fresh machine needs only Docker, git and Python 3.11 or later.
-.PHONY: demo test test-long lint bench
+.PHONY: demo check test test-long lint bench
 
 VENV := .venv/.installed
 
 demo: $(VENV)
 	@scripts/demo.sh
 
+# With no engine in reach, a test that needs one and does not say so fails.
+check: export ORCH_TEST_NO_ENGINE = 1
+check: lint
+	@scripts/with-tools.sh .venv/bin/pytest -n auto --dist loadfile -m "not engine"
+
 test: $(VENV)
 	@scripts/with-tools.sh .venv/bin/pytest -n 3 --dist loadfile
 
 test-long: export ORCH_TEST_LONG = 1
+test-long: export PYTEST_TIMEOUT = 7200
 test-long: test
 
 lint: $(VENV)

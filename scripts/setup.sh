@@ -70,6 +70,33 @@ need_images() {
     .venv/bin/orch images build --missing "$@"
 }
 
+# Docker 28 or later, from Debian's unstable suite. It is only unpacked, with an apt configuration of its own.
+need_recent_docker() {
+    local folder=$PWD/.tools/docker keyring=/usr/share/keyrings/debian-archive-keyring.gpg work package
+    [[ -d $folder ]] && return
+    has apt-get || {
+        echo "Without apt there is no recent Docker to test on, so that test will fail." >&2
+        return
+    }
+    need_programs runc:runc
+    [[ -f $keyring ]] || apt_install debian-archive-keyring
+    echo "Unpacking a recent Docker in .tools/docker." >&2
+    work=$folder.partial
+    rm -rf "$work"
+    mkdir -p "$work"/{lists/partial,root}
+    echo "deb [signed-by=$keyring] http://deb.debian.org/debian sid main" > "$work/sources.list"
+    local apt=(apt-get -qq -o Dir::Etc::SourceList="$work/sources.list" -o Dir::Etc::SourceParts=/dev/null
+        -o Dir::State::Lists="$work/lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$work"
+        -o APT::Sandbox::User="$(id -un)")
+    "${apt[@]}" update
+    (cd "$work" && "${apt[@]}" download docker.io containerd tini-static)
+    for package in "$work"/*.deb; do
+        dpkg --extract "$package" "$work/root"
+    done
+    mv "$work/root" "$folder"
+    rm -rf "$work"
+}
+
 need_compose() {
     # Tests have a home folder of their own, so a plugin in the user's does not count.
     if HOME=/nonexistent docker compose version > /dev/null 2>&1; then

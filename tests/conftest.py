@@ -1,10 +1,37 @@
 import os
 import re
+import signal
 
 import pytest
+from support.engines import CLEARED, NO_ENGINE
 from support.trees import Tree, remove_all_of, remove_labelled
 
 from orchestrator.git.run import LOCAL_VARIABLES
+
+ENGINE_FIXTURES = {"notes", "plain_engine", "tls_engine", "connection"}
+"""A test that uses one, directly or not, gets the marker `engine`. Any other that needs an engine carries it itself."""
+CLEAN_UP_SECONDS = 30
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would each process that it starts. A handler is not inherited.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if NO_ENGINE:
+        os.environ.update(CLEARED, DOCKER_HOST="unix:///no-engine/this-test-needs-the-marker-engine.sock")
+
+
+def pytest_itemcollected(item):
+    if ENGINE_FIXTURES.intersection(item.fixturenames):
+        item.add_marker("engine")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_timeout_set_timer(settings):
+    """Repeats the alarm, since a test that is out of time may go on to wait for the process that hangs."""
+    is_set = yield
+    if settings.method == "signal":
+        signal.setitimer(signal.ITIMER_REAL, settings.timeout, CLEAN_UP_SECONDS)
+    return is_set
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,7 +47,7 @@ def private_home(tmp_path_factory):
         patch.setenv("ORCH_HOME", str(home / "orch"))
         patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
         yield home
-        if (home / "orch" / "environments").exists():
+        if (home / "orch" / "environments").exists() and not NO_ENGINE:
             remove_all_of(home / "orch")
 
 

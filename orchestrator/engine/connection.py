@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from orchestrator.engine.transport import Client
 
 OLDEST_API = "1.41"
+NEWEST_API = "1.51"
+"""That of Engine 28, the newest that the tests run on. Later engines still answer in it."""
 CI_WAIT_SECONDS = 60
 GREETING_SECONDS = 30
 PROXY_KINDS = ("http", "https", "ftp", "no", "all")
@@ -111,7 +113,7 @@ class Connection:
                 f"The engine at {self.endpoint.url} speaks API {version}; orch needs {OLDEST_API}.",
                 "Upgrade it to Docker 20.10 or later.",
             )
-        client.speak(version)
+        client.speak(min(version, NEWEST_API, key=_numbers))
         return client
 
     def _ask_version(self, client: Client) -> str:

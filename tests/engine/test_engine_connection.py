@@ -70,14 +70,15 @@ def answering(body, version=b"", head=b"Server: test"):
             server.shutdown()
 
 
-def test_the_version_is_negotiated_once_for_all_threads(connect):
-    with answering(b"{}", b"1.50") as (variables, paths), ThreadPoolExecutor(1) as pool:
+@pytest.mark.parametrize(("offered", "spoken"), [(b"1.41", "1.41"), (b"1.52", "1.51"), (b"1.100", "1.51")])
+def test_the_version_is_negotiated_once_for_all_threads_and_is_a_tested_one(connect, offered, spoken):
+    with answering(b"{}", offered) as (variables, paths), ThreadPoolExecutor(1) as pool:
         connection = connect(variables)
         assert paths == []
         pool.submit(connection.greet).result()
         with connection.api("look") as api:
             api.inspect_image("a b?#")
-    assert paths == ["/_ping", "/v1.50/images/a%20b%3F%23/json"]
+    assert paths == ["/_ping", f"/v{spoken}/images/a%20b%3F%23/json"]
 
 
 @pytest.mark.parametrize(("version", "words"), [(b"1.9", "needs 1.41"), (b"", "200 <h1>Hi")])
@@ -158,6 +159,7 @@ def test_forgetting_tls_or_the_clients_certificate_says_so(connect, tls_engine, 
     assert str(tmp_path) in failure(connect(tls_engine.variables | {"DOCKER_CERT_PATH": tmp_path})).repair
 
 
+@pytest.mark.engine
 def test_ci_waits_for_the_engine_and_its_certificates_and_nothing_is_left_of_it(connect, tmp_path):
     with second_engine(tls=True, hide=[tmp_path]) as engine, ThreadPoolExecutor(1) as pool:
         engine.stop()

@@ -13,6 +13,8 @@ from orchestrator.engine.connection import Connection
 from orchestrator.engine.tunnel import Tunnel
 from orchestrator.settings import Settings
 
+pytestmark = pytest.mark.engine
+
 # Echoes, unless the first thing it hears is "quit" or "deaf". It needs no Perl module, as the image has none.
 SERVER = """
 socket(S, 2, 1, 0); bind(S, pack("SnC4x8", 2, 7000, 127, 0, 0, 1)) or die; listen(S, 50);

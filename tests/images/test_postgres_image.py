@@ -9,6 +9,8 @@ import pytest
 
 from orchestrator.settings import Settings
 
+pytestmark = pytest.mark.engine
+
 PASSWORD = 'it\'s "odd" $HOME'
 
 

@@ -45,6 +45,7 @@ def recipe(tmp_path, monkeypatch):
     subprocess.run(["docker", "rmi", name, recipe.tag], capture_output=True)
 
 
+@pytest.mark.engine
 def test_a_stand_in_is_built_once_and_gives_way_to_the_official_image(recipe, settings):
     def build():
         return standins.build([recipe.name], ignore, only_missing=True)[recipe.name]
@@ -69,6 +70,7 @@ def test_a_stand_in_is_built_once_and_gives_way_to_the_official_image(recipe, se
     assert json.loads(settings.read_text())["images"] == {"other:1": "mirror:1"}
 
 
+@pytest.mark.engine
 def test_the_users_own_mapping_is_not_missing(recipe, settings):
     settings.write_text(json.dumps({"images": {recipe.name: "mirror:1"}}))
     assert standins.build([recipe.name], ignore, only_missing=True) == {recipe.name: "mirror:1"}
@@ -88,6 +90,7 @@ def test_an_unknown_name_lists_the_known_ones(settings):
     assert not settings.exists()
 
 
+@pytest.mark.engine
 def test_without_mmdebstrap_the_repair_installs_it(settings, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(OrchError) as caught:

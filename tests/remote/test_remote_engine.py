@@ -24,6 +24,8 @@ from orchestrator.engine.connection import Connection
 from orchestrator.engine.images import import_image
 from orchestrator.settings import settings_path
 
+pytestmark = pytest.mark.engine
+
 BROWSER_CHECK = {
     "name": "browser",
     "browser": [

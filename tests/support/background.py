@@ -1,7 +1,6 @@
 """orch as a process of its own, which a test races or interrupts."""
 
 import json
-import signal
 import subprocess
 import time
 from contextlib import contextmanager
@@ -14,14 +13,9 @@ PATIENCE = 300
 
 @contextmanager
 def started(tree, *arguments):
-    """In a process group of its own, as a shell's job is, and with Ctrl-C working even if ours is ignored."""
+    """In a process group of its own, as a shell's job is."""
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        process = subprocess.Popen([ORCH, *arguments, "--json"], cwd=tree.path, text=True, process_group=0, **pipes)
-    finally:
-        signal.signal(signal.SIGINT, before)
-    with process:
+    with subprocess.Popen([ORCH, *arguments, "--json"], cwd=tree.path, text=True, process_group=0, **pipes) as process:
         try:
             yield process
         finally:

@@ -1,5 +1,6 @@
 """A second real Docker engine, as a client of Docker-in-Docker or of a remote host sees it. Needs root."""
 
+import ctypes
 import json
 import os
 import shlex
@@ -10,6 +11,7 @@ import tempfile
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 from orchestrator.engine.connection import Connection
 from orchestrator.engine.endpoint import Endpoint
@@ -19,12 +21,17 @@ from support.observer import observer
 INSIDE = "/run/engine"
 """Where the engine finds its own folder, whatever else is hidden from it."""
 CLEARED = dict.fromkeys(("DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"), "")
+RECENT = Path(__file__).parents[2] / ".tools/docker/usr"
+"""Where scripts/with-tools.sh unpacks a recent Docker."""
+NO_ENGINE = bool(os.environ.get("ORCH_TEST_NO_ENGINE"))
+CLONE_NEWNET = 0x40000000
 
 
 class SecondEngine:
     """`variables` and `endpoint` reach it over TCP; `socket_variables` and `socket_endpoint` by its unix socket."""
 
-    def __init__(self, folder, address, pid, main, *, tls):
+    def __init__(self, folder, address, pid, main, *, tls, recent):
+        self._recent = recent
         self.folder, self.address = folder, address
         self.near_address = address.removesuffix("2") + "1"
         """Our end of the cable, where a test can serve the engine a registry."""
@@ -51,6 +58,10 @@ class SecondEngine:
             "insecure-registries": [f"{self.near_address}/32"],
             "tls": tls,  # Unless it is refused in so many words, the daemon pauses 15 s to warn.
         }
+        if self._recent:
+            del config["storage-driver"]
+            config["features"] = {"containerd-snapshotter": True}
+            config["userland-proxy-path"] = str(RECENT / "sbin/docker-proxy")
         if tls:
             self.variables |= {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": certificates}
             files = {"tlscacert": "ca.pem", "tlscert": "cert.pem", "tlskey": "key.pem"}
@@ -65,6 +76,17 @@ class SecondEngine:
                 messages = list(observer(target).load_image(observer(source).get_image(image)))
                 assert not any("error" in message for message in messages), messages
 
+    @contextmanager
+    def as_local(self):
+        """Makes it the current engine. This thread and its children share its network, so its loopback is theirs."""
+        with Path("/proc/thread-self/ns/net").open() as ours, Path(f"/proc/{self.pid}/ns/net").open() as theirs:
+            _join(theirs)
+            try:
+                with patch.dict(os.environ, self.socket_variables):
+                    yield
+            finally:
+                _join(ours)
+
     def run(self, *command):
         """The output of a command on the engine's host: in its network, and with its view of the files."""
         return _run(*self._enter, *command)
@@ -76,10 +98,13 @@ class SecondEngine:
     def start(self):
         if self.endpoint.tls and not (self.folder / "server").exists():
             make_certificates(self.folder, self.address)
+        variables = _bare()
+        if self._recent:
+            variables["PATH"] = f"{RECENT}/sbin:{RECENT}/bin:{variables['PATH']}"
         with (self.folder / "dockerd.log").open("ab") as log:
             command = [*self._enter, "dockerd", f"--config-file={INSIDE}/daemon.json"]
             self._daemon = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=_bare(), start_new_session=True
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables, start_new_session=True
             )
         _wait_for(self._answers, self._daemon, self.folder / "dockerd.log")
 
@@ -102,8 +127,13 @@ class SecondEngine:
 
 
 @contextmanager
-def second_engine(*, hide=(), tls=False, disk_megabytes=None):
-    """A running engine with no images and no route out, which sees an empty folder at each path in `hide`."""
+def second_engine(*, hide=(), tls=False, disk_megabytes=None, recent=False):
+    """A running engine with no images and no route out, which sees an empty folder at each path in `hide`.
+
+    It is the machine's dockerd with overlay2, or with `recent`, Docker 28 or later with the containerd image store.
+    """
+    assert not NO_ENGINE, "a test that starts an engine needs the marker `engine`"
+    assert not recent or RECENT.exists(), "run the tests through `make test` or scripts/with-tools.sh"
     main, hidden = Endpoint.current(), [Path(path).resolve() for path in hide]
     with ExitStack() as undo:
         folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="orch-engine-")))
@@ -117,7 +147,7 @@ def second_engine(*, hide=(), tls=False, disk_megabytes=None):
         reaping = undo.enter_context(ExitStack())
         pid = undo.enter_context(_namespaces(setup, "--net"))
         address = undo.enter_context(_cable(pid))
-        engine = SecondEngine(folder, address, pid, main, tls=tls)
+        engine = SecondEngine(folder, address, pid, main, tls=tls, recent=recent)
         reaping.callback(engine._reap)
         engine.start()
         yield engine
@@ -205,6 +235,11 @@ def _cable(pid):
 
 def _enter(pid):
     return ["nsenter", f"--target={pid}", "--mount", "--net", "--pid"]
+
+
+def _join(network):
+    if ctypes.CDLL(None, use_errno=True).setns(network.fileno(), CLONE_NEWNET):  # os.setns came with Python 3.12.
+        raise OSError(ctypes.get_errno(), "setns failed")
 
 
 def _remove_cgroups(name):
