@@ -1,9 +1,12 @@
-"""Reads from a Dockerfile which images it builds on, and which builder it needs."""
+"""Reads from a Dockerfile which images it builds on, which files it takes, and which builder it needs."""
 
+import json
+import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 DIRECTIVE = re.compile(r"#\s*(syntax|escape|check)\s*=\s*(.*?)\s*", re.IGNORECASE)
@@ -13,6 +16,8 @@ HEREDOC = re.compile(r"""\d*<<(-?)(["']?)([^<"']+)\2""")
 SOURCE_FLAG = re.compile(r"""(--from=|--mount=(?:.*,)?from=)["']?([^,"']+)""")
 PIECE = re.compile(r"""'([^']*)'|"|\\(.)|\$(\w+)|\$\{(\w+)(?:(:?[-+?])((?:[^{}]|\{[^{}]*\})*))?\}""")
 PLATFORM_ARGUMENT = re.compile(r"\b(BUILD|TARGET)(PLATFORM|OS|ARCH|VARIANT)\b")
+BOOKKEEPING = re.compile(r"(?:\s*(?:chown|chmod|chgrp|mkdir|useradd|adduser|groupadd|addgroup)\s[^;&|`(]*(?:&&|;|$))+")
+"""A RUN that reads no file's content."""
 CLASSIC_FLAGS = {"RUN": (), "COPY": ("--from", "--chown"), "ADD": ("--chown",)}
 
 
@@ -40,6 +45,96 @@ class _Reference:
     instruction: _Instruction
     flag: int | None = None
     """Which flag names it. None for the image of a FROM."""
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Files that a build takes from its context."""
+
+    source: str
+    """A path or a glob."""
+    destination: str | None
+    """Where they are in the image. None if that is not known, or if the build may have made something of them."""
+
+
+@dataclass
+class _Stage:
+    workdir: str = ""
+    """Empty while it is the base image's."""
+    values: dict[str, str] = field(default_factory=dict)
+    copies: list[Copy] = field(default_factory=list)
+
+    def consumed(self) -> list[Copy]:
+        return [replace(each, destination=None) for each in self.copies]
+
+
+def copies(text: str, args: Mapping[str, str], target: str | None) -> list[Copy]:
+    """What the stage that is built takes from the context, itself or through other stages."""
+    stages: dict[str, _Stage] = {}
+    stage = preamble = _Stage()
+    starts = 0
+    for instruction in _instructions(_lines(text)):
+        if instruction.keyword == "FROM":
+            base = _expand("".join(instruction.words[:1]), preamble.values).lower()
+            parent = stages.get(base, _Stage(values=preamble.values))
+            stage = _Stage(parent.workdir, dict(parent.values), list(parent.copies))
+            stages |= dict.fromkeys([str(starts), _stage_name(instruction) or str(starts)], stage)
+            starts += 1
+        else:
+            _follow(instruction, stage, stages, args)
+    return stages.get((target or "").lower(), stage).copies
+
+
+def _follow(instruction: _Instruction, stage: _Stage, stages: Mapping[str, _Stage], args: Mapping[str, str]) -> None:
+    others = [_expand(found[2], stage.values) for found in map(SOURCE_FLAG.match, instruction.flags) if found]
+    for other in others:
+        stage.copies += stages.get(other.lower(), _Stage()).consumed()
+    if instruction.keyword in ("ARG", "ENV"):
+        stage.values |= _assigned(instruction, stage.values, args)
+    elif instruction.keyword == "WORKDIR":
+        stage.workdir = _place(instruction.rest.strip(), stage) or ""
+    elif instruction.keyword == "RUN":
+        if not BOOKKEEPING.fullmatch(instruction.rest):
+            stage.copies = stage.consumed()
+        stage.copies += [Copy(_source(source), None) for source in _bound(instruction)]
+    elif instruction.keyword in ("COPY", "ADD") and not others and (operands := _operands(instruction)):
+        destination = _place(operands[-1], stage)
+        stage.copies += [Copy(_source(source), destination) for source in operands[:-1]]
+
+
+def _assigned(instruction: _Instruction, values: Mapping[str, str], args: Mapping[str, str]) -> dict[str, str]:
+    words = instruction.words
+    if instruction.keyword == "ENV" and words and "=" not in words[0]:
+        words = [f"{words[0]}={' '.join(words[1:])}"]
+    pairs = [word.partition("=") for word in words]
+    defaults = {name: _expand(value, values) for name, has_value, value in pairs if has_value}
+    return defaults | {name: args[name] for name, _, _ in pairs if name in args and instruction.keyword == "ARG"}
+
+
+def _operands(instruction: _Instruction) -> list[str]:
+    with suppress(ValueError, TypeError):
+        return [str(each) for each in json.loads(instruction.rest)]
+    return instruction.words
+
+
+def _bound(instruction: _Instruction) -> Iterator[str]:
+    """The parts of the context that a RUN mounts."""
+    for flag in instruction.flags:
+        name, _, written = flag.partition("=")
+        options = dict(each.partition("=")[::2] for each in _expand(written, {}).split(","))
+        if name == "--mount" and options.get("type", "bind") == "bind" and "from" not in options:
+            yield options.get("source") or options.get("src") or "."
+
+
+def _source(word: str) -> str:
+    """One with a variable in it is taken for the whole context."""
+    return "." if "$" in word else posixpath.normpath(_expand(word, {}).lstrip("/"))
+
+
+def _place(word: str, stage: _Stage) -> str | None:
+    is_known = all(name in stage.values for name in re.findall(r"\$\{?(\w+)", word))
+    path = posixpath.normpath(posixpath.join(stage.workdir, _expand(word, stage.values)))
+    return path if is_known and path.startswith("/") else None
 
 
 def base_images(text: str, args: Mapping[str, str]) -> list[str]:

@@ -5,6 +5,18 @@ from collections.abc import Callable, Iterable, Sequence
 
 _LITTER = r"__pycache__|\.cache|\.(?:mypy|pytest|ruff)_cache|\.hypothesis|\.sass-cache|\.eslintcache|tmp/(?:cache|pids)"
 _DEPENDENCIES = r"node_modules|\.venv|venv|\.tox|\.nox|\.next|\.nuxt|\.turbo|\.parcel-cache|\.gradle|vendor/bundle"
+_DATA = re.compile(
+    r"(?:^|/)(?:uploads?|media|storage)/|\.(?:sqlite3?|db)(?:-wal|-shm|-journal)?$|\.(?:rdb|aof|pid|sock)$"
+)
+_DOTENV = re.compile(r"(?:^|/)(?:\.env\.[^/]*|[^/]*\.env|\.flaskenv)$")
+_CODE = re.compile(r"\.(?:py|rb|php|go|rs|exs?|java|kt|cs|[cm]?[jt]sx?|vue|svelte|astro)$")
+_PAGES_AND_ASSETS = re.compile(
+    r"\.(?:html?|jinja2?|j2|njk|erb|haml|slim|jbuilder|h?eex|twig|ejs|hbs|pug|tmpl|templ|mdx?|rst"
+    r"|css|scss|sass|less|svg|png|jpe?g|gif|webp|avif|ico|woff2?|ttf|map)$"
+)
+_READ_AT_START = re.compile(
+    r"\.conf(?:ig)?\.\w+$|(?:^|/)config/(?:initializers/|environments/|(?:application|boot|environment|puma)\.rb$)"
+)
 
 
 def is_litter(path: str) -> bool:
@@ -17,8 +29,34 @@ def is_cache(path: str) -> bool:
     return path.endswith(".pyc") or _is_under(path, f"{_LITTER}|{_DEPENDENCIES}")
 
 
+def is_made_by_tools(path: str) -> bool:
+    return is_cache(path) or is_litter(path)
+
+
+def is_data(path: str) -> bool:
+    """Whether this looks like what an app writes as it is used: an upload, or a database's file."""
+    return bool(_DATA.search(path))
+
+
+def is_dotenv(path: str) -> bool:
+    return "env" in path and bool(_DOTENV.search(path))
+
+
+def is_code(path: str) -> bool:
+    return bool(_CODE.search(path))
+
+
+def is_reloadable(path: str) -> bool:
+    """Whether a development server picks this up by itself. Settings, scripts and data it reads once, as it starts."""
+    return bool(is_code(path) or _PAGES_AND_ASSETS.search(path)) and not _READ_AT_START.search(path)
+
+
 def _is_under(path: str, folders: str) -> bool:
     return bool(re.search(f"(?:^|/)(?:{folders})(?:/|$)", path))
+
+
+def is_glob(pattern: str) -> bool:
+    return any(sign in pattern for sign in "*?[{")
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], object]:

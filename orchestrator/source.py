@@ -9,12 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from orchestrator import paths
 from orchestrator.git import files
 from orchestrator.git.files import Manifest
+from orchestrator.git.worktree import Worktree
 
 if TYPE_CHECKING:
     from orchestrator.packing import Packer
@@ -53,6 +55,8 @@ class Selection:
 class Source:
     root: Path
     manifest: Manifest
+    ignored: list[str]
+    """The ignored files, but for those in an ignored folder."""
     is_dirty: bool
     scanned_ns: int
     _selections: dict[object, Selection] = field(default_factory=dict)
@@ -63,7 +67,13 @@ class Source:
     def scan(cls, root: Path) -> Source:
         """Untracked caches are left out even where git is not told to ignore them, as running the app makes them."""
         started = time.time_ns()
-        return cls(root, *files.scan(root, lambda path: paths.is_cache(path) or paths.is_litter(path)), started)
+        found = files.scan(root, paths.is_made_by_tools)
+        return cls(root, found.manifest, found.ignored, found.is_dirty, started)
+
+    @cached_property
+    def included(self) -> list[str]:
+        """The ignored files that `.worktreeinclude` names."""
+        return Worktree.at(self.root).included() if (self.root / ".worktreeinclude").is_file() else []
 
     def select(
         self, patterns: Sequence[str] | None = None, *, also: Sequence[str] = (), without: Sequence[str] = ()
@@ -84,6 +94,31 @@ class Source:
                 chosen.pop(path, None)
             self._selections[key] = Selection.of(chosen)
         return self._selections[key]
+
+    def named(self, patterns: Sequence[str], *, also: Sequence[str] = (), without: Sequence[str] = ()) -> Selection:
+        """Like `select`, but a folder that git ignores whole counts too, where it is named outright."""
+        folders = [each for each in patterns if (self.root / each).is_dir() and not self.has_match(each)]
+        return self.select(patterns, also=[*also, *self.files_in(folders)], without=without)
+
+    def has_match(self, pattern: str) -> bool:
+        return pattern in self.manifest or any(map(paths.matcher([pattern]), self.manifest))
+
+    def files_in(self, folders: Iterable[str]) -> list[str]:
+        """All that they hold on the disk, whatever git ignores, less caches and logs."""
+        found = (each for folder in folders for each in (self.root / folder).rglob("*") if not each.is_dir())
+        names = (each.relative_to(self.root).as_posix() for each in found)
+        return sorted(name for name in names if not paths.is_litter(name))
+
+    def touched(self, names: Iterable[str], since_ns: int) -> list[str]:
+        """Those that were written or replaced between then and the scan, whatever they hold now."""
+        found = []
+        for name in names:
+            try:
+                if since_ns < os.lstat(f"{self.root}/{name}").st_ctime_ns <= self.scanned_ns:
+                    found.append(name)
+            except (FileNotFoundError, NotADirectoryError) as error:
+                raise SourceMoved(name) from error
+        return sorted(found)
 
     def freeze(
         self,

@@ -1,18 +1,22 @@
 """The files of a worktree that git does not ignore, each with the hash of what is in it now.
 
-Git's index already knows the hash of every file that has not changed, so only the others are read.
+Git's index already knows the hash of every file that has not changed, so only the others are read. The exception
+is a file that git converts as it checks it out, whose bytes are not those of its blob.
 """
 
 import hashlib
 import io
 import os
 import stat
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from orchestrator import tasks
-from orchestrator.git.run import entries
+from orchestrator import state, tasks
+from orchestrator.git.run import attempt, entries, git
 
 Manifest = dict[str, str]
 """From a path to its mode and blob hash, as git writes them."""
@@ -20,12 +24,24 @@ Manifest = dict[str, str]
 _SUBMODULE = "160000"
 # Settings that would make git overlook a change are overruled.
 _STATUS = ("-c", "core.ignoreStat=false", "-c", "core.checkStat=default", "-c", "core.trustctime=true", "status")
+_UNFILTERED = "!filter !ident !working-tree-encoding"
+_SETTLED_NS = 2 * 10**9
+"""On the coarsest file systems, a write within this time of another leaves the file's times as they were."""
 
 
-def scan(root: Path, skip_untracked: Callable[[str], bool]) -> tuple[Manifest, bool]:
-    """Also says whether git sees uncommitted changes."""
-    options = ("--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=all")
-    status = tasks.spawn(lambda: entries(root, *_STATUS, *options))
+@dataclass
+class Listing:
+    manifest: Manifest
+    ignored: list[str]
+    """The ignored files, but for those in an ignored folder."""
+    is_dirty: bool
+    """Git sees uncommitted changes."""
+
+
+def scan(root: Path, skip_untracked: Callable[[str], bool]) -> Listing:
+    options = ("--untracked-files=all", "--ignored=matching", "--no-renames", "--ignore-submodules=all")
+    status = tasks.spawn(lambda: entries(root, *_STATUS, "--porcelain", "-z", *options))
+    converted = tasks.spawn(lambda: _converted(root))
     manifest: Manifest = {}
     doubtful: set[str] = set()
     for entry in entries(root, "ls-files", "-z", "--stage", "-v"):
@@ -33,16 +49,50 @@ def scan(root: Path, skip_untracked: Callable[[str], bool]) -> tuple[Manifest, b
         manifest[path] = facts[2:-2]
         if facts[0] != "H" or facts[2:8] == _SUBMODULE:  # Git was told not to look at it, or cannot.
             doubtful.add(path)
-    doubtful.update(
-        entry[3:].rstrip("/") for entry in status.result() if not (entry[0] == "?" and skip_untracked(entry[3:]))
-    )
+    ignored = [entry[3:] for entry in status.result() if entry[0] == "!" and entry[-1] != "/"]
+    changed = [entry for entry in status.result() if entry[0] != "!"]
+    doubtful.update(entry[3:].rstrip("/") for entry in changed if not (entry[0] == "?" and skip_untracked(entry[3:])))
+    if unread := [path for path in converted.result() if path not in doubtful and manifest.get(path, "")[:3] == "100"]:
+        manifest |= {path: manifest[path][:7] + blob for path, blob in _hashes_on_disk(root, unread).items()}
     for path in doubtful:
         manifest.pop(path, None)
         if (root / path / ".git").exists() and not (root / path).is_symlink():
-            manifest |= {f"{path}/{name}": facts for name, facts in scan(root / path, skip_untracked)[0].items()}
+            inner = scan(root / path, skip_untracked)
+            manifest |= {f"{path}/{name}": facts for name, facts in inner.manifest.items()}
+            ignored += [f"{path}/{name}" for name in inner.ignored]
         elif facts_now := describe(root, path):
             manifest[path] = facts_now
-    return manifest, bool(status.result())
+    return Listing(manifest, ignored, bool(changed))
+
+
+def _converted(root: Path) -> list[str]:
+    """The tracked files that pass through a filter, or whose line endings git may change."""
+    plain = [f"-text {_UNFILTERED}"]
+    if attempt(root, "config", "--type=bool-or-str", "core.autocrlf").stdout.strip() in ("", "false"):
+        plain.append(f"!text !eol !crlf {_UNFILTERED}")
+    return entries(root, "--no-literal-pathspecs", "ls-files", "-z", *(f":(exclude,attr:{each})" for each in plain))
+
+
+def _hashes_on_disk(root: Path, names: Iterable[str]) -> dict[str, str]:
+    """Each file is read once. Its hash is kept in the git folder, for as long as its inode is untouched."""
+    store = root / git(root, "rev-parse", "--git-path", "orch/hashes.json")
+    known = state.read_json(store)
+    settled = time.time_ns() - _SETTLED_NS
+    hashes, kept = {}, {}
+    for name in names:
+        with suppress(FileNotFoundError):
+            found = os.lstat(f"{root}/{name}")
+            stamp = f"{found.st_ino} {found.st_ctime_ns} {found.st_size}"
+            if not (blob := known.get(stamp)):
+                with (root / name).open("rb") as content:
+                    blob = blob_hash(content)
+            hashes[name] = blob
+            if found.st_ctime_ns < settled:
+                kept[stamp] = blob
+    if kept != known:
+        store.parent.mkdir(exist_ok=True)
+        state.write_json(store, kept)
+    return hashes
 
 
 def describe(root: Path, path: str) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from orchestrator import shell
 from orchestrator.engine import commands
 from orchestrator.errors import OrchError
 from orchestrator.inventory import APP, Thing
@@ -58,12 +59,12 @@ def _health_test(job: Job, member: Member, thing: Thing) -> list[str] | None:
         return None
     declared = job.engine.existing("container", thing.id)["Config"].get("Healthcheck") or {}
     kind, *rest = declared.get("Test") or ["NONE"]
-    return ["sh", "-c", *rest] if kind == "CMD-SHELL" else rest
+    return shell.argv(" ".join(rest)) if kind == "CMD-SHELL" else rest
 
 
 def _is_healthy(job: Job, member: Member, thing: Thing, test: list[str]) -> bool:
     timeout = member.spec.healthcheck.timeout if member.spec.healthcheck else 30
-    variables = job.access.command_variables(member.role)
+    variables = job.access.command_variables(thing.role)
     try:
         output = commands.capture(
             job.engine.connection, thing.id, test, variables=variables, timeout=timeout, tag=RUN_TAG
@@ -73,5 +74,6 @@ def _is_healthy(job: Job, member: Member, thing: Thing, test: list[str]) -> bool
             raise
         return False  # It has exited, which `wait` finds out.
     if output.exit_code:
-        job.run.progress("start")(f"{member.role} is not healthy yet: {output.text.strip()[-200:]}")
+        said = job.run.site.mask(output.text).strip()
+        job.run.progress("start")(f"{member.role} is not healthy yet: {said[-200:]}")
     return output.exit_code == 0

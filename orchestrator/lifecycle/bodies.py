@@ -28,6 +28,7 @@ def fingerprint(job: Job, member: Member) -> str:
         plan.real.variables(member),
         [plan.real.command(command, member) for command in (member.spec.entrypoint, member.spec.command) if command],
         [plan.ports[member.role], plan.settings.publish, files, member.data, member.outputs],
+        *filter(None, [member.dependencies]),
     )
 
 

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any
@@ -12,6 +12,7 @@ from orchestrator.contract.services import Build
 from orchestrator.errors import OrchError
 from orchestrator.identity import digest
 from orchestrator.lifecycle.plan import Plan
+from orchestrator.members import Member
 from orchestrator.source import Selection
 
 DOCKERFILE = ".orch.Dockerfile"
@@ -68,6 +69,18 @@ class Blueprint:
         lists = {name: facts for name, facts in self.files.manifest.items() if _DEPENDENCY_LISTS.search(name)}
         return digest(self.text, self.args, self.build.target, self.build.context, lists)
 
+    def exposed(self, member: Member) -> Selection:
+        """The files that reach the service through its image: all that the build takes, but what a mount hides."""
+        manifest = self.files.manifest
+        names: set[str] = set()
+        for copy in dict.fromkeys(dockerfile.copies(self.text, self.args, self.build.target)):
+            source = posixpath.normpath(posixpath.join(self.build.context, copy.source))
+            is_hidden = _lands_in(source, copy.destination, [bind.target for bind in member.binds])
+            is_in_volume = _lands_in(source, copy.destination, [*member.data, *member.dependencies])
+            taken = filter(paths.matcher([source]), manifest)
+            names.update(name for name in taken if is_in_volume(name) or not is_hidden(name))
+        return Selection.of({name: manifest[name] for name in names})
+
     def context(self, images: Mapping[str, str], labels: Mapping[str, str] = {}) -> IO[bytes]:
         """The tar to build from. The builder drops the two files of ours, since they are listed as ignored."""
         text = dockerfile.substitute(self.text, self.args, images)
@@ -76,3 +89,14 @@ class Blueprint:
             ".dockerignore": f"{DOCKERFILE}\n.dockerignore\n".encode(),
         }
         return self.plan.source.freeze(self.files.manifest, [(self.build.context, "/")], written=written)
+
+
+def _lands_in(source: str, destination: str | None, folders: Iterable[str]) -> Callable[[str], object]:
+    """Tests whether a file that is copied from `source` ends up in one of the container's `folders`."""
+    patterns = []
+    for folder in folders:
+        if destination and paths.beneath(destination, folder) is not None:
+            patterns.append(source)
+        elif destination and (rest := paths.beneath(folder, destination)):
+            patterns.append(posixpath.normpath(posixpath.join(source, rest)))
+    return paths.matcher(patterns)

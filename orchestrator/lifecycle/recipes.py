@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from orchestrator import paths
 from orchestrator.contract.steps import Step
 from orchestrator.identity import digest
+from orchestrator.lifecycle import selections
 from orchestrator.lifecycle.builds import Blueprint
 from orchestrator.lifecycle.plan import Plan, host_user
 from orchestrator.members import Member
@@ -20,8 +21,8 @@ from orchestrator.source import Selection
 
 FORMAT = 1
 """Part of every image's key. Raise it when orch would build something else from the same inputs."""
-SNAPSHOT_FORMAT = 2
-"""The same for snapshots. Raising it costs no live environment a restart."""
+SNAPSHOT_FORMAT = 3
+"""The same for snapshots and for the verdict on `requires`. Raising it costs no live environment a restart."""
 _MIGRATIONS = [
     *(f"**/migrations/**.{ending}" for ending in ("py", "sql", "js", "cjs", "mjs", "ts", "go", "exs", "php")),
     "**/db/migrate/*.rb",
@@ -40,12 +41,15 @@ class Recipes:
     blueprints: Mapping[str, Blueprint]
     """By role, for the services that are built."""
 
+    def __post_init__(self) -> None:
+        selections.refuse_unmatched(self.plan)
+
     @property
     def database_image(self) -> Json:
         return self.bases[self.plan.contract.database.image]
 
     def base_key(self, member: Member, *, lasting: bool = False) -> str:
-        """Names a service's image before the install. A `lasting` key leaves out the code that a mount hides."""
+        """Names a service's image before the install. A `lasting` key leaves the code to `freshness`."""
         if blueprint := self.blueprints.get(member.role):
             bases = [self.bases[name]["Id"] for name in blueprint.bases]
             return digest(FORMAT, bases, blueprint.lasting_digest if lasting and member.binds else blueprint.digest)
@@ -63,11 +67,14 @@ class Recipes:
     @cached_property
     def requires_key(self) -> str:
         wanted = [each.dump() for each in self.plan.contract.requires]
-        return digest(FORMAT, self.base_key(self.plan.app), wanted, self.plan.cached.variables(self.plan.app))
+        return digest(SNAPSHOT_FORMAT, self.base_key(self.plan.app), wanted, self.plan.cached.variables(self.plan.app))
 
     @cached_property
     def init_scripts(self) -> Selection:
-        return self.plan.source.select(list(self.plan.contract.database.init.values()))
+        """All that the server would run, whatever git ignores."""
+        source = self.plan.source
+        named = list(self.plan.contract.database.init.values())
+        return source.select(named, also=source.files_in(named))
 
     @cached_property
     def cluster_key(self) -> str:
@@ -91,7 +98,7 @@ class Recipes:
         """The hash of each migration file. How git checks out line endings does not change it."""
         migrate, source = self.plan.contract.migrate, self.plan.source
         if migrate and migrate.files is not None:
-            names = list(source.select(migrate.files).manifest)
+            names = list(source.named(migrate.files).manifest)
         else:
             likely = [name for name in source.manifest if "migrat" in name or "alembic" in name or "drizzle" in name]
             found = filter(paths.matcher(_MIGRATIONS), likely if migrate else ())
@@ -109,8 +116,10 @@ class Recipes:
 
     def inputs(self, step: Step) -> Selection:
         wheels = getattr(step, "wheels", None)
-        contract = [self.plan.loaded.path.name] if step.inputs is None else []  # Or editing a check would rebuild.
-        return self.plan.source.select(step.inputs, also=[wheels] if wheels else (), without=contract)
+        also = [wheels] if wheels else []
+        if step.inputs is None:  # With the contract among them, editing a check would rebuild.
+            return self.plan.source.select(also=also, without=[self.plan.loaded.path.name])
+        return self.plan.source.named(step.inputs, also=also)
 
     def hashes(self) -> dict[str, str | dict[str, str] | None]:
         """The receipt's `inputs`."""
@@ -122,7 +131,7 @@ class Recipes:
             "migrations": digest(self.migrations) if contract.migrate else None,
             "seed": digest(contract.seed.run, self.inputs(contract.seed).digest) if contract.seed else None,
             "checks": digest([to_jsonable_python(check.dump()) for check in contract.verify]),
-            "source": self.plan.watched(self.plan.app).digest,
+            "source": selections.watched(self.plan, self.plan.app).digest,
         }
 
     def _step(self, step: Step) -> list[object]:

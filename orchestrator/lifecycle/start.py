@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from orchestrator import members
+from orchestrator import members, paths
 from orchestrator.errors import OrchError
 from orchestrator.git import view
 from orchestrator.inventory import APP, DATABASE, Thing
-from orchestrator.lifecycle import awaiting, bodies, freshness, install, mounts, readiness, workspace
+from orchestrator.lifecycle import awaiting, bodies, drift, freshness, install, mounts, readiness, workspace
 from orchestrator.lifecycle.job import Job, PortTaken
 from orchestrator.lifecycle.workbench import crlf_hint
 from orchestrator.members import Member
@@ -40,9 +40,9 @@ def starting(job: Job) -> Iterator[None]:
     """The block runs once the engine has been given its work."""
     with job.run.phase(PHASE):
         objects, plan = job.objects, job.plan
-        objects.remove(
-            thing for role, thing in objects.holding.services.items() if role not in (DATABASE, *plan.members)
-        )
+        for role, thing in objects.holding.services.items():
+            if role not in (DATABASE, *plan.members):
+                drift.retire(job, thing)
         _stop_code_before_sidecars(job)
         left = objects.leftovers()
         tidying = job.tasks.once("tidy", lambda: objects.tidy(left))
@@ -70,7 +70,10 @@ def _stop_code_before_sidecars(job: Job) -> None:
     """The project's code must not see a sidecar vanish under it. It starts again once the new one is up."""
     live = {role: thing for role, thing in job.objects.holding.services.items() if role in job.plan.live}
     known = {role: member for role, member in job.plan.members.items() if role in live}
-    if any(not (member.is_code or install.is_up_to_date(job, member)) for member in known.values()):
+    sidecars = [
+        (member, job.engine.inspect("container", live[role].id)) for role, member in known.items() if not member.is_code
+    ]
+    if any(found and not _may_stay(job, member, found) for member, found in sidecars):
         job.objects.stop(live[role] for role, member in known.items() if member.is_code)
 
 
@@ -87,7 +90,7 @@ def _launch(job: Job, role: str) -> _Launch:
     member = job.plan.members[role]
     thing, found = _once(job, "container", role, _container).result()
     state = found["State"]
-    is_stale = role in job.request.restart or bool(freshness.changed(job, member, found))
+    is_stale = role in job.request.restart or bool(freshness.changed(job, member, thing.id))
     if member.spec.once and state["Status"] == "exited" and state["ExitCode"] == 0 and not is_stale:
         return _Launch(thing)
     if member.binds and job.plan.mode == "copy":
@@ -101,14 +104,22 @@ def _container(job: Job, role: str) -> tuple[Thing, Json]:
     """One that has never started is made again too: after a failed start, Engine 20.10 may run it without ports."""
     member, thing = job.plan.members[role], job.objects.get("container", role)
     found = job.engine.inspect("container", thing.id) if thing else None
-    if thing and found and found["State"]["Status"] not in ("created", "dead") and install.is_up_to_date(job, member):
+    if thing and found and found["State"]["Status"] not in ("created", "dead") and _may_stay(job, member, found):
         return thing, found
     image = install.image_of(job, member)
-    if found and found["State"]["Running"] and not member.is_code:  # A sidecar may save its data as it stops.
-        job.objects.stop([thing])
-    job.objects.remove([thing])
+    if thing:
+        drift.retire(job, thing)
     thing = job.objects.container(member.role, bodies.service(job, member, image, mounts.of(job, member, image)))
+    freshness.note_creation(job, member, thing.id)
     return thing, job.engine.existing("container", thing.id)
+
+
+def _may_stay(job: Job, member: Member, found: Json) -> bool:
+    if not install.is_up_to_date(job, member) or freshness.changed_in_image(job, member, found["Id"]):
+        return False
+    if changed := drift.by_hand(job, member.role, found):
+        job.run.note(f"{member.role} gets a new container, as these were changed in it: {paths.summary(changed)}.")
+    return not changed
 
 
 def _await_dependencies(job: Job, member: Member) -> bool:
@@ -140,6 +151,9 @@ def _start(job: Job, thing: Thing, *, afresh: bool, member: Member | None = None
         engine.stop(thing.id)
     if is_detached:
         job.objects.attach(thing, found)
+    for path in map(job.plan.path, freshness.mounted_paths(job, member) if member else ()):
+        if not path.exists():  # The engine would refuse, or make it as root.
+            path.mkdir(parents=True)
     job.tasks.pause()
     try:
         engine.start(thing.id)
@@ -154,7 +168,7 @@ def _start(job: Job, thing: Thing, *, afresh: bool, member: Member | None = None
         raise OrchError("start-failed", f"{thing.role}: {error.message}", repair) from error
     job.run.log(PHASE, f"started {thing.name} ({thing.id})")
     if member:
-        freshness.note_start(job, member, engine.existing("container", thing.id))
+        freshness.note_start(job, member, thing.id)
 
 
 def _await(job: Job, role: str) -> Thing:

@@ -4,14 +4,25 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from orchestrator import paths
+from orchestrator import paths, tasks
 from orchestrator.access import Access
 from orchestrator.checks.runner import Checker
 from orchestrator.checks.target import Outcome, Target
-from orchestrator.engine import commands
+from orchestrator.engine import commands, history
 from orchestrator.errors import OrchError
 from orchestrator.inventory import APP, DATABASE, NETWORK
-from orchestrator.lifecycle import bodies, database, freshness, isolation, migrations, readiness, workspace
+from orchestrator.lifecycle import (
+    bodies,
+    database,
+    drift,
+    freshness,
+    isolation,
+    migrations,
+    mounts,
+    readiness,
+    selections,
+    workspace,
+)
 from orchestrator.lifecycle.job import Job
 from orchestrator.objects import RUN_TAG
 from orchestrator.output import Output
@@ -20,6 +31,8 @@ from orchestrator.records import Json
 from orchestrator.site import Site
 
 PHASE = "verify-user-path"
+_WORKER_SECONDS = 2
+"""How long a service must have lived, where nothing else shows that it has started."""
 
 
 def checker(job: Job) -> Checker:
@@ -33,13 +46,14 @@ def target_of(site: Site, access: Access, urls: Mapping[str, str], known: Mappin
         return commands.capture(site.engine.connection, container, argv, variables=merged, timeout=timeout, tag=RUN_TAG)
 
     folder = site.folder.path
-    return Target(urls, access.address, access.connect, execute, known, folder / "browser", folder / "screenshots")
+    return Target(
+        urls, access.address, access.connect, execute, known, folder / "browser", folder / "screenshots", mask=site.mask
+    )
 
 
 def verify(job: Job, checks: Checker) -> None:
     with job.run.phase(PHASE):
-        found = {role: job.engine.inspect("container", each.id) for role, each in job.objects.holding.services.items()}
-        inspections = {role: each for role, each in found.items() if each}
+        inspections = _inspect(job)
         _describe_resources(job, inspections)
         _state_limits(job)
         work: list[Callable[[], Outcome]] = [
@@ -50,8 +64,37 @@ def verify(job: Job, checks: Checker) -> None:
             *(partial(checks.run, check) for check in job.plan.contract.verify),
             partial(isolation.check, job),
         ]
-        for result, check in zip(job.run.receipt.checks, work, strict=True):
-            _judge(job, result, check)
+        results = {result.name: result for result in job.run.receipt.checks}
+        try:
+            for result, check in zip(job.run.receipt.checks, work, strict=True):
+                _judge(job, result, check)
+        finally:
+            if results["source"].status == "passed":
+                _note_checked(job, inspections)
+        _outlast_workers(job, inspections)
+        afterwards = _inspect(job)
+        if not all(_is_as_it_should_be(job, role, afterwards) for role in inspections):
+            _judge(job, results["process"], partial(_process, job, afterwards))
+
+
+def _inspect(job: Job) -> dict[str, Json]:
+    services = job.objects.holding.services
+    roles = [role for role in (DATABASE, *job.plan.members) if role in services]
+    found = {role: job.engine.inspect("container", services[role].id) for role in roles}
+    return {role: each for role, each in found.items() if each}
+
+
+def _note_checked(job: Job, inspections: Mapping[str, Json]) -> None:
+    for member in job.plan.members.values():
+        freshness.note_checked(job, member)
+    drift.note_checked(job, {role: inspections[role] for role in job.plan.members})
+
+
+def _outlast_workers(job: Job, inspections: Mapping[str, Json]) -> None:
+    for role, member in job.plan.members.items():
+        if not (member.ports or member.spec.once or member.spec.healthcheck):
+            age = drift.clock(job).now() - history.nanoseconds(inspections[role]["State"]["StartedAt"])
+            job.tasks.pause(max(_WORKER_SECONDS - age / 10**9, 0))
 
 
 def _judge(job: Job, result: Result, check: Callable[[], Outcome]) -> None:
@@ -94,14 +137,21 @@ def _process(job: Job, inspections: Mapping[str, Json]) -> Outcome:
     seen = []
     for role in (DATABASE, *job.plan.members):
         state = inspections[role]["State"] if role in inspections else {"Status": "missing"}
-        has_finished = role != DATABASE and job.plan.members[role].spec.once and state.get("ExitCode") == 0
-        if state["Status"] != ("exited" if has_finished else "running"):
+        if not _is_as_it_should_be(job, role, inspections):
             thing = job.objects.get("container", role)
             code = f" (exit code {state['ExitCode']})" if state["Status"] == "exited" else ""
             output = readiness.recent_logs(job.engine, thing) if thing and role in inspections else ""
             raise OrchError("not-ready", f"{role} is {state['Status']}{code}.", f"orch repair {job.id}", output=output)
         seen.append(f"{role}: {state['Status']}, PID {state['Pid']}, started {state['StartedAt']}")
     return Outcome(True, f"{len(seen)} containers are as they should be", "\n".join(seen))
+
+
+def _is_as_it_should_be(job: Job, role: str, inspections: Mapping[str, Json]) -> bool:
+    if role not in inspections:
+        return False
+    state = inspections[role]["State"]
+    has_finished = role != DATABASE and job.plan.members[role].spec.once and state["ExitCode"] == 0
+    return bool(state["Status"] == ("exited" if has_finished else "running"))
 
 
 def _database(job: Job) -> Outcome:
@@ -120,11 +170,8 @@ def _source(job: Job, inspections: Mapping[str, Json]) -> Outcome:
     """A PASS is about the code that is there now."""
     facts, plan = job.objects.holding.facts, job.plan
     problems = [f"{role} is no longer in the contract" for role in facts.keys() - {DATABASE, *plan.members}]
-    for role, member in plan.members.items():
-        if changed := freshness.changed(job, member, inspections[role]):
-            problems.append(f"{role} started before these changed: {paths.summary(changed)}")
-        elif facts[role].fingerprint != bodies.fingerprint(job, member):
-            problems.append(f"the image, settings or variables of {role} have changed since it was made")
+    problems += filter(None, tasks.each(lambda role: _staleness(job, role, inspections[role]), plan.members))
+    problems += [f"{folder} has been changed since the service started" for folder in mounts.altered(job)]
     if facts[DATABASE].fingerprint != database.fingerprint(job):
         problems.append("the database's image or settings have changed since it was made")
     if (
@@ -136,7 +183,20 @@ def _source(job: Job, inspections: Mapping[str, Json]) -> Outcome:
         problems.append("the worktree has changed since it was copied")
     if problems:
         raise OrchError("not-ready", f"The environment is out of date: {'; '.join(problems)}.", f"orch up {job.id}")
-    return Outcome(True, "the services run the present source", f"source {plan.watched(plan.app).digest}")
+    return Outcome(True, "the services run the present source", f"source {selections.watched(plan, plan.app).digest}")
+
+
+def _staleness(job: Job, role: str, inspection: Json) -> str | None:
+    member = job.plan.members[role]
+    if changed := freshness.changed(job, member, inspection["Id"]):
+        return f"{role} started before these changed: {paths.summary(changed)}"
+    if changed := freshness.changed_in_image(job, member, inspection["Id"]):
+        return f"the image of {role} was built before these changed: {paths.summary(changed)}"
+    if job.objects.holding.facts[role].fingerprint != bodies.fingerprint(job, member):
+        return f"the image, settings or variables of {role} have changed since it was made"
+    if changed := drift.by_hand(job, role, inspection):
+        return f"these were changed inside {role}, and a new container would differ: {paths.summary(changed)}"
+    return None
 
 
 def _describe_resources(job: Job, inspections: Mapping[str, Json]) -> None:
@@ -159,7 +219,7 @@ def _state_limits(job: Job) -> None:
         limit("No check uses a browser, so scripts and layout were not exercised.")
     for role, member in job.plan.members.items():
         if member.spec.reload:
-            limit(f"{role} says `reload: true`, and is trusted to have picked up edits.")
+            limit(f"{role} says `reload: true`, and is trusted to have picked up edits to its code, pages and assets.")
     for name, step in (("migrate", contract.migrate), ("seed", contract.seed)):
         if step and step.network:
             limit(f"`{name}` has a route out, and what it reached was not checked.")

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.dockerfile import base_images, needs_buildkit, substitute
+from orchestrator.dockerfile import base_images, copies, needs_buildkit, substitute
 
 
 @pytest.mark.parametrize(
@@ -71,3 +71,24 @@ def test_what_needs_buildkit(text):
 )
 def test_what_does_not(text):
     assert not needs_buildkit(text)
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["WORKDIR /srv", "COPY a.ini ./b/ /etc/", "COPY . ."], [("a.ini", "/etc"), ("b", "/etc"), (".", "/srv")]),
+        (["COPY . ."], [(".", None)]),
+        (["ENV HOME /srv", "WORKDIR $HOME", 'COPY --chown=1 ["a b", "c"]'], [("a b", "/srv/c")]),
+        (["COPY a $UNKNOWN/a", "COPY $NAME /srv"], [("a", None), (".", "/srv")]),
+        (["COPY a /a", "RUN make", "COPY b /b", "RUN mkdir /c && chown 1 /b"], [("a", None), ("b", "/b")]),
+        (["COPY a /a", "RUN mkdir /c && cp /a /c"], [("a", None)]),
+        (["RUN --mount=type=bind,source=a,target=/a --mount=type=cache,target=/c make"], [("a", None)]),
+        (["COPY a /a", "FROM x", "COPY --from=first /a /b"], [("a", None)]),
+        (["WORKDIR /srv", "COPY a .", "FROM first", "COPY b ."], [("a", "/srv"), ("b", "/srv")]),
+        (["COPY a /a", "FROM x AS dev", "COPY b /b", "FROM dev", "RUN make"], [("b", "/b")]),
+    ],
+)
+def test_what_a_build_takes_and_where_it_stays(lines, expected):
+    text = "\n".join(["FROM x AS first", *lines])
+    found = copies(text, {}, "dev" if "AS dev" in text else None)
+    assert [(each.source, each.destination) for each in found] == expected

@@ -79,3 +79,25 @@ def test_a_dry_run_names_what_up_then_makes(tree):
         *(each["name"] for each in preview["resources"]["containers"].values()),
     }
     assert {name for _, name in tree.objects()} == names
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value"),
+    [
+        ("app", "watch", ["app.py", "ap.py"]),
+        ("seed", "inputs", ["*.yaml"]),
+        ("migrate", "files", ["migrations/*.py"]),
+        ("database", "init", {"10.sql": "dump.sql"}),
+    ],
+)
+def test_a_setting_that_names_nothing(tree, section, key, value):
+    tree.contract(**{section: {key: value}})
+    assert f"`{section}.{key}` has" in tree.up(code=2)["error"]["message"]
+    assert not tree.objects()
+
+
+def test_a_folder_of_migrations_may_still_be_empty(tree):
+    tree.write("later/.gitkeep", "")
+    (tree.path / "empty").mkdir()
+    tree.contract(migrate={"files": ["later/*.sql", "empty"]})
+    tree.orch("up", tree.id, "--dry-run")
