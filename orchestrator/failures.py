@@ -3,8 +3,10 @@
 import errno
 import traceback
 from contextlib import suppress
+from pathlib import Path
 
 from orchestrator.errors import OrchError
+from orchestrator.git.worktree import Worktree
 from orchestrator.masking import Masker
 from orchestrator.receipt import Failure
 from orchestrator.state import StateFolder
@@ -39,6 +41,14 @@ def masked(error: OrchError, mask: Masker) -> OrchError:
     error.output = mask(error.output)
     error.args = (error.message,)
     return error
+
+
+def masked_at(error: OrchError, folder: Path) -> OrchError:
+    """For an error that may have come before any environment was known, such as Compose's on a line of `.env`."""
+    mask = Masker()
+    with suppress(OrchError, OSError):
+        mask.learn_files(Worktree.at(folder).path)
+    return masked(error, mask)
 
 
 def failure_of(error: OrchError, folder: StateFolder | None = None) -> Failure:

@@ -26,7 +26,7 @@ class Masker:
 
     def learn_files(self, root: Path, named: Iterable[str] = ()) -> None:
         """Masks the secrets of a worktree's dotenv files, at its root and one folder down, and of those `named`."""
-        folders = [".", *(path.parent.name for path in root.glob("*/.env*"))]
+        folders = [".", *(path.parent.name for name in (".env", ".env.local") for path in root.glob(f"*/{name}"))]
         found = {*dotenv.find(root, folders), *(path.name for path in root.glob("*.env"))}
         for name in {*named, *(name for name in found if not dotenv.is_example(name))}:
             if (root / name).is_file():

@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
 from orchestrator import state
 from orchestrator.cli.common import print_json
 from orchestrator.errors import OrchError
-from orchestrator.failures import explained, failure_of
+from orchestrator.failures import explained, failure_of, masked_at
 from orchestrator.identity import digest
 from orchestrator.receipt import Failure, Receipt
 from orchestrator.records import Json
@@ -21,7 +22,7 @@ _PASSING_ON = ("exec", "run")
 
 def report(cause: BaseException, arguments: Sequence[str]) -> int:
     own = list(itertools.takewhile("--".__ne__, arguments))
-    error = as_error(cause)
+    error = masked_at(as_error(cause), Path())
     if "--json" in own:
         print_json(document_of(error))
     show(error)

@@ -23,6 +23,9 @@ class Reply:
 
 
 def explain(error: OrchError) -> str:
+    from orchestrator.failures import masked_at
+
+    masked_at(error, Path())
     tail = error.output.strip().splitlines()[-20:]
     return "\n".join([f"orch: {error.message}", *tail, f"Next: {error.repair}"]) + "\n"
 

@@ -94,11 +94,18 @@ class Plan:
         )
 
     @cached_property
-    def file_secrets(self) -> set[str]:
-        """Those of the env files, and of the dotenv files, which Compose may have copied into `environment`."""
+    def secret_files(self) -> dict[str, set[str]]:
+        """The env files and dotenv files that hold secrets, with those secrets."""
         unnamed = [name for name in self.dotenv_files if not dotenv.is_example(name)]
-        files = [*self.env_files.values(), *(dict(dotenv.entries(self.worktree.path / name)) for name in unnamed)]
-        return {secret for file in files for secret in secrets.among(file)}
+        files = {name: dict(dotenv.entries(self.worktree.path / name)) for name in unnamed} | self.env_files
+        return {name: found for name, file in files.items() if (found := secrets.among(file))}
+
+    @cached_property
+    def file_secrets(self) -> set[str]:
+        """As they are written, and as the app gets them once Compose has expanded a `$`."""
+        from_files = {name for file in self.app.spec.env_file for name in self.env_files[file]}
+        expanded = {name: value for name, value in self.real.variables(self.app).items() if name in from_files}
+        return secrets.among(expanded).union(*self.secret_files.values()) - {self.random_password}
 
     @cached_property
     def withheld(self) -> list[str]:

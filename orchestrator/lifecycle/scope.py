@@ -12,6 +12,8 @@ from orchestrator.variables import Credentials
 
 HOME = "/var/tmp"
 """The host's user has no account in the image, and this folder is writable in every image."""
+_UNMISTAKABLE = 12
+"""A secret this long is replaced wherever it stands. A shorter one may be part of another value by chance."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,10 @@ class Scope:
 
     def _with_stand_ins(self, name: str, value: str) -> str:
         """Only the secret parts change, so a URL or a JSON document keeps its shape."""
-        found = self.withheld & {value, *secrets.parts(name, value)} if self.withheld else set()
+        if not self.withheld:
+            return value
+        found = self.withheld & {value, *secrets.parts(name, value)}
+        found |= {each for each in self.withheld if len(each) >= _UNMISTAKABLE and each in value}
         for secret in sorted(found, key=lambda each: (len(each), each), reverse=True):
             for form in (secret, json.dumps(secret)[1:-1]):
                 value = value.replace(form, secrets.stand_in(secret))
