@@ -10,6 +10,8 @@ from support.site import check, target
 from orchestrator.checks.runner import Checker
 from orchestrator.settings import Settings
 
+pytestmark = pytest.mark.engine
+
 AWKWARD = "x'); drop table notes; -- 100%"
 
 
