@@ -181,6 +181,14 @@ def labelled(text: str, target: str | None, labels: Mapping[str, str]) -> str:
     return "\n".join([stage, f"LABEL {pairs}", *lines[end:]])
 
 
+def side_stages(text: str, target: str | None) -> list[str]:
+    """The named stages that are only copied from. The classic builder leaves an image of each."""
+    stages = [each for each in _instructions(_lines(text)) if each.keyword == "FROM"]
+    parents = {word.lower() for stage in stages for word in stage.words[:1]}
+    names = [_stage_name(stage) for stage in stages[:-1]]
+    return [name for name in names if name and name not in parents and name != (target or "").lower()]
+
+
 def needs_buildkit(text: str) -> bool:
     """Whether the classic builder would refuse the file, or misread it. The usual `# syntax=` line is harmless."""
     lines = _lines(text)

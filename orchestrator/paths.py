@@ -1,7 +1,10 @@
 """Patterns over the paths of a worktree. Paths are relative, with `/` between their parts."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from orchestrator.errors import OrchError
 
 _LITTER = r"__pycache__|\.cache|\.(?:mypy|pytest|ruff)_cache|\.hypothesis|\.sass-cache|\.eslintcache|tmp/(?:cache|pids)"
 _DEPENDENCIES = r"node_modules|\.venv|venv|\.tox|\.nox|\.next|\.nuxt|\.turbo|\.parcel-cache|\.gradle|vendor/bundle"
@@ -17,6 +20,11 @@ _PAGES_AND_ASSETS = re.compile(
 _READ_AT_START = re.compile(
     r"\.conf(?:ig)?\.\w+$|(?:^|/)config/(?:initializers/|environments/|(?:application|boot|environment|puma)\.rb$)"
 )
+_SIGNS = re.compile(r"[][{}]")
+_ROUTE_PARAMETER = re.compile(r"(?<![^/])\[+(?:\.\.\.)?[A-Za-z_](?:\w[\w=-]*)?\]+(?![^/.])")
+"""As in `app/[id]/page.tsx`: a name, not a class."""
+_INNER_STARS = re.compile(r"(?<=[^/{,])\*\*|\*\*(?=[^/},])")
+"""As in `src/**.py`, where git's syntax would have them stay within a folder."""
 
 
 def is_litter(path: str) -> bool:
@@ -61,14 +69,27 @@ def is_glob(pattern: str) -> bool:
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], object]:
     """Tests paths against globs from the root. `**` crosses folders, and a folder stands for all that it holds."""
-    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    choices = [choice for pattern in patterns for choice in _expressions(pattern)]
+    return re.compile("|".join(choices) or "(?!)", re.DOTALL).match
 
-    def translate(pattern: str) -> str:
-        parts = re.split(r"(\*\*/|\*\*|\*|\?)", "**" if pattern == "." else pattern)
-        return "".join(wildcards.get(part) or re.escape(part) for part in parts)
 
-    choices = "|".join(map(translate, patterns)) or "(?!)"
-    return re.compile(rf"(?:{choices})(?:/|\Z)", re.DOTALL).match
+def _expressions(pattern: str) -> Iterator[str]:
+    """A path matches itself, whatever signs it has."""
+    yield "." if pattern == "." else rf"{re.escape(pattern)}(?:/|\Z)"
+    if not is_glob(pattern):
+        return
+    import bracex
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+    readings = {_SIGNS.sub(r"\\\g<0>", pattern), _ROUTE_PARAMETER.sub(lambda found: re.escape(found[0]), pattern)}
+    try:
+        globs = [glob for each in readings for glob in bracex.expand(_INNER_STARS.sub("{*,*/**/*}", each), True)]
+    except bracex.ExpansionLimitException:
+        raise OrchError("invalid-contract", f"`{pattern}` has too many alternatives.", "Use `*` for some.") from None
+    for glob in globs:
+        with suppress(re.error, ValueError):  # Brackets that are no class are part of a name.
+            if compiled := GitIgnoreSpecPattern(f"/{glob}").regex:
+                yield re.sub(r"\(\?P<\w+>", "(?:", compiled.pattern)  # A group's name may come only once.
 
 
 def beneath(path: str, folder: str) -> str | None:

@@ -1,13 +1,15 @@
 """An image build: its Dockerfile and the files that it can see."""
 
+import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import IO, Any
 
-from orchestrator import dockerfile, paths
+from orchestrator import dockerfile, paths, secrets
+from orchestrator.cache import CACHE_KIND, STAGE
 from orchestrator.contract.services import Build
 from orchestrator.errors import OrchError
 from orchestrator.identity import digest
@@ -19,6 +21,11 @@ DOCKERFILE = ".orch.Dockerfile"
 _DEPENDENCY_LISTS = re.compile(
     r"(?:^|/)(?:.*\.lock|.*-lock\.(?:json|yaml)|requirements.*\.txt|requirements/.*|package\.json|pyproject\.toml"
     r"|Gemfile|Pipfile|go\.(?:mod|sum)|Cargo\.toml|composer\.json|pom\.xml|mix\.exs|.*entrypoint.*)$"
+)
+_CREDENTIALS = re.compile(
+    r"(?:^|/)(?:\.(?:npmrc|netrc|pgpass|pypirc)|id_(?:rsa|ecdsa|ed25519)|[^/]*\.(?:key|p12|pfx|jks)|[^/]*key[^/]*\.pem"
+    r"|[^/]*(?:secret|credential|token|password|service.account)s?(?:\.(?:json|ya?ml|toml|ini|txt))?)$"
+    r"|(?:^|/)\.?secrets/"
 )
 
 
@@ -43,12 +50,27 @@ class Blueprint:
         return dockerfile.base_images(self.text, self.args)
 
     @cached_property
+    def _copies(self) -> list[dockerfile.Copy]:
+        """Their sources are counted from the worktree's root."""
+        found = dict.fromkeys(dockerfile.copies(self.text, self.args, self.build.target))
+        inside = [each for each in found if each.source.partition("/")[0] != ".."]
+        return [replace(each, source=posixpath.normpath(f"{self.build.context}/{each.source}")) for each in inside]
+
+    @cached_property
+    def _ignored(self) -> list[str]:
+        """The files of the paths that the Dockerfile names and git ignores whole, such as `dist`."""
+        source = self.plan.source
+        named = [each.source for each in self._copies if not paths.is_glob(each.source)]
+        ignored = [name for name in named if not source.has_match(name)]
+        return [*ignored, *source.files_in(ignored)]
+
+    @cached_property
     def files(self) -> Selection:
-        """Those in the context that neither git nor `.dockerignore` ignores."""
+        """Those in the context that `.dockerignore` lets in. One that git ignores counts only if a COPY names it."""
         from docker.utils.build import PatternMatcher
 
         context = self.build.context
-        found = self.plan.source.select([context], without=[self.plan.loaded.path.name])
+        found = self.plan.source.select([context], also=self._ignored, without=[self.plan.loaded.path.name])
         lists = [self.plan.path(f"{context}/{name}.dockerignore") for name in (self.build.dockerfile, "")]
         rules = next((path.read_text(encoding="utf-8-sig", errors="replace") for path in lists if path.is_file()), "")
         if not (patterns := [line.strip() for line in rules.splitlines() if line.strip() and line[0] != "#"]):
@@ -73,30 +95,47 @@ class Blueprint:
         """The files that reach the service through its image: all that the build takes, but what a mount hides."""
         manifest = self.files.manifest
         names: set[str] = set()
-        for copy in dict.fromkeys(dockerfile.copies(self.text, self.args, self.build.target)):
-            source = posixpath.normpath(posixpath.join(self.build.context, copy.source))
-            is_hidden = _lands_in(source, copy.destination, [bind.target for bind in member.binds])
-            is_in_volume = _lands_in(source, copy.destination, [*member.data, *member.dependencies])
-            taken = filter(paths.matcher([source]), manifest)
+        for copy in self._copies:
+            is_hidden = _lands_in(copy, [bind.target for bind in member.binds])
+            is_in_volume = _lands_in(copy, [*member.data, *member.dependencies])
+            taken = filter(paths.matcher([copy.source]), manifest)
             names.update(name for name in taken if is_in_volume(name) or not is_hidden(name))
         return Selection.of({name: manifest[name] for name in names})
 
     def context(self, images: Mapping[str, str], labels: Mapping[str, str] = {}) -> IO[bytes]:
         """The tar to build from. The builder drops the two files of ours, since they are listed as ignored."""
+        self._refuse_secrets()
         text = dockerfile.substitute(self.text, self.args, images)
+        for stage in dockerfile.side_stages(text, self.build.target) if labels else ():
+            text = dockerfile.labelled(text, stage, {**labels, CACHE_KIND: STAGE})
         written = {
             DOCKERFILE: dockerfile.labelled(text, self.build.target, labels).encode(),
             ".dockerignore": f"{DOCKERFILE}\n.dockerignore\n".encode(),
         }
         return self.plan.source.freeze(self.files.manifest, [(self.build.context, "/")], written=written)
 
+    def _refuse_secrets(self) -> None:
+        """A file is often ignored because it holds one, and the image is cached for every worktree of the clone."""
+        plan = self.plan
+        values = [
+            os.fsencode(each) for each in {*plan.file_secrets, *secrets.among(plan.secrets, declared=plan.secrets)}
+        ]
+        for name in filter(self.files.manifest.__contains__, self._ignored):
+            content = plan.source.read(name)
+            if paths.is_dotenv(name) or _CREDENTIALS.search(name) or any(value in content for value in values):
+                raise OrchError(
+                    "invalid-contract",
+                    f"The Dockerfile copies {name}, which git ignores and which may hold a secret. Images are cached.",
+                    "Take it out of the build, and give it to the service under `volumes` or `env_file`.",
+                )
 
-def _lands_in(source: str, destination: str | None, folders: Iterable[str]) -> Callable[[str], object]:
-    """Tests whether a file that is copied from `source` ends up in one of the container's `folders`."""
+
+def _lands_in(copy: dockerfile.Copy, folders: Iterable[str]) -> Callable[[str], object]:
+    """Tests whether a copied file ends up in one of the container's `folders`."""
     patterns = []
     for folder in folders:
-        if destination and paths.beneath(destination, folder) is not None:
-            patterns.append(source)
-        elif destination and (rest := paths.beneath(folder, destination)):
-            patterns.append(posixpath.normpath(posixpath.join(source, rest)))
+        if copy.destination and paths.beneath(copy.destination, folder) is not None:
+            patterns.append(copy.source)
+        elif copy.destination and (rest := paths.beneath(folder, copy.destination)):
+            patterns.append(posixpath.normpath(f"{copy.source}/{rest}"))
     return paths.matcher(patterns)

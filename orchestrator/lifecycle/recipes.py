@@ -2,6 +2,7 @@
 
 import hashlib
 import posixpath
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,7 +10,6 @@ from functools import cached_property
 
 from pydantic_core import to_jsonable_python
 
-from orchestrator import paths
 from orchestrator.contract.steps import Step
 from orchestrator.identity import digest
 from orchestrator.lifecycle import selections
@@ -23,13 +23,10 @@ FORMAT = 1
 """Part of every image's key. Raise it when orch would build something else from the same inputs."""
 SNAPSHOT_FORMAT = 3
 """The same for snapshots and for the verdict on `requires`. Raising it costs no live environment a restart."""
-_MIGRATIONS = [
-    *(f"**/migrations/**.{ending}" for ending in ("py", "sql", "js", "cjs", "mjs", "ts", "go", "exs", "php")),
-    "**/db/migrate/*.rb",
-    "**/alembic/versions/*.py",
-    "**/drizzle/*.sql",
-    "**/db/migration/*.sql",
-]
+_MIGRATION = re.compile(
+    r"(?:^|/)(?:migrations/.*\.(?:py|sql|[cm]?js|ts|go|exs|php)|db/migrate/[^/]*\.rb|alembic/versions/[^/]*\.py"
+    r"|(?:drizzle|db/migration)/[^/]*\.sql)$"
+)
 _NOT_MIGRATIONS = ("__init__.py", "env.py", "index.ts", "index.js", "schema.ts", "relations.ts", "embed.go")
 
 
@@ -101,7 +98,7 @@ class Recipes:
             names = list(source.named(migrate.files).manifest)
         else:
             likely = [name for name in source.manifest if "migrat" in name or "alembic" in name or "drizzle" in name]
-            found = filter(paths.matcher(_MIGRATIONS), likely if migrate else ())
+            found = filter(_MIGRATION.search, likely if migrate else ())
             names = [name for name in found if posixpath.basename(name) not in _NOT_MIGRATIONS]
         contents = {name: source.read(name).replace(b"\r\n", b"\n") for name in sorted(names)}
         return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}

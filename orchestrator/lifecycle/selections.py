@@ -9,7 +9,7 @@ from orchestrator.errors import OrchError
 from orchestrator.inventory import APP
 from orchestrator.lifecycle.plan import Plan
 from orchestrator.members import Member
-from orchestrator.source import Selection, Source
+from orchestrator.source import Selection
 
 _KEEPS_A_FOLDER = re.compile(r"(?:^|/)(?:\.[^/]*|__init__\.py|README[^/]*)$")
 
@@ -50,7 +50,7 @@ def _settings(plan: Plan, mounted: Sequence[str]) -> list[str]:
 def refuse_unmatched(plan: Plan) -> None:
     """A misspelt path would otherwise leave its files out of every key and check, unnoticed."""
     for key, pattern in _patterns(plan):
-        if not (plan.source.has_match(pattern) or _is_on_disk(plan.source, pattern)):
+        if not (plan.source.has_match(pattern) or _is_on_disk(plan, pattern)):
             raise OrchError(
                 "invalid-contract",
                 f"`{key}` has `{pattern}`, which matches no file in the worktree.",
@@ -70,9 +70,10 @@ def _patterns(plan: Plan) -> Iterator[tuple[str, str]]:
         yield from ((key, pattern) for pattern in patterns or ())
 
 
-def _is_on_disk(source: Source, pattern: str) -> bool:
+def _is_on_disk(plan: Plan, pattern: str) -> bool:
     """A path that git ignores will do, and so will a glob over a folder that is still empty."""
-    if (source.root / pattern).exists():
+    source = plan.source
+    if plan.path(pattern).exists():
         return True
     folder = posixpath.dirname(re.split(r"[*?\[{]", pattern)[0])
     is_glob_in_folder = paths.is_glob(pattern) and bool(folder) and (source.root / folder).is_dir()

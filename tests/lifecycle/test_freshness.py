@@ -11,6 +11,7 @@ from support.trees import container_ids, engine, git, statuses
 DOCKERFILE = """
 FROM python:3.13-slim
 COPY settings.ini /etc/
+COPY dist /dist
 WORKDIR /workspace
 COPY . .
 """
@@ -94,8 +95,11 @@ def test_a_file_or_folder_that_changed_and_changed_back(tree):
 
 def test_reload_excuses_only_what_is_reloaded(tree):
     files = {"Dockerfile": DOCKERFILE, "settings.ini": "one", "options.toml": "", "conf/.env": "", "local.py": ""}
-    for name, text in (files | {".gitignore": "__pycache__\n.env\nlocal.py", ".worktreeinclude": "local.py"}).items():
+    for name, text in (
+        files | {".gitignore": "__pycache__\n.env\nlocal.py\ndist", ".worktreeinclude": "local.py"}
+    ).items():
         tree.write(name, text)
+    tree.write("dist/bundle.js", "built")
     tree.contract(app={"image": None, "build": ".", "reload": True}, migrate=None, seed=None)
     tree.contract(verify=[{"name": "home", "http": "/"}])
     tree.edit("app.py", "import os", "import os\nimport pg\npg.query('select 1')")
@@ -112,7 +116,11 @@ def test_reload_excuses_only_what_is_reloaded(tree):
     tree.write("settings.ini", "two")
     assert "settings.ini" in complaint(tree)
     tree.up()
-    assert tree.sh("cat /etc/settings.ini") == "two"
+    assert tree.sh("cat /etc/settings.ini /dist/bundle.js") == "twobuilt"
+
+    tree.write(".env", "API_TOKEN=f3a9c1d27be84056")
+    tree.write("dist/bundle.js", "built with f3a9c1d27be84056")
+    assert "dist/bundle.js, which git ignores and which may hold a secret" in tree.up(code=2)["error"]["message"]
 
 
 @pytest.mark.parametrize("command", ["sleep 1; exit 3", "until [ -e stop.log ]; do sleep 0.1; done; exit 3"])

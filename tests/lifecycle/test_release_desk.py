@@ -8,6 +8,8 @@ import jsonschema
 import pytest
 from support.trees import Tree, container_ids, labelled, statuses
 
+pytestmark = pytest.mark.engine
+
 PASS_LINES = [
     "PASS he-03 environment-ready",
     "environment=he-03-a userPathReady=true",

@@ -2,9 +2,12 @@
 
 import shutil
 
+import pytest
 import requests
 from support.projects import repository
 from support.trees import NOTES, Tree, container_ids, engine, git
+
+pytestmark = pytest.mark.engine
 
 CONTRACT = """
     version: 1
