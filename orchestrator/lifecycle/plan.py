@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from orchestrator import dotenv, members, paths, resources, secrets, variables
+from orchestrator import dotenv, members, resources, secrets, variables
 from orchestrator.contract.checks import BUILT_IN
 from orchestrator.contract.loader import Loaded
 from orchestrator.contract.model import Contract
@@ -155,19 +155,11 @@ class Plan:
         folders |= {bind.source for each in self.members.values() if each.is_code for bind in each.binds}
         return dotenv.find(self.worktree.path, folders)
 
-    def watched(self, member: Member) -> Selection:
-        """The files whose change makes a running service out of date."""
-        mounted = [bind.source for bind in member.binds]
-        matches = paths.matcher(mounted)
-        also = [name for name in self.dotenv_files if matches(name)]
-        patterns = mounted if member.spec.watch is None else member.spec.watch
-        return self.source.select(patterns, also=also, without=[self.loaded.path.name])
-
     @cached_property
     def copied(self) -> Selection:
         """What a copy of the worktree holds: the files that a new worktree would have, and those that are mounted."""
         mounted = [bind.source for member in self.members.values() for bind in member.binds]
-        return self.source.select(also=[*self.worktree.included(), *mounted])
+        return self.source.select(also=[*self.source.included, *mounted])
 
 
 def passed_names(contract: Contract) -> list[str]:

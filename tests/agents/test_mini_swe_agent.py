@@ -8,6 +8,8 @@ from support.trees import Tree, git, remove_labelled
 
 from orchestrator import OrchError, example
 
+pytestmark = pytest.mark.engine
+
 CLASS = "orchestrator.agents.mini_swe.OrchEnvironment"
 SOUND, PLANTED = "where id = %s and status = 'pending'", "where id = %s and status is not null"
 

@@ -8,6 +8,8 @@ import pytest
 from support.agents import FEATURE, checkouts, left_on_engine, task, worktree_of
 from support.trees import ORCH, Tree, git, remove_labelled, statuses
 
+pytestmark = pytest.mark.engine
+
 BREAK_LOGIN = """sed -i.old 's/PASSWORD = "fixture"/PASSWORD = "other"/' app.py && rm app.py.old"""
 
 

@@ -10,6 +10,8 @@ from support.trees import Tree, git, remove_labelled
 
 from orchestrator.hooks.claude_events import id_for
 
+pytestmark = pytest.mark.engine
+
 
 def claude(tree, event, code=0, env=None, **fields):
     name = event.title().replace("-", "")
