@@ -5,15 +5,13 @@ what a service's own command installs is part of it, and what someone installs a
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from orchestrator import labels, paths
-from orchestrator.engine import commands
 from orchestrator.identity import digest
 from orchestrator.inventory import Thing
 from orchestrator.lifecycle import volume_files
 from orchestrator.lifecycle.job import Job
-from orchestrator.lifecycle.volume_files import ROOT, Archive
+from orchestrator.lifecycle.volume_files import ROOT, Archive, Use
 from orchestrator.objects import volume_mount
 
 PREFIX = "outputs."
@@ -35,47 +33,21 @@ if [ -s {_SEAL} ]; then [ "$(listing)" = "$(cat {_SEAL})" ]; else [ "$(stat -c %
 """
 
 
-@dataclass(frozen=True)
-class Use:
-    """A service's container that mounts a volume."""
-
-    container: Thing
-    folder: str
-    image: str
-    started_at: str
-    is_running: bool
-
-
 def role(place: str, image: str) -> str:
     return PREFIX + digest(place, image)[:12]
 
 
-def uses(job: Job) -> dict[str, list[Use]]:
-    """For the name of each dependency volume, where it is mounted."""
-    holding = job.objects.holding
-    found: dict[str, list[Use]] = {volume.name: [] for volume in holding.of("volume", PREFIX)}
-    for thing in holding.services.values() if found else ():
-        container = job.engine.inspect("container", thing.id)
-        for mount in container["Mounts"] if container else ():
-            if container and mount.get("Name") in found:
-                state = container["State"]
-                is_running = state["Status"] == "running"
-                use = Use(thing, mount["Destination"], container["Image"], state["StartedAt"], is_running)
-                found[mount["Name"]].append(use)
-    return found
-
-
 def seal(job: Job, volume: Thing, users: list[Use]) -> None:
-    _ask(job, volume, users, _MAKE_SEAL)
+    volume_files.ask(job, volume, users, _MAKE_SEAL)
 
 
 def is_intact(job: Job, volume: Thing, users: list[Use]) -> bool:
-    return _ask(job, volume, users, _CHECK_SEAL).strip() == "intact"
+    return volume_files.ask(job, volume, users, _CHECK_SEAL).strip() == "intact"
 
 
 def altered(job: Job) -> Iterator[str]:
     """The folders that have been changed since their services started."""
-    found = uses(job)
+    found = volume_files.uses(job, PREFIX)
     for volume in job.objects.holding.of("volume", PREFIX):
         users = found[volume.name]
         if users and not is_intact(job, volume, users):
@@ -97,13 +69,3 @@ def save_changes(job: Job, volume: Thing, users: list[Use]) -> None:
             f"{folder} goes back to what the image has. What was added or changed there was saved to {archive.path}: "
             f"{paths.summary(archive.names)}."
         )
-
-
-def _ask(job: Job, volume: Thing, users: list[Use], script: str) -> str:
-    """A running service saves starting a container, if it has the tools and may write there."""
-    argv = ["sh", "-c", script]
-    for use in [each for each in users if each.is_running][:1]:
-        output = commands.capture(job.engine.connection, use.container.id, argv, user="0", workdir=use.folder)
-        if not output.exit_code:
-            return output.text
-    return volume_files.run(job, volume, argv)

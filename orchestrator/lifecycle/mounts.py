@@ -2,14 +2,15 @@
 
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from orchestrator import labels, members
+from orchestrator import labels, members, paths
 from orchestrator.git import view
 from orchestrator.inventory import STEP_PREFIX, Thing
-from orchestrator.lifecycle import dependencies, image_files, install, retention, volume_files, workspace
-from orchestrator.lifecycle.dependencies import Use
+from orchestrator.lifecycle import copy_edits, dependencies, image_files, install, retention, volume_files, workspace
 from orchestrator.lifecycle.image_files import Origin
 from orchestrator.lifecycle.job import Job
+from orchestrator.lifecycle.volume_files import Use
 from orchestrator.members import Member, data_role
 from orchestrator.objects import bind_mount, volume_mount
 from orchestrator.packing import tar_of
@@ -17,6 +18,14 @@ from orchestrator.records import Json
 
 _filling = threading.Lock()
 """Services share volumes, and two must not fill one at once."""
+
+
+@dataclass(frozen=True)
+class _Before:
+    """How the services stood before this run started any."""
+
+    starts: list[str]
+    uses: dict[str, list[Use]]
 
 
 def of(job: Job, member: Member, image: Json) -> list[Json]:
@@ -63,32 +72,43 @@ def binds(job: Job, member: Member) -> Iterator[Json]:
             yield bind_mount(f"{folder}/{bind.source}", bind.target, read_only=bind.read_only)
 
 
-def prepare(job: Job) -> dict[str, list[Use]]:
-    """Removes the dependency volumes that were altered, with their containers. Returns where each is mounted."""
-    return job.tasks.once("volumes", lambda: _drop_altered(job)).result()
+def prepare(job: Job) -> _Before:
+    """Before any service starts: takes away what was changed by hand in dependencies, or in a copy's code."""
+
+    def undo_changes() -> _Before:
+        copy_edits.to_undo(job)
+        return _Before(copy_edits.starts(job), _drop_altered(job))
+
+    return job.tasks.once("volumes", undo_changes).result()
 
 
 def altered(job: Job) -> list[str]:
-    """The dependency folders that no longer hold what their services started with. `up` has just put them right."""
-    is_up = any(phase.name == install.PHASE for phase in job.run.receipt.phases)
-    return [] if is_up else list(dependencies.altered(job))
+    """What was changed by hand since the services started. `up` has just put that right."""
+    if any(phase.name == install.PHASE for phase in job.run.receipt.phases):
+        return []
+    edits = copy_edits.find(job) if workspace.is_current(job) else []
+    return [*dependencies.altered(job), *([f"the copy's {paths.summary(edits)}"] if edits else [])]
 
 
 def drop_unused(job: Job) -> None:
     """Once all services have started: old dependencies, a copy that a mount has replaced, and old images."""
-    before, now = prepare(job), dependencies.uses(job)
+    before = prepare(job)
+    now = volume_files.uses(job, dependencies.PREFIX)
     for volume in job.objects.holding.of("volume", dependencies.PREFIX):
         if not now[volume.name]:
             job.objects.remove([volume])
-        elif now[volume.name] != before.get(volume.name):
+        elif now[volume.name] != before.uses.get(volume.name):
             dependencies.seal(job, volume, now[volume.name])
     if job.plan.mode == "mount":
         workspace.set_aside(job)
+    elif copy_edits.starts(job) != before.starts:
+        copy_edits.note_start(job)
     retention.trim(job)
 
 
 def _drop_altered(job: Job) -> dict[str, list[Use]]:
-    objects, uses = job.objects, dependencies.uses(job)
+    objects = job.objects
+    uses = volume_files.uses(job, dependencies.PREFIX)
     volumes = objects.holding.of("volume", dependencies.PREFIX)
     doomed = [volume for volume in volumes if not dependencies.is_intact(job, volume, uses[volume.name])]
     containers = {use.container.id: use.container for volume in doomed for use in uses[volume.name]}
@@ -153,7 +173,7 @@ def _dependency_volume(job: Job, own: Origin, place: str) -> Thing:
         if is_new:
             with job.objects.reader([volume_mount(volume, own.folder, from_image=True)], own.image):
                 dependencies.seal(job, volume, [])
-    prepare(job).pop(volume.name, None)  # A step may write there too, so it is sealed again in any case.
+    prepare(job).uses.pop(volume.name, None)  # A step may write there too, so it is sealed again in any case.
     return volume
 
 

@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING
 
+from orchestrator.engine import commands
 from orchestrator.engine.client import Engine
 from orchestrator.git.files import blob_hash
 from orchestrator.inventory import Thing
@@ -53,6 +54,31 @@ class File:
         assert self.blob
         self._spool.seek(0)
         return self._spool
+
+
+@dataclass(frozen=True)
+class Use:
+    """A service's container that mounts a volume."""
+
+    container: Thing
+    folder: str
+    image: str
+    started_at: str
+    is_running: bool
+
+
+def uses(job: Job, prefix: str) -> dict[str, list[Use]]:
+    """Where each volume with such a role is mounted, by its name."""
+    holding = job.objects.holding
+    found: dict[str, list[Use]] = {volume.name: [] for volume in holding.of("volume", prefix)}
+    for thing in holding.services.values() if found else ():
+        if not (container := job.engine.inspect("container", thing.id)):
+            continue
+        state = container["State"]
+        for mount in container["Mounts"]:
+            use = Use(thing, mount["Destination"], container["Image"], state["StartedAt"], state["Status"] == "running")
+            found.get(mount.get("Name"), []).append(use)
+    return found
 
 
 def walk(engine: Engine, container: str, folder: str) -> Iterator[File]:
@@ -109,6 +135,16 @@ def run(job: Job, volume: Thing, argv: list[str], stdin: bytes | None = None, ot
     output = bench.ask(argv, workdir=ROOT, stdin=stdin, doing=f"work on {volume.name}")
     job.objects.remove([bench.thing], routine=True)
     return output
+
+
+def ask(job: Job, volume: Thing, users: list[Use], script: str) -> str:
+    """Runs a script in the volume. A running service saves starting a container, if it has the tools and the rights."""
+    argv = ["sh", "-c", script]
+    for use in [each for each in users if each.is_running][:1]:
+        output = commands.capture(job.engine.connection, use.container.id, argv, user="0", workdir=use.folder)
+        if not output.exit_code:
+            return output.text
+    return run(job, volume, argv)
 
 
 def delete(job: Job, volume: Thing, names: Collection[str]) -> None:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from orchestrator import paths, state
 from orchestrator.events import Progress
 from orchestrator.inventory import WORKSPACE, Thing
-from orchestrator.lifecycle import volume_files
+from orchestrator.lifecycle import copy_edits, volume_files
+from orchestrator.lifecycle.copy_edits import MANIFEST
 from orchestrator.lifecycle.volume_files import Archive
 from orchestrator.objects import Objects, volume_mount
 from orchestrator.packing import Packer, streamed
@@ -21,8 +22,6 @@ from orchestrator.source import changes
 if TYPE_CHECKING:
     from orchestrator.lifecycle.job import Job
 
-MANIFEST = ".orch-copy.json"
-"""In the copy: what was put there, so that changes can be told from it even without the state folder."""
 _ROOT = "/copy"
 
 
@@ -48,7 +47,8 @@ def copy(job: Job) -> Thing:
 def _refresh(job: Job) -> Thing:
     objects, wanted = job.objects, job.plan.copied.manifest
     old = objects.get("volume", WORKSPACE)
-    if old and is_current(job):
+    edits = copy_edits.to_undo(job)
+    if old and is_current(job) and not edits:
         return old
     _stamp_path(job).unlink(missing_ok=True)
     volume = objects.volume(WORKSPACE)
@@ -56,10 +56,10 @@ def _refresh(job: Job) -> Thing:
         found = _Changes({})
         if old:
             folders = volume_files.folders_of(wanted).union(_bound_folders(job))
-            is_leaving = partial(volume_files.is_in_the_way, files=wanted, folders=folders)
+            is_leaving = partial(volume_files.is_in_the_way, files={*wanted, *edits}, folders=folders)
             found = _save(objects, reader, job.run.note, wanted, is_leaving)
         stale = {*changes(found.given, wanted), *found.edited, *found.missing}
-        volume_files.delete(job, volume, found.given.keys() - wanted.keys())
+        volume_files.delete(job, volume, {*found.given, *edits} - wanted.keys())
         _send(job, reader, [name for name in wanted if name in stale], found.given)
     state.write_json(_stamp_path(job), _stamp(job))
     return volume

@@ -45,6 +45,13 @@ def test_files_made_in_a_copy_survive_a_refresh_and_down(tree):
     copies = list((state.parents[1] / "archive" / state.name).glob("*/files/pg.py"))
     assert len(copies) == 2 and copies[0].samefile(copies[1])
 
+    tree.sh("echo 'import pad' >> app.py; touch pad.py")
+    assert "app.py, pad.py" in tree.health(code=17)["error"]["message"]
+    tree.up()
+    assert tree.sh("test ! -e pad.py && grep -c 'import pad' app.py || :") == "0"
+    assert archived(receipt, "pad.py") == [""]
+    tree.health()
+
     tree.sh("echo later > later.txt")
     shutil.rmtree(receipt["resources"]["paths"]["state"])
     assert tree.json("down", tree.id)["saved"] == ["later.txt", "made.txt"]

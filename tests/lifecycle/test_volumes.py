@@ -1,5 +1,6 @@
 """Volumes hold what the present image installs, and lose nothing that a service wrote."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -87,6 +88,7 @@ def test_dependencies_that_were_changed_by_hand_go_back_to_the_images(tree):
     assert container_ids(tree.up()) == container_ids(receipt)
 
     tree.sh("cd node_modules; echo patched >left/index.js; echo added >pad.js; ln pad.js twin.js; touch /venv/x")
+    assert "node_modules" in tree.health(code=17)["error"]["message"]
     tree.orch("stop", tree.id)
     tree.up()
     assert tree.sh("ls node_modules /venv; cat node_modules/left/index.js").split() == [
@@ -135,7 +137,9 @@ def test_edits_leave_a_bounded_number_of_images(tree, monkeypatch):
             return api.inspect_container(container)["Image"]
 
     monkeypatch.setattr("orchestrator.lifecycle.retention.SPARE_EDITS", 1)
-    built(tree, DOCKERFILE, {})
+    built(
+        tree, f"{DOCKERFILE.replace('slim', 'slim AS first')}FROM python:3.13-slim\nCOPY --from=first /shipped /s", {}
+    )
     of_other_branch = up("other")
     git(tree.path, "switch", "-qc", f"{tree.id}-2")
     tagged = up("tagged")
@@ -143,7 +147,9 @@ def test_edits_leave_a_bounded_number_of_images(tree, monkeypatch):
         api.tag(tagged, f"localhost/{tree.id}")
         old, spare, present = map(up, "123")
         left = set(api.images(quiet=True))
+        stages = api.images(filters={"label": ["orch.cache.kind=stage", f"orch.cache.home={os.environ['ORCH_HOME']}"]})
         api.remove_image(f"localhost/{tree.id}")
 
     assert {of_other_branch, tagged, spare, present} <= left
     assert old not in left
+    assert len(stages) == 4
