@@ -5,6 +5,8 @@ from support.trees import engine
 
 from orchestrator.dockerfile import labelled
 
+pytestmark = pytest.mark.engine
+
 LABELS = {"test.path": """/it's a "$HOME" \\ é""", "test.kind": "build"}
 STAGES = "FROM scratch AS First\r\nENV STAGE=first\r\n\r\n# Next\r\nFROM scratch AS last\r\nENV STAGE=last \\\r\n"
 

@@ -17,6 +17,8 @@ from support.trees import NOTES, Tree, container_ids, engine, git, image, labell
 
 from orchestrator.contract.compose.project import compose_program
 
+pytestmark = pytest.mark.engine
+
 NAME = f"queued-notes-{os.urandom(4).hex()}"
 OWN_LABEL = f"com.docker.compose.project={NAME}"
 # All that the user's own run changes: it needs no registry or builder, and takes no fixed port of this machine.
