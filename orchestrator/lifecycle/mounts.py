@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from orchestrator import labels, members, paths
 from orchestrator.git import view
 from orchestrator.inventory import STEP_PREFIX, Thing
-from orchestrator.lifecycle import copy_edits, dependencies, image_files, install, retention, volume_files, workspace
+from orchestrator.lifecycle import (
+    copy_edits,
+    dependencies,
+    drift,
+    image_files,
+    install,
+    retention,
+    volume_files,
+    workspace,
+)
 from orchestrator.lifecycle.image_files import Origin
 from orchestrator.lifecycle.job import Job
 from orchestrator.lifecycle.volume_files import Use
@@ -119,9 +128,11 @@ def _drop_altered(job: Job) -> dict[str, list[Use]]:
         is_latest = bool(users) or len(rivals) == 1
         if not (is_latest and _move_to_data(job, volume, users)):
             dependencies.save_changes(job, volume, users)
+    for container in containers.values():
+        drift.retire(job, container)
     if doomed:  # A killed run's steps may have them mounted too.
         steps = [each for each in objects.holding.of("container", STEP_PREFIX) if _mounts_any(job, each, doomed)]
-        objects.remove([*containers.values(), *steps, *doomed])
+        objects.remove([*steps, *doomed])
     return uses
 
 
