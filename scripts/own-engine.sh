@@ -11,8 +11,10 @@ enter_namespaces() {
     ((EUID == 0)) || fail "An engine of its own needs root."
     need_programs dockerd:docker.io slirp4netns:slirp4netns ip:iproute2
     mkdir -p "$folder"/{data,etc} /var/lib/docker /etc/docker
+    exec 7< "$folder"
+    flock 7
     # The descriptors are the ways back to the machine's network (8) and engine (9).
-    exec flock --close "$folder" unshare --net --mount --pid --fork --kill-child --mount-proc \
+    exec unshare --net --mount --pid --fork --kill-child --mount-proc \
         "$script" --inside "$caller" "$@" 8< /proc/self/ns/net 9< /run
 }
 
@@ -64,6 +66,6 @@ hide_machines_engine
 use_networks_resolver
 start_engine
 copy_standins
-exec 8<&- 9<&-
+exec 7<&- 8<&- 9<&-
 cd "$2"
 "${@:3}"

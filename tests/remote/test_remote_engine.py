@@ -205,6 +205,7 @@ def test_from_a_container_with_the_socket_mounted(remote, api, checkout):
     with closing(Connection(remote.socket_endpoint)) as connection:
         import_image(connection, files.getvalue(), "job:1")
     borrowed = {"/usr", "/bin", "/lib", "/lib64", sys.prefix, sys.base_prefix, str(Path(orchestrator.__file__).parent)}
+    borrowed.add(str(Path(requests.__file__).parents[1]))  # The packages may be shared with another environment.
     binds = [f"{path}:{path}:ro" for path in borrowed if Path(path).exists()]
     job = api.create_container(
         "job:1",
