@@ -146,6 +146,12 @@ def test_another_postgres_is_refused_wherever_the_variable_comes_from(tree, app,
     assert not tree.objects()
 
 
+def test_another_postgres_in_the_images_own_variables_is_refused(tree):
+    tree.write("Dockerfile", "FROM python:3.13-slim\nENV OTHER=postgres://far.invalid/app\n")
+    tree.edit("orch.yml", "image: python:3.13-slim", "build: .")
+    assert "The image of app sets OTHER to a Postgres at far.invalid" in tree.up(code=17)["error"]["message"]
+
+
 def test_fixture_steps_have_no_route_out_unless_they_ask(tree):
     """The world outside is played by a container on the engine's default network."""
     with engine() as api:
