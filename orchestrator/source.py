@@ -60,6 +60,7 @@ class Source:
     is_dirty: bool
     scanned_ns: int
     _selections: dict[object, Selection] = field(default_factory=dict)
+    _change_times: dict[str, int] = field(default_factory=dict)
     _named: Manifest = field(default_factory=dict)
     """Ignored files that a selection has named."""
 
@@ -111,14 +112,15 @@ class Source:
 
     def touched(self, names: Iterable[str], since_ns: int) -> list[str]:
         """Those that were written or replaced between then and the scan, whatever they hold now."""
-        found = []
-        for name in names:
+        return sorted(name for name in names if since_ns < self._change_time(name) <= self.scanned_ns)
+
+    def _change_time(self, name: str) -> int:
+        if name not in self._change_times:
             try:
-                if since_ns < os.lstat(f"{self.root}/{name}").st_ctime_ns <= self.scanned_ns:
-                    found.append(name)
+                self._change_times[name] = os.lstat(f"{self.root}/{name}").st_ctime_ns
             except (FileNotFoundError, NotADirectoryError) as error:
                 raise SourceMoved(name) from error
-        return sorted(found)
+        return self._change_times[name]
 
     def freeze(
         self,

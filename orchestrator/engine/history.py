@@ -80,7 +80,7 @@ class Events:
         return any(each["timeNano"] == self.since for each in self.entries)
 
     def visits(self, inspection: Json, after: int) -> list[Visit]:
-        """Those that lasted beyond `after`. The engine's own health checks are none."""
+        """One whose start is not on record counts from `after`. The engine's own health checks are none."""
         test = (inspection["Config"].get("Healthcheck") or {}).get("Test") or []
         began = dict.fromkeys(inspection.get("ExecIDs") or (), after)
         ended, checks, visits = {}, set(), []
@@ -98,7 +98,7 @@ class Events:
             elif action == "extract-to-dir":
                 visits.append(Visit(event["timeNano"] - _COPY_NS, event["timeNano"]))
         visits += [Visit(began.get(run, after), ended.get(run, self.until)) for run in {*began, *ended} - checks]
-        return [visit for visit in visits if visit.ended > after]
+        return visits
 
 
 def changes(connection: Connection, inspection: Json) -> dict[str, Change]:

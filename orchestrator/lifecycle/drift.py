@@ -5,11 +5,13 @@ was in the container, or if it is among the installed programs. The rest is the 
 saved before the container goes.
 """
 
+import json
 import posixpath
 import re
 import shutil
 import tarfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator import paths, state
@@ -25,6 +27,8 @@ _PACKAGES = re.compile(
     r"|^/(?:usr/(?:local/)?)?(?:s?bin|lib\w*|share|include)/|^/(?:go/(?:bin|pkg)|var/lib/(?:dpkg|rpm|apk))/"
 )
 _SCRATCH = re.compile(r"^/(?:tmp|run|dev|var/(?:run|log|cache|lib/apt))/|/\.(?:npm|\w+_history|lesshst|viminfo)(?:/|$)")
+_CLOCK_ERROR_NS = 200_000_000
+"""How far behind the engine's clock our reading of it may be."""
 _TICK_NS = 10_000_000
 """File times come from a coarser clock than events do."""
 
@@ -57,10 +61,24 @@ def _by_hand(job: Job, role: str, inspection: Json) -> list[str]:
     if record.get("container") == inspection["Id"]:
         checked = record["checked"]
         events = Events.read(job.engine.connection, record["event"], clock(job).now())
-        visits = [visit for visit in events.visits(inspection, checked) if visit.began < run_began]
+        visits = events.visits(inspection, checked) + ([] if events.is_whole else _traced(job, role))
+        visits = [visit for visit in visits if checked < visit.ended and visit.began < run_began]
         if events.is_whole and not visits:
             return []
     return _attribute(job, role, inspection, checked, visits)
+
+
+def _traced(job: Job, role: str) -> list[Visit]:
+    """The commands that went through orch, for when the engine has forgotten its events."""
+    visits = []
+    with suppress(FileNotFoundError), (job.run.site.folder.path / "trace.jsonl").open("rb") as trace:
+        for line in trace:
+            with suppress(ValueError):  # A full disk may have cut a line short.
+                entry = json.loads(line)
+                if entry["kind"] == "command" and entry["name"].startswith(f"{role}$"):
+                    ended = history.nanoseconds(entry["time"]) + clock(job).offset
+                    visits.append(Visit(ended - int(entry["seconds"] * 10**9), ended + _CLOCK_ERROR_NS))
+    return visits
 
 
 def _attribute(job: Job, role: str, inspection: Json, checked: int, visits: list[Visit]) -> list[str]:

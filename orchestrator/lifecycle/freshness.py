@@ -15,13 +15,13 @@ UNKNOWN = "(what it started with is not on record)"
 
 
 def note_creation(job: Job, member: Member, container: str) -> None:
-    if blueprint := job.recipes.blueprints.get(member.role):
-        _record(job, member, "image", container, blueprint.exposed(member))
+    if member.spec.build:
+        _record(job, member, "image", container, _built_in(job, member))
 
 
 def note_start(job: Job, member: Member, container: str) -> None:
     if member.binds:
-        files = selections.read_at_start(job.plan, member)
+        files = _mounted(job, member)
         facts = {"scanned": job.plan.source.scanned_ns, "inodes": _inodes(job, member)}
         _record(job, member, "start", container, files, **facts)
 
@@ -34,9 +34,9 @@ def note_checked(job: Job, member: Member) -> None:
 
 def changed_in_image(job: Job, member: Member, container: str) -> list[str]:
     """The files that have changed since the service's image took them. It takes a new container."""
-    if not (blueprint := job.recipes.blueprints.get(member.role)):
+    if not member.spec.build:
         return []
-    files = blueprint.exposed(member)
+    files = _built_in(job, member)
     changed = _compare(job, member, "image", container, files)
     is_in_fingerprint = not (member.spec.reload and member.binds and files.manifest)
     return [] if changed == [UNKNOWN] and is_in_fingerprint else changed
@@ -46,7 +46,7 @@ def changed(job: Job, member: Member, container: str) -> list[str]:
     """The mounted files that have changed since the service started. It takes a restart."""
     if not member.binds:
         return []
-    files = selections.read_at_start(job.plan, member)
+    files = _mounted(job, member)
     if (edited := _compare(job, member, "start", container, files)) or job.plan.mode == "copy":
         return edited
     start = state.read_json(_path(job, member, "start.json"))
@@ -64,6 +64,15 @@ def mounted_paths(job: Job, member: Member) -> list[str]:
         return []
     covered = map(member.in_worktree, (*member.data, *member.dependencies))
     return [*(bind.source for bind in member.binds), *filter(None, covered)]
+
+
+def _mounted(job: Job, member: Member) -> Selection:
+    return job.tasks.once(("mounted files", member.role), lambda: selections.read_at_start(job.plan, member)).result()
+
+
+def _built_in(job: Job, member: Member) -> Selection:
+    blueprint = job.recipes.blueprints[member.role]
+    return job.tasks.once(("built-in files", member.role), lambda: blueprint.exposed(member)).result()
 
 
 def _inodes(job: Job, member: Member) -> dict[str, int]:

@@ -112,6 +112,15 @@ class Recipes:
         return digest(migrate.run, files, self.image_key(self.plan.app, lasting=bool(self.migrations)))
 
     def inputs(self, step: Step) -> Selection:
+        """What a step sees. The install's files stay in a cached image, so it gets an env file only by name."""
+        files = self._keyed(step)
+        if step.inputs is not None or step is not self.plan.contract.install:
+            return files
+        return Selection.of(
+            {name: facts for name, facts in files.manifest.items() if name not in self.plan.secret_files}
+        )
+
+    def _keyed(self, step: Step) -> Selection:
         wheels = getattr(step, "wheels", None)
         also = [wheels] if wheels else []
         if step.inputs is None:  # With the contract among them, editing a check would rebuild.
@@ -124,7 +133,7 @@ class Recipes:
         return {
             "contract": self.plan.loaded.digest,
             "images": {name: image["Id"] for name, image in self.bases.items()},
-            "lockfile": self.inputs(contract.install).digest if contract.install else None,
+            "lockfile": self._keyed(contract.install).digest if contract.install else None,
             "migrations": digest(self.migrations) if contract.migrate else None,
             "seed": digest(contract.seed.run, self.inputs(contract.seed).digest) if contract.seed else None,
             "checks": digest([to_jsonable_python(check.dump()) for check in contract.verify]),
@@ -135,7 +144,7 @@ class Recipes:
         app = self.plan.app
         place = [app.workdir, [(bind.source, bind.target) for bind in app.binds], app.spec.user, host_user()]
         declared = step.dump(without={"timeout", "status"})
-        return [declared, self.inputs(step).digest, self.plan.cached.variables(app), place]
+        return [declared, self._keyed(step).digest, self.plan.cached.variables(app), place]
 
     def _fixture_step(self, step: Step) -> list[object]:
         sidecars = {role: self.base_key(each) for role, each in self.plan.members.items() if not each.is_code}

@@ -2,11 +2,14 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 from urllib.request import Request, urlopen
 
 import pytest
 from support.trees import container_ids, engine, git, statuses
+
+from orchestrator import state
 
 DOCKERFILE = """
 FROM python:3.13-slim
@@ -139,3 +142,11 @@ def test_init_scripts_that_git_ignores(tree):
     tree.contract(database={"init": {".": "dumps"}})
     tree.up()
     assert tree.sql("select name from tags") == ["from the dump"]
+
+
+def test_a_change_by_hand_that_the_engine_has_forgotten(tree):
+    record = Path(tree.up()["resources"]["paths"]["cache"], "app.drift.json")
+    tree.sh("echo on >/var/tmp/flag")
+    # Flooding the engine with events would disturb its other users, so the run is made to ask for later ones only.
+    state.write_json(record, state.read_json(record) | {"event": time.time_ns()})
+    assert "/var/tmp/flag" in complaint(tree)
