@@ -13,8 +13,8 @@ from orchestrator import settings, tasks
 from orchestrator.engine.client import Engine, Kind
 from orchestrator.errors import OrchError
 from orchestrator.git.worktree import Worktree
-from orchestrator.inventory import Thing, name_of
-from orchestrator.labels import CacheEntry, Decoy
+from orchestrator.inventory import Thing, name_of, record_role
+from orchestrator.labels import CacheEntry, Dataset, Decoy
 from orchestrator.receipt import Target
 from orchestrator.records import Json
 from orchestrator.site import Site
@@ -41,8 +41,8 @@ class Removal:
 
     def carry_out(self, *kinds: Kind) -> None:
         """Removes the objects of these kinds (default: all). What a stranger uses is kept, with the reason."""
-        for stage in (("container",), ("volume", "network")):
-            chosen = [pair for pair in self._plan if pair[0].kind in stage and (not kinds or pair[0].kind in kinds)]
+        for stage in range(3):
+            chosen = [pair for pair in self._plan if _stage(pair[0]) == stage and (not kinds or pair[0].kind in kinds)]
             tasks.each(lambda pair: self._remove(*pair), chosen)
 
     def _resolve(self, thing: Thing) -> Target:
@@ -102,6 +102,19 @@ def remove_image(engine: Engine, image_id: str, entry: CacheEntry, name: str) ->
         raise _conflict(f"The image {name} is not the cached one that was listed.")
     else:
         _remove_and_confirm(engine, "image", target, seconds=0)
+    return target
+
+
+def remove_cached_volume(engine: Engine, name: str, entry: CacheEntry) -> Target:
+    """Removes a snapshot's name or one of its layers, unless a container has it."""
+    target = Target("volume", name, name, entry.repository)
+    found = engine.inspect("volume", name)
+    if found is None:
+        target.result = "already-gone"
+    elif CacheEntry.read(found["Labels"]) != entry:
+        raise _conflict(f"The volume {name} is not the cached one that was listed.")
+    else:
+        _remove_and_confirm(engine, "volume", target, seconds=0)
     return target
 
 
@@ -220,6 +233,13 @@ def _remove_from_disk(target: Target, remove: Callable[[], object]) -> None:
     except OSError as error:
         reason = str(error)
     target.result, target.reason = ("kept", reason) if path.exists() else ("removed", None)
+
+
+def _stage(thing: Thing) -> int:
+    """Containers go first. A dataset's record goes before its content, so that half of one is never taken for whole."""
+    if thing.kind == "container":
+        return 0
+    return 1 if thing.kind == "network" or thing.role.startswith(record_role(Dataset)) else 2
 
 
 def _is_ours(user: Thing | None, thing: Thing) -> bool:

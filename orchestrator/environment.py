@@ -16,7 +16,7 @@ from orchestrator.access import Access
 from orchestrator.errors import OrchError
 from orchestrator.events import Listener, ignore
 from orchestrator.git.worktree import Worktree
-from orchestrator.inventory import APP, DATABASE, Holding, Thing
+from orchestrator.inventory import APP, Holding
 from orchestrator.output import Output
 from orchestrator.site import Site
 
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     import psycopg
 
     from orchestrator.contract.loader import Loaded
-    from orchestrator.lifecycle.data import Saved
+    from orchestrator.lifecycle.checkpoint import Saved
+    from orchestrator.lifecycle.data.scratch import Scratch
     from orchestrator.lifecycle.down import Teardown
     from orchestrator.lifecycle.job import Request
     from orchestrator.lifecycle.preview import Preview
@@ -101,11 +102,11 @@ class Environment:
     def up(self, *, no_cache: bool = False, data_from: Environment | None = None) -> Receipt:
         """Brings the worktree at `folder` to ready. With `data_from`, a new one starts from that one's data."""
         worktree = self.site.here or Worktree.at(self._folder)
-        with self._planned(worktree, may_be_new=True) as (request, scan):
+        with self._planned(worktree) as (request, scan):
             from orchestrator.lifecycle.up import up
 
             if data_from:
-                from orchestrator.lifecycle.data import forked_from
+                from orchestrator.lifecycle.fork import forked_from
 
                 request = forked_from(data_from.site, request)
             return up(self.site, worktree, replace(request, no_cache=no_cache), scan)
@@ -120,7 +121,7 @@ class Environment:
     def health(self) -> Receipt:
         """Runs every check. Starts and repairs nothing."""
         worktree = self._bound_worktree()
-        with self._planned(worktree) as (request, scan):
+        with self._planned(worktree, recovers=False) as (request, scan):
             from orchestrator.lifecycle.up import health
 
             return health(self.site, worktree, request, scan)
@@ -135,7 +136,7 @@ class Environment:
 
     def stop(self) -> list[str]:
         """Frees the memory and keeps the data. Returns the services that were running."""
-        from orchestrator.lifecycle.pausing import stop
+        from orchestrator.lifecycle.stop import stop
 
         with self.site.locked():
             return stop(self.site)
@@ -152,34 +153,39 @@ class Environment:
 
     # Data
 
-    def reset(self) -> Receipt:
-        """Puts the database and the sidecars back to the fixture."""
+    def reset(self, *, force: bool = False) -> Receipt:
+        """Puts the database and the sidecars back to the fixture, and keeps what it replaces as `before-reset`.
+
+        It is undone unless the environment then reaches ready or, with `force`, the data is in place.
+        """
         worktree = self._bound_worktree()
         with self._planned(worktree) as (request, scan):
-            from orchestrator.lifecycle.data import reset
+            from orchestrator.lifecycle.reset import reset
 
-            return reset(self.site, worktree, request, scan)
+            return reset(self.site, worktree, request, scan, force=force)
 
     def checkpoint(self, name: str, *, overwrite: bool = False) -> Saved:
         """Saves the data and the worktree's uncommitted state."""
-        from orchestrator.lifecycle.data import checkpoint
+        from orchestrator.lifecycle.checkpoint import checkpoint
 
         with self.site.locked():
             return checkpoint(self.site, name, overwrite=overwrite)
 
     def checkpoints(self) -> list[Saved]:
-        from orchestrator.lifecycle.data import listing
+        from orchestrator.lifecycle.checkpoint import listing
 
         return listing(self.site)
 
-    def restore(self, name: str, *, files: bool = True) -> Receipt:
-        """Goes back to a checkpoint, after saving the present state as `before-restore`."""
-        from orchestrator.lifecycle.data import restore
+    def restore(self, name: str, *, files: bool = True, force: bool = False) -> Receipt:
+        """Goes back to a checkpoint, and keeps what it replaces as `before-restore`. `force` is as for `reset`."""
+        from orchestrator.lifecycle.data.recovery import recover
         from orchestrator.lifecycle.job import Request
+        from orchestrator.lifecycle.restore import restore
 
         worktree = self._bound_worktree()
         with self.site.locked():
-            return restore(self.site, worktree, Request(self._contract, self._aside), name, with_files=files)
+            request = Request(self._contract, self._aside, notes=recover(self.site))
+            return restore(self.site, worktree, request, name, with_files=files, force=force)
 
     # Daily use
 
@@ -230,10 +236,7 @@ class Environment:
             guard.check_agent(self.site, holding)
         thing, more = self._access.service(service), dict(self._access.command_variables(service))
         with self._scratch(scratch_db) as scratch:
-            if scratch and scratch.facts:
-                address = (scratch.facts.hosts[0], variables.DATABASE_PORT)
-                inside = self._access.variables(service) | more
-                more = variables.redirect(inside, {DATABASE: holding.facts[DATABASE]}, lambda *_: address)
+            thing = scratch.in_place_of(thing) if scratch else thing
             return running.in_service(
                 self.site,
                 thing,
@@ -253,7 +256,8 @@ class Environment:
         with self._scratch(scratch_db) as scratch:
 
             def address(role: str, port: int) -> tuple[str, int]:
-                return self._access.address(scratch.role if scratch and role == DATABASE else role, port)
+                access = scratch.access if scratch and role in scratch.services else self._access
+                return access.address(role, port)
 
             own = running.host_variables(holding, address, self._access.variables(APP))
             folder = self._folder if self._folder.is_relative_to(root) else root
@@ -323,32 +327,30 @@ class Environment:
         return Request(loaded, self._aside)
 
     @contextmanager
-    def _planned(self, worktree: Worktree, *, may_be_new: bool = False) -> Iterator[tuple[Request, Scan | None]]:
-        """Holds the lock. Git and the engine work while the contract loads; after a wait, all is read again."""
+    def _planned(self, worktree: Worktree, *, recovers: bool = True) -> Iterator[tuple[Request, Scan]]:
+        """Holds the lock. Recovery may bring back files, so they are read after it."""
+        from orchestrator.lifecycle.data.recovery import recover
         from orchestrator.source import Source
 
-        scan, waited = tasks.spawn(lambda: Source.scan(worktree.path)), []
-        from orchestrator.lifecycle import claim
-
-        hosts = claim.known_size(worktree) if may_be_new and not (self._contract or self._aside) else None
-        request = None if hosts else self._request(worktree)  # With a bad contract or no engine, nothing is made.
-        self.site.engine.connection.greet()
-        with self.site.locked(lambda: waited.append(True)), ExitStack() as stack:
-            head_start = stack.enter_context(claim.head_start(self.site, worktree, hosts)) if hosts else None
-            request = self._request(worktree) if waited or not request else request
-            yield replace(request, head_start=head_start), None if waited else scan
+        with self.site.locked():
+            notes = recover(self.site, worktree) if recovers else []
+            scan = tasks.spawn(lambda: Source.scan(worktree.path))
+            yield replace(self._request(worktree), notes=notes), scan
 
     @contextmanager
-    def _scratch(self, is_wanted: bool) -> Iterator[Thing | None]:
-        with ExitStack() as stack:
-            thing = None
-            if is_wanted:
-                from orchestrator.lifecycle.scratch import scratch_database
+    def _scratch(self, is_wanted: bool) -> Iterator[Scratch | None]:
+        if not is_wanted:
+            yield None
+            return
+        from orchestrator.lifecycle.data import scratch
+        from orchestrator.lifecycle.up import lend
 
-                worktree = self._bound_worktree()
-                thing = stack.enter_context(scratch_database(self.site, worktree, self._request(worktree)))
-                self._look()
-            yield thing
+        worktree = self._bound_worktree()
+        with ExitStack() as stack:
+            with self.site.locked(), lend(self.site, worktree, self._request(worktree)) as job:
+                made = stack.enter_context(scratch.temporary(job))
+                made.build()
+            yield made
 
 
 def _argv(command: str | Sequence[str]) -> list[str]:

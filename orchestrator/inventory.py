@@ -1,17 +1,20 @@
 """What an environment owns, read from the engine's labels. The engine is the state."""
 
+import json
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
-from orchestrator import labels
+from orchestrator import labels, records
 from orchestrator.engine.client import Engine
-from orchestrator.labels import Labels, Owner, ServiceFacts
+from orchestrator.labels import Checkpoint, Dataset, Labels, Owner, ServiceFacts, Stored, Transaction
 from orchestrator.records import Json
 
 Kind = Literal["container", "network", "volume"]
+S = TypeVar("S", bound=Stored)
+
 KINDS: tuple[Kind, ...] = ("container", "network", "volume")
 
 APP = "app"
@@ -24,7 +27,10 @@ SEALED = "sealed"
 WORKSPACE = "workspace"
 """The volume that holds a copy of the worktree."""
 DATA_PREFIX = "data."
-"""Volumes whose content belongs with the database's. A role with a dot in it cannot be a service's."""
+"""Volumes whose content belongs with the database's. A role with a dot in it cannot be a service's.
+
+The first dataset's have this very prefix, and each later one's another that stands in for it.
+"""
 STEP_PREFIX = "step."
 SCRATCH_PREFIX = "scratch."
 
@@ -45,7 +51,7 @@ class Thing:
     def parse(cls, kind: Kind, document: Json) -> "Thing | None":
         """Reads a list's entry or an inspection. None means that it is not orch's."""
         name = name_of(document)
-        found = document.get("Labels") or document.get("Config", {}).get("Labels") or {}
+        found = labels_of(document)
         if not (owner := Owner.read(name, found)):
             return None
         state = document.get("State", "")
@@ -94,12 +100,36 @@ class Holding:
     def facts(self) -> dict[str, ServiceFacts]:
         return {role: thing.facts for role, thing in self.services.items() if thing.facts}
 
+    def stored(self, kind: type[S]) -> list[S]:
+        """The records of one kind, oldest first."""
+        found = [
+            records.read(kind, json.loads(volume.labels[labels.DATA]), f"The volume {volume.name}")
+            for volume in self.of("volume", record_role(kind))
+        ]
+        return sorted(found, key=lambda each: each.time)
+
+    @property
+    def dataset(self) -> Dataset | None:
+        """The one that the services run on, or are to."""
+        return max(self.stored(Dataset), key=lambda each: each.number, default=None)
+
+    @property
+    def checkpoints(self) -> list[Checkpoint]:
+        on_trial = {each.id for each in self.stored(Transaction)}
+        return [each for each in self.stored(Checkpoint) if each.id not in on_trial]
+
+
+def record_role(kind: type[Stored], id: str = "") -> str:
+    return f"{kind.__name__.lower()}.{id}"
+
 
 def find(engine: Engine, kinds: tuple[Kind, ...] = KINDS, **owner: str) -> list[Holding]:
     """The environments whose owner has the given values."""
     grouped: dict[tuple[str, str], list[Thing]] = defaultdict(list)
     for kind in kinds:
         for document in engine.search(kind, label=labels.select(**owner)):
+            if "environment" in owner:
+                records.require_version(labels_of(document)[labels.FORMAT], f"The {kind} {name_of(document)}")
             thing = Thing.parse(kind, document)
             if thing and all(getattr(thing.owner, name) == value for name, value in owner.items()):
                 grouped[thing.owner.environment, thing.owner.repository].append(thing)
@@ -109,6 +139,10 @@ def find(engine: Engine, kinds: tuple[Kind, ...] = KINDS, **owner: str) -> list[
 def name_of(document: Json) -> str:
     """A linked container has further names, each under its parent's."""
     return str(document.get("Name") or min(document.get("Names") or [""], key=lambda name: name.count("/"))).lstrip("/")
+
+
+def labels_of(document: Json) -> Labels:
+    return document.get("Labels") or document.get("Config", {}).get("Labels") or {}
 
 
 def variables_of(inspection: Json) -> dict[str, str]:

@@ -3,6 +3,9 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
+from typing import Literal
+
+from orchestrator import records
 
 FORMAT = "orch.format"
 VERSION = "1"
@@ -10,8 +13,15 @@ ROLE = "orch.role"
 SERVICE = "orch.service"
 MOUNT_POINT = "orch.mount-point"
 """On a volume: the folder that was made in the worktree to mount it on."""
+DATA = "orch.data"
+"""On a volume: the `Dataset`, `Checkpoint` or `Transaction` that it stands for."""
+SERVES = "orch.serves"
+"""On the database's container: the ID of its dataset."""
+LAYERS = "orch.cache.layers"
+"""On the volume that stands for a snapshot: the names of its layers, the top one first."""
 
 Labels = Mapping[str, str]
+Verb = Literal["build", "reset", "restore", "checkpoint", "fork", "upgrade"]
 
 
 def _key(name: str, prefix: str = "orch.") -> str:
@@ -20,7 +30,7 @@ def _key(name: str, prefix: str = "orch.") -> str:
 
 def select(**values: str) -> list[str]:
     """The engine's filter for objects whose owner has these values. It is never empty, which would match all."""
-    return [f"{FORMAT}={VERSION}", *(f"{_key(name)}={value}" for name, value in values.items())]
+    return [FORMAT, *(f"{_key(name)}={value}" for name, value in values.items())]
 
 
 def object_name(environment: str, repository: str, role: str = "") -> str:
@@ -101,7 +111,60 @@ class ServiceFacts:
 
     @classmethod
     def read(cls, labels: Labels) -> "ServiceFacts | None":
-        return cls(**json.loads(labels[SERVICE])) if labels.get(SERVICE) else None
+        if not labels.get(SERVICE):
+            return None
+        return records.read(cls, json.loads(labels[SERVICE]), "A service's label")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stored:
+    """A record that is kept in a volume's label, and so lasts exactly as long as the data that it describes."""
+
+    id: str
+    time: str = field(default_factory=records.now)
+    version: int = 1
+
+    def labels(self) -> dict[str, str]:
+        return {DATA: json.dumps(asdict(self), separators=(",", ":"))}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset(Stored):
+    """A database cluster with the services' volumes that go with it. The services run on the highest `number`."""
+
+    number: int
+    layers: list[str]
+    """The volumes that make up the cluster. The first is written to, and the others are frozen."""
+    prefix: str
+    """How the roles of the services' volumes begin."""
+    is_fixture: bool = False
+    """It began as a snapshot, not as someone's data."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint(Stored):
+    """A frozen dataset, and the worktree's files of that moment."""
+
+    name: str
+    layers: list[str]
+    prefix: str
+    number: int | None = None
+    """Counts those of one name that orch has made by itself."""
+    commit: str | None = None
+    large_files: str | None = None
+    """The role of the volume with the untracked files that are too large for git."""
+    bytes: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transaction(Stored):
+    """While it exists, the dataset and the checkpoint with its ID are on trial. Removing it commits both at once."""
+
+    verb: Verb
+    adopts_volumes: bool = False
+    """The services' volumes were there before, and stay if it fails."""
+    commit: str | None = None
+    """The files that it puts in the worktree."""
 
 
 @dataclass(frozen=True)

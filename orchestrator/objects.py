@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from ipaddress import IPv4Network
 from itertools import islice
 
@@ -12,6 +13,7 @@ from orchestrator.engine import commands
 from orchestrator.errors import OrchError
 from orchestrator.inventory import (
     BUILDER,
+    DATA_PREFIX,
     DATABASE,
     NETWORK,
     SCRATCH_PREFIX,
@@ -22,7 +24,7 @@ from orchestrator.inventory import (
     Thing,
     variables_of,
 )
-from orchestrator.labels import Owner
+from orchestrator.labels import Labels, Owner
 from orchestrator.records import Json
 from orchestrator.settings import Settings, settings_path
 from orchestrator.site import Site
@@ -62,7 +64,18 @@ class Objects:
             self._things.pop((thing.kind, thing.role), None)
 
     def stop(self, things: Iterable[Thing | None]) -> None:
-        tasks.each(lambda thing: self.engine.stop(thing.id), filter(None, things))
+        self._change(things, self.engine.stop, "exited")
+
+    def start(self, things: Iterable[Thing]) -> None:
+        self._change(things, self.engine.start, "running")
+
+    def _change(self, things: Iterable[Thing | None], action: Callable[[str], None], state: str) -> None:
+        def change(thing: Thing) -> None:
+            action(thing.id)
+            if thing.state != "created" or state == "running":
+                self.keep(replace(thing, state=state))
+
+        tasks.each(change, filter(None, things))
 
     def container(self, role: str, body: Json) -> Thing:
         self._guard()
@@ -80,11 +93,25 @@ class Objects:
         return self.keep(Thing("container", container, name, self.owner, wanted, "created"))
 
     def volume(self, role: str, mount_point: str | None = None) -> Thing:
+        """One for a service. A data volume is the present dataset's."""
+        if role.startswith(DATA_PREFIX) and (dataset := self.holding.dataset):
+            role = dataset.prefix + role.removeprefix(DATA_PREFIX)
+        return self.labelled_volume(role, {labels.MOUNT_POINT: mount_point} if mount_point else {})
+
+    def labelled_volume(self, role: str, more: Labels = {}, options: Mapping[str, str] = {}) -> Thing:
         if known := self.get("volume", role):
             return known
         self._guard()
-        wanted = self.owner.labels(role) | ({labels.MOUNT_POINT: mount_point} if mount_point else {})
-        return self.keep(self._ours("volume", self.engine.create_volume(self.owner.name(role), wanted)))
+        made = self.engine.create_volume(self.owner.name(role), {**more, **self.owner.labels(role)}, options)
+        return self.keep(self._ours("volume", made))
+
+    def recreate(self, inspection: Json) -> Thing:
+        """Makes a service's container again from its inspection, with no need of the contract."""
+        old = self._ours("container", inspection)
+        config = {name: value for name, value in inspection["Config"].items() if name != "MacAddress"}
+        links = {self.owner.name(NETWORK): {"Aliases": old.facts.hosts if old.facts else []}}
+        body = {"Image": inspection["Image"], "HostConfig": inspection["HostConfig"]}
+        return self.container(old.role, config | body | {"NetworkingConfig": {"EndpointsConfig": links}})
 
     def network(self, role: str, hosts: int) -> Thing:
         if known := self.get("network", role):
@@ -149,13 +176,15 @@ class Objects:
 
         def is_left(thing: Thing) -> bool:
             if thing.role.startswith(SCRATCH_PREFIX):
-                return not locks.is_held(thing.name)
-            return thing.role.startswith(STEP_PREFIX) or thing.role in (BUILDER, SEALED)
+                return not locks.is_held(self.owner.name(".".join(thing.role.split(".")[:2])))
+            return thing.role.startswith((STEP_PREFIX, f"{BUILDER}.")) or thing.role in (BUILDER, SEALED)
 
         return list(filter(is_left, self.holding.things))
 
     def tidy(self, things: Sequence[Thing]) -> None:
         """Removes leftovers, after taking the containers that stay off the sealed network."""
+        if (builder := self.get("container", BUILDER)) and builder not in things:
+            things = [thing for thing in things if not thing.role.startswith(f"{BUILDER}.")]
         if sealed := next((thing for thing in things if thing.role == SEALED), None):
             for thing in self.holding.of("container"):
                 found = thing not in things and self.engine.inspect("container", thing.id)
@@ -199,10 +228,11 @@ def step_role(name: str) -> str:
     return f"{STEP_PREFIX}{name}.{os.urandom(3).hex()}"
 
 
-def volume_mount(volume: Thing, target: str, *, from_image: bool = False, read_only: bool = False) -> Json:
+def volume_mount(volume: Thing | str, target: str, *, from_image: bool = False, read_only: bool = False) -> Json:
     """With `from_image`, the engine fills an empty volume with what the image has at `target`."""
     options: Mapping[str, object] = {"ReadOnly": read_only, "VolumeOptions": {"NoCopy": not from_image}}
-    return {"Type": "volume", "Source": volume.name, "Target": target, **options}
+    name = volume if isinstance(volume, str) else volume.name
+    return {"Type": "volume", "Source": name, "Target": target, **options}
 
 
 def bind_mount(source: object, target: str, *, read_only: bool = False) -> Json:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator import settings
 from orchestrator.errors import OrchError
-from orchestrator.records import Json, now
+from orchestrator.records import Json, now, require_version
 
 SUBFOLDERS = ("logs", "screenshots", "browser", "cache", "fixtures", "tmp")
 
@@ -101,6 +101,7 @@ class StateFolder:
 
     def remember(self, **facts: object) -> None:
         known = self.recall()
+        require_version(known.get("version", 1), f"{self.path}/environment.json")
         if known | facts != known:
             write_json(self.path / "environment.json", {"version": 1} | known | facts)
 

@@ -14,14 +14,17 @@ from orchestrator.cli.common import (
     with_id,
 )
 
+_force = click.option("--force", is_flag=True, help="Keep the new data even if the services or the checks fail on it.")
+
 
 @click.command()
 @with_id
+@_force
 @json_option
-def reset(id: str | None, as_json: bool) -> None:
-    """Put the database back to the fixture. The URL stays the same."""
+def reset(id: str | None, force: bool, as_json: bool) -> None:
+    """Put the database back to the fixture. What it replaces is kept as `before-reset`."""
     with opened(id) as environment:
-        receipt = environment.reset()
+        receipt = environment.reset(force=force)
     print_ready(receipt, as_json)
 
 
@@ -42,7 +45,7 @@ def checkpoint(operands: tuple[str, ...], named: str | None, force: bool, as_lis
         print_table(
             [
                 ["NAME", "TIME", "DATA", "FILES"],
-                *([each.name, each.time, size(each.bytes), each.files] for each in saved),
+                *([each.name, each.time, size(each.bytes) if each.bytes else None, each.files] for each in saved),
             ]
         )
 
@@ -51,10 +54,11 @@ def checkpoint(operands: tuple[str, ...], named: str | None, force: bool, as_lis
 @click.argument("operands", nargs=-1, metavar="[ID] NAME")
 @environment_option
 @click.option("--data-only", is_flag=True, help="Leave the worktree's files as they are.")
+@_force
 @json_option
-def restore(operands: tuple[str, ...], named: str | None, data_only: bool, as_json: bool) -> None:
-    """Go back to a checkpoint. What it replaces is saved as `before-restore`."""
+def restore(operands: tuple[str, ...], named: str | None, data_only: bool, force: bool, as_json: bool) -> None:
+    """Go back to a checkpoint. What it replaces is kept as `before-restore`."""
     id, (name,) = id_and(operands, named, "NAME")
     with opened(id) as environment:
-        receipt = environment.restore(name, files=not data_only)
+        receipt = environment.restore(name, files=not data_only, force=force)
     print_ready(receipt, as_json)

@@ -1,7 +1,7 @@
 """A throwaway index, through which git sees the files as they are and the real index stays untouched."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,13 +44,13 @@ class ScratchIndex:
         listed = self.entries("ls-files", "-z", "--stage")
         return {entry.partition("\t")[2]: entry.split()[1] for entry in listed if entry.startswith(SUBMODULE_MODE)}
 
-    def add_everything(self) -> str:
-        """Takes in the files as they are now, and returns their tree."""
+    def add_everything(self, without: Collection[str] = ()) -> str:
+        """Takes in the files as they are now, but for some untracked ones, and returns their tree."""
         changed = self.changed()
         deleted = [name for name, letter in changed.items() if letter == "D"]
         self.git("update-index", "-z", "--force-remove", "--stdin", feed=deleted)
         present = [name for name, letter in changed.items() if letter != "D"]
-        present += [name for name in self.untracked() if not name.endswith("/")]
+        present += [name for name in self.untracked() if not name.endswith("/") and name not in without]
         self.git("update-index", "-z", "--add", "--replace", "--stdin", feed=present)
         return self.git("write-tree")
 

@@ -65,7 +65,7 @@ def one_at_a_time(worktree: Worktree) -> AbstractContextManager[None]:
 
 def others(site: Site, worktree: Worktree) -> list[str]:
     """The other environments that the worktree backs, on this engine or another."""
-    found = inventory.find(site.engine, ("network", "container"), worktree=worktree.key, purpose="work")
+    found = inventory.find(site.engine, inventory.KINDS, worktree=worktree.key, purpose="work")
     return sorted({*(each.owner.environment for each in found), *recorded_ids(worktree)} - {site.id})
 
 

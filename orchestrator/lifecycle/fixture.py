@@ -1,141 +1,145 @@
 """The third phase: a database with the right data. What is there is kept; what is missing comes from a snapshot."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator import members
+from orchestrator import members, paths
 from orchestrator.errors import OrchError
-from orchestrator.inventory import BUILDER, DATA_PREFIX, DATABASE, Thing
-from orchestrator.lifecycle import checkpoints, database, install, mounts, snapshots, start, steps
-from orchestrator.lifecycle.checkpoints import Checkpoint
-from orchestrator.lifecycle.database import Record
+from orchestrator.inventory import DATA_PREFIX, DATABASE, Thing
+from orchestrator.labels import Dataset, Transaction
+from orchestrator.lifecycle import database, install, migrations, mounts, start, steps
+from orchestrator.lifecycle.data import datasets, layers, schema, server, snapshots
+from orchestrator.lifecycle.data.history import FILE, History
 from orchestrator.lifecycle.job import Job
-from orchestrator.lifecycle.steps import PHASE, MigrationFailed
+from orchestrator.lifecycle.steps import PHASE
 
 
 def prepare(job: Job) -> bool:
     """Returns whether a step has run on the environment's own files."""
     with job.run.phase(PHASE):
-        record = _adopt(job)
-        if record is None:
-            return _build(job)
-        if job.request.no_cache:
-            snapshots.obtain(job)
-        if record.seed != database.seed_digest(job):
-            job.run.limit("The seed's inputs have changed since this data was seeded. `orch reset` seeds again.")
-        is_pending = job.plan.contract.migrate and record.signature != job.recipes.migration_signature
-        if not is_pending or record.altered(job.recipes.migrations):  # `verify` reports that, with the app running.
-            job.run.log(PHASE, "The data was kept.")
-            return False
-        _migrate_in_place(job, record)
-        return True
+        if dataset := _usable_dataset(job):
+            job.run.log(PHASE, f"The data is in {', '.join(dataset.layers)}.")
+            if job.request.no_cache:
+                snapshots.obtain(job)
+            has_run = _catch_up(job, _serve(job, dataset))
+        else:
+            thing = _serve(job, _first_dataset(job))
+            has_run = bool(snapshots.obtain(job).remaining) and _catch_up(job, thing)
+        for transaction in job.objects.holding.stored(Transaction):
+            if transaction.verb == "build":
+                datasets.commit(job.objects, transaction)
+        return has_run
 
 
-def discard(job: Job, *, with_volumes: bool) -> None:
-    """Removes the database, and stops whatever was using it. The sidecars' data may go along."""
+def _usable_dataset(job: Job) -> Dataset | None:
+    dataset = job.objects.holding.dataset
+    is_in_use = dataset and server.serves(job.objects.get("container", DATABASE), dataset)
+    if dataset and (is_in_use or layers.are_whole(job.objects, dataset.layers)):
+        return dataset
+    if job.run.site.folder.recall().get("hasData"):
+        job.run.note(f"The data of {job.id} has vanished from the engine. It is being built again from the fixture.")
+    return None
+
+
+def _first_dataset(job: Job) -> Dataset:
+    """If only the database has vanished, the services keep their volumes."""
+    objects, snapshot = job.objects, snapshots.obtain(job)
+    vanished = objects.holding.dataset
+    prefix = vanished.prefix if vanished else DATA_PREFIX
+    transaction = datasets.begin(objects, "build", adopts_volumes=bool(objects.holding.of("volume", prefix)))
+    return datasets.create(objects, transaction.id, snapshot.layers, prefix, is_fixture=True)
+
+
+def _serve(job: Job, dataset: Dataset) -> Thing:
+    """A container on this dataset that is as the contract says. One that has never started may lack its ports."""
     objects = job.objects
-    volumes = objects.holding.of("volume", DATA_PREFIX) if with_volumes else []
-    doomed, stopped = [objects.get("container", DATABASE)], []
-    for role, thing in objects.holding.services.items():
-        if role == DATABASE:
-            continue
-        member = job.plan.members.get(role)
-        if not member or member.spec.once or (with_volumes and (not member.is_code or _has_data(job, thing))):
-            doomed.append(thing)
-        elif member.is_code:
-            stopped.append(thing)
-    stopping = job.tasks.once(object(), lambda: objects.stop(stopped))
-    objects.remove([*doomed, *volumes])
-    stopping.result()
+    thing = objects.get("container", DATABASE)
+    if thing and server.serves(thing, dataset) and thing.state not in ("created", "dead"):
+        if thing.facts and thing.facts.fingerprint == database.fingerprint(job):
+            return thing
+        _require_fit(job, History.read(job.engine, thing.id))
+        job.run.note("The database's image, settings or port have changed. Its data goes on in a new container.")
+    users = [each for each in objects.holding.services.values() if each.facts and each.facts.code]
+    objects.stop(users)
+    server.stop(objects)
+    objects.remove([thing])
     job.tasks.forget(start.concerns_services)
+    return database.create(job, dataset)
 
 
-def _has_data(job: Job, thing: Thing) -> bool:
-    names = {volume.name for volume in job.objects.holding.of("volume", DATA_PREFIX)}
-    return bool(names) and any(
-        each.get("Name") in names for each in job.engine.existing("container", thing.id)["Mounts"]
+def _require_fit(job: Job, history: History) -> None:
+    major, credentials = database.major(job), job.plan.real.credentials
+    if history.major and major and history.major != major:
+        problem = f"is from Postgres {history.major}, and {job.plan.contract.database.image} is Postgres {major}"
+    elif history.user and (history.user, history.name) != (credentials.user, credentials.name):
+        problem = f"has the user {history.user} and the database {history.name}, which the contract no longer names"
+    else:
+        return
+    raise OrchError(
+        "start-failed",
+        f"The data of {job.id} {problem}. It has been left as it is.",
+        f"Undo the change, or start afresh with `orch reset {job.id}`, which keeps this data as `before-reset`.",
     )
 
 
-def _adopt(job: Job) -> Record | None:
-    """The record of the data that this environment goes on with, or None if it has none."""
-    folder = job.run.site.folder
-    if incoming := checkpoints.incoming(folder):
-        return _load(job, incoming)
-    thing = job.objects.get("container", DATABASE)
-    has_run = thing and thing.state != "created"
-    record = Record.read(job.engine, thing.id) if thing and has_run else None
-    if not thing or record is None or record.building:
-        if had_data := folder.recall().get("hasData"):
-            job.run.note(
-                f"The data of {job.id} has vanished from the engine. It is being built again from the fixture."
-            )
-        discard(job, with_volumes=record is not None and not had_data)
-        return None
-    record.require_fit(job)
-    if thing.facts and thing.facts.fingerprint == database.fingerprint(job):
-        return record
-    job.run.note("The database's image, settings or port have changed. Its data is carried over to a new container.")
-    job.objects.stop([thing])
-    carried = checkpoints.save(job.objects, folder, checkpoints.PASSING, with_volumes=False)
-    checkpoints.expect(folder, [carried])
-    return _load(job, [carried])
+def _catch_up(job: Job, thing: Thing) -> bool:
+    """Runs the steps that this data has not been through, and notes what its schema should now be."""
+    contract, recipes = job.plan.contract, job.recipes
+    before = history = History.read(job.engine, thing.id)
+    _require_fit(job, history)
+    is_due = history.schema_key != steps.schema_key(job)
+    is_empty = migrations.is_new(job) and history.schema_key == steps.schema_key(job, migrated=False)
+    wanted = _schema_from_nothing(job) if is_due and not is_empty else None  # A broken migration fails there first.
+
+    must_migrate = contract.migrate and (job.request.migrate or history.signature != recipes.migration_signature)
+    if must_migrate:
+        _migrate(job, history, works_from_nothing=not is_empty)
+        history = replace(history, migrations=recipes.migrations, signature=recipes.migration_signature)
+    if is_due:
+        wanted = wanted or schema.of_cluster(job.engine, thing.id, job.plan.real.credentials)
+        waived = migrations.waivers(job, history if history.schema_key else replace(history, schema=wanted))
+        history = replace(history, schema_key=steps.schema_key(job), schema=wanted, waived=waived)
+    if history != before:
+        history.write(job.engine, thing.id)
+
+    must_seed = contract.seed and history.seed is None
+    if must_seed:
+        _run_in_place(job, "seed", history)
+        replace(history, seed=steps.seed_digest(job)).write(job.engine, thing.id)
+    return bool(must_migrate or must_seed)
 
 
-def _load(job: Job, candidates: Sequence[Checkpoint]) -> Record:
-    """Loads the first checkpoint that works. Until one has, each `up` starts here, so a kill loses nothing."""
-    site, (checkpoint, *fallbacks) = job.run.site, candidates
-    try:
-        checkpoint.verify()
-        discard(job, with_volumes=checkpoint.has_volumes)
-        thing = database.create(job, job.recipes.database_image)
-        checkpoint.load(job.objects, thing)
-        record = Record.read(job.engine, thing.id)
-        record.require_fit(job)
-        start.ready(job, DATABASE)
-    except OrchError as error:
-        if not fallbacks:
-            raise
-        job.run.note(f"The checkpoint {checkpoint.name} could not be loaded: {error.message}")
-        job.run.log(PHASE, error.output)
-        checkpoints.expect(site.folder, fallbacks)
-        return _load(job, fallbacks)
-    checkpoints.arrived(site, checkpoint)
-    job.run.log(PHASE, f"The data was loaded from {checkpoint.path}.")
-    return record
+def _schema_from_nothing(job: Job) -> schema.Schema:
+    """What a new environment has once it is migrated."""
+    from orchestrator.lifecycle.data import scratch
 
-
-def _build(job: Job) -> bool:
     snapshot = snapshots.obtain(job)
-    thing = database.create(job, snapshot.image)
-    if not snapshot.remaining:
-        return False
-    Record.after(job, snapshot.stage, building=True).write(job.engine, thing.id)
-    _run_in_place(job, snapshot.remaining, Record())
-    Record.after(job, snapshot.remaining[-1]).write(job.engine, thing.id)
-    return True
+    if "migrate" not in snapshot.remaining:
+        return History.parse(layers.read_file(job.objects, snapshot.layers[:1], FILE)).schema
+    with scratch.temporary(job) as other:
+        other.build(until="migrate")
+        return schema.of_cluster(job.engine, other.services[DATABASE].id, job.plan.real.credentials)
 
 
-def _migrate_in_place(job: Job, record: Record) -> None:
-    migrations, container = job.recipes.migrations, job.access.service(DATABASE).id
+def _migrate(job: Job, history: History, *, works_from_nothing: bool) -> None:
+    now = job.recipes.migrations
+    if altered := [name for name, content in history.migrations.items() if now.get(name) != content]:
+        job.run.note(f"These migrations were edited or removed after they were applied: {paths.summary(altered)}.")
     try:
-        _run_in_place(job, ["migrate"], record)
-    except MigrationFailed as error:
-        applied = record.migrations | {name: migrations[name] for name in error.applied_before}
-        replace(record, migrations=applied).write(job.engine, container)
+        _run_in_place(job, "migrate", history)
+    except OrchError as error:
+        if error.code == "migration-failed" and works_from_nothing:
+            error.message += " It works on a new database, so the cause is in this one's rows or history."
+            error.repair = migrations.mend_or_reset(job)
         raise
-    replace(record, migrations=migrations, signature=job.recipes.migration_signature).write(job.engine, container)
 
 
-def _run_in_place(job: Job, names: Sequence[str], record: Record) -> None:
-    """Runs steps against the environment's own database, sidecars and files."""
+def _run_in_place(job: Job, name: str, history: History) -> None:
+    """Runs a step against the environment's own database, sidecars and files."""
     plan = job.plan
-    job.objects.remove([job.objects.get("container", BUILDER)], routine=True)  # It answers to the database's names.
+    steps.clear_builder(job)
     steps.admit(job, start.ready(job, DATABASE), plan.database_hosts)
     for role in members.backing(plan.members, with_database=True):
         steps.admit(job, start.ready(job, role), plan.members[role].hosts)
-    for name in names:
-        bench = steps.open_bench(job, name, mounts=mounts.of(job, plan.app, install.image_of(job, plan.app)))
-        steps.run(bench, name, plan.real, record.migrations)
-    with job.access.connect() as connection:
-        connection.execute(database.mirror_role(plan.real.credentials.user).encode())
+    bench = steps.open_bench(job, name, mounts=mounts.of(job, plan.app, install.image_of(job, plan.app)))
+    steps.run(bench, name, plan.real, history.migrations)
+    database.mirror_role_in(job.access)

@@ -52,8 +52,10 @@ def _container(job: Job, thing: Thing, found: Json) -> Iterator[str]:
         yield f"{role} is published on {', '.join(wide)}"
 
     volumes = {each.name for each in job.objects.holding.of("volume")}
+    dataset = job.objects.holding.dataset
     for mount in found["Mounts"]:
-        if mount["Type"] == "volume" and mount["Name"] not in volumes:
+        is_frozen = dataset and mount.get("Name") in dataset.layers and not mount["RW"]
+        if mount["Type"] == "volume" and mount["Name"] not in volumes and not is_frozen:
             yield f"{role} has the volume {mount['Name']}, which is not the environment's"
     copy = job.objects.get("volume", WORKSPACE)
     for mount in found["HostConfig"].get("Mounts") or ():  # Docker Desktop reports other paths under `Mounts`.

@@ -7,6 +7,7 @@ from orchestrator.access import Access
 from orchestrator.cache import CachedImage
 from orchestrator.contract.loader import Loaded
 from orchestrator.engine.client import Engine
+from orchestrator.errors import OrchError
 from orchestrator.lifecycle.claim import HeadStart
 from orchestrator.lifecycle.plan import Plan, host_user
 from orchestrator.lifecycle.recipes import Recipes
@@ -24,14 +25,20 @@ class Request:
     no_cache: bool = False
     restart: Collection[str] = ()
     """Services to start afresh even if they are up to date."""
+    migrate: bool = False
+    """Run `migrate` although its files are those that it last ran with."""
     notes: Collection[str] = ()
     head_start: HeadStart | None = None
     replace_data: Callable[["Job"], None] | None = None
-    """Called once the install has succeeded, to remove the data or name a checkpoint to load."""
+    """Called once the install has succeeded, to make the dataset that the run goes on with."""
 
 
 class PortTaken(Exception):
     """Someone else has the port. The run plans again without it."""
+
+
+class SchemaBehind(OrchError):
+    """The database lacks something that its migrations make. Someone may have rolled one back by hand."""
 
 
 @dataclass(frozen=True)

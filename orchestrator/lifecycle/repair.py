@@ -40,7 +40,7 @@ def repair(site: Site, worktree: Worktree, request: Request) -> Receipt:
         f"Repairing: {'; '.join(found)}." if found else "No layer is broken, so only what is out of date is redone."
     )
     try:
-        return up(site, worktree, replace(request, restart=hung, notes=[summary]))
+        return up(site, worktree, replace(request, restart=hung, notes=[*request.notes, summary]))
     except OrchError as error:
         database = holding.services.get(DATABASE)
         users = [role for role, thing in holding.services.items() if thing.running and thing.facts and thing.facts.code]

@@ -6,8 +6,8 @@ from typing import IO
 
 from orchestrator import paths
 from orchestrator.contract.steps import FixtureStep
-from orchestrator.errors import OrchError
-from orchestrator.inventory import SEALED, Thing
+from orchestrator.identity import digest
+from orchestrator.inventory import BUILDER, SEALED, STEP_PREFIX, Thing
 from orchestrator.lifecycle import install
 from orchestrator.lifecycle.job import Job
 from orchestrator.lifecycle.scope import Scope
@@ -15,6 +15,7 @@ from orchestrator.lifecycle.workbench import NOT_FOUND, Workbench, crlf_hint, fa
 from orchestrator.records import Json
 
 PHASE = "prepare-fixture"
+SPARE = "spare-"
 
 
 def declared(job: Job) -> dict[str, FixtureStep]:
@@ -22,11 +23,44 @@ def declared(job: Job) -> dict[str, FixtureStep]:
     return {name: step for name, step in steps.items() if step}
 
 
+def seed_digest(job: Job) -> str | None:
+    seed = job.recipes.hashes()["seed"]
+    return seed if isinstance(seed, str) else None
+
+
+def schema_key(job: Job, *, migrated: bool = True) -> str:
+    """Changes when a new environment may get another schema. Unless `migrate` names its inputs, other code is no part."""
+    migrate, recipes = job.plan.contract.migrate, job.recipes
+    if not (migrate and migrated):
+        return recipes.cluster_key
+    named = None if migrate.inputs is None else recipes.inputs(migrate).digest
+    return digest(recipes.cluster_key, recipes.migration_signature, named)
+
+
 def sealed_network(job: Job) -> Thing:
     return job.tasks.once(SEALED, lambda: job.objects.network(SEALED, len(job.plan.members) + 6)).result()
 
 
-def concerns_sealed_network(key: Hashable) -> bool:
+def clear_builder(job: Job) -> None:
+    """Removes a snapshot's server and sidecars, which answer to the same host names as the environment's."""
+    job.objects.remove((thing for thing in job.objects.leftovers() if _serves_builder(thing)), routine=True)
+
+
+def clear(job: Job) -> None:
+    """Removes the sealed network, and all that was made to run on it."""
+    benches = tuple(f"{STEP_PREFIX}{name}." for name in declared(job))
+    left = job.objects.leftovers()
+    job.objects.tidy(
+        [each for each in left if each.role == SEALED or each.role.startswith(benches) or _serves_builder(each)]
+    )
+    job.tasks.forget(_concerns_sealed_network)
+
+
+def _serves_builder(thing: Thing) -> bool:
+    return thing.role.partition(".")[0] == BUILDER or thing.role.startswith(STEP_PREFIX + SPARE)
+
+
+def _concerns_sealed_network(key: Hashable) -> bool:
     return key == SEALED or (isinstance(key, tuple) and key[0] == SEALED)
 
 
@@ -54,11 +88,6 @@ def freeze(job: Job, step: FixtureStep) -> IO[bytes]:
     return job.plan.source.freeze(inputs, [(bind.source, bind.target) for bind in app.binds], job.user, folders=folders)
 
 
-class MigrationFailed(OrchError):
-    applied_before: Sequence[str] = ()
-    """The pending migrations that come before the one that failed."""
-
-
 def run(bench: Workbench, name: str, scope: Scope, applied: Mapping[str, str] = {}) -> None:
     job = bench.job
     step = declared(job)[name]
@@ -78,15 +107,7 @@ def run(bench: Workbench, name: str, scope: Scope, applied: Mapping[str, str] = 
         about = f" The migration that failed is {culprit}.{about}"
     elif pending:
         about = f" The migrations to apply were {paths.summary(pending)}.{about}"
-    cause = failed(
-        "migration-failed", step.run, output, f"{look} Fix the migration, then run `orch up {job.id}`.", about
-    )
-    error = MigrationFailed(cause.code, cause.message, cause.repair, output=cause.output)
-    if culprit:
-        siblings = [each for each in pending if posixpath.dirname(each) == posixpath.dirname(culprit)]
-        earlier = siblings[: siblings.index(culprit)]
-        error.applied_before = [each for each in earlier if _position(each, output.text) >= 0]
-    raise error
+    raise failed("migration-failed", step.run, output, f"{look} Fix the migration, then run `orch up {job.id}`.", about)
 
 
 def _proxies(job: Job) -> dict[str, str]:

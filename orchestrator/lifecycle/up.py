@@ -10,8 +10,9 @@ from orchestrator import tasks
 from orchestrator.contract import loader
 from orchestrator.errors import OrchError
 from orchestrator.git.worktree import Worktree
+from orchestrator.labels import Transaction
 from orchestrator.lifecycle import fixture, inspect, install, start, status
-from orchestrator.lifecycle.job import Job, PortTaken, Request
+from orchestrator.lifecycle.job import Job, PortTaken, Request, SchemaBehind
 from orchestrator.lifecycle.run import Run, recorded
 from orchestrator.receipt import PHASES, Receipt
 from orchestrator.site import Site
@@ -43,7 +44,13 @@ def up(site: Site, worktree: Worktree, request: Request, scan: Scan | None = Non
             may_rescan = False
             if Source.scan(worktree.path).manifest != source.manifest:
                 raise SourceMoved("what a step wrote")
-        _prove(job, start.starting(job))
+        try:
+            _prove(job, start.starting(job))
+        except SchemaBehind as error:
+            if has_written or request.migrate or not job.plan.contract.migrate:
+                raise
+            request = replace(request, migrate=True)
+            raise SourceMoved("the schema") from error
 
     return _until_settled(site, worktree, PHASES, attempt, scan)
 
@@ -55,6 +62,8 @@ def health(site: Site, worktree: Worktree, request: Request, scan: Scan | None =
     def attempt(run: Run, source: Source) -> None:
         with run.phase(inspect.PHASE):
             job = inspect.survey(run, worktree, loaded, source, request, site.existing())
+            for unfinished in job.objects.holding.stored(Transaction):
+                raise OrchError("not-ready", f"A {unfinished.verb} of the data did not finish.", f"orch up {site.id}")
         status.begin(job)
         _prove(job, nullcontext())
 

@@ -8,8 +8,8 @@ from orchestrator import locks, state
 from orchestrator.events import Listener
 from orchestrator.git.listing import Whereabouts, whereabouts
 from orchestrator.inventory import Holding
-from orchestrator.lifecycle import pausing
 from orchestrator.lifecycle.down import down
+from orchestrator.lifecycle.stop import stop
 from orchestrator.objects import Objects
 from orchestrator.paths import summary
 from orchestrator.site import Site, remembered_endpoint
@@ -115,7 +115,7 @@ def _collect(site: Site, item: Item, *, missing: bool) -> None:
         elif not (now := _judge(site, holding, missing=missing)) or (now.kind, now.action) != (item.kind, item.action):
             item.keep("it has changed since it was listed")
         elif item.action == "stop":
-            pausing.stop(site)
+            stop(site)
         elif item.kind == "leftovers":
             objects = Objects(site, holding.owner, holding)
             objects.end_commands()

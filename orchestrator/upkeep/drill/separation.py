@@ -46,7 +46,7 @@ def _resources(side: Side, planned: ResourceMap) -> Iterator[str]:
         yield f"container {found['Name'].lstrip('/')}"
         yield from (f"network {name}" for name in found["NetworkSettings"]["Networks"])
         for mount in found["Mounts"]:
-            if mount["Type"] == "volume":
+            if mount["Type"] == "volume" and mount["RW"]:  # Both read the frozen layers of one snapshot.
                 yield f"volume {mount['Name']}"
             elif mount["Type"] == "bind" and mount["RW"]:
                 yield f"path {PurePosixPath(mount['Source'])}"

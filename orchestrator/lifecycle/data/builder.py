@@ -1,35 +1,36 @@
-"""Builds snapshots: the Postgres that is committed, and the benches on which the steps run against it."""
+"""Builds snapshots: the Postgres whose top layer is frozen, and the benches on which the steps run against it."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
+from dataclasses import replace
+from functools import partial
 from typing import IO
 
-from orchestrator import cache, members, paths
-from orchestrator.cache import CachedImage
+from orchestrator import cache, paths
 from orchestrator.engine import commands
 from orchestrator.inventory import BUILDER, STEP_PREFIX, Thing
-from orchestrator.lifecycle import database, start, steps
-from orchestrator.lifecycle.checkpoints import DATABASE_FOLDER
+from orchestrator.lifecycle import database, steps
+from orchestrator.lifecycle.data import layers, schema, spares
+from orchestrator.lifecycle.data.history import History
+from orchestrator.lifecycle.data.server import script
+from orchestrator.lifecycle.data.snapshots import CachedStage
 from orchestrator.lifecycle.job import Job
 from orchestrator.lifecycle.steps import PHASE
 from orchestrator.lifecycle.workbench import IDLE, Workbench
 from orchestrator.objects import step_role
-from orchestrator.records import Json
 from orchestrator.variables import EXEC_ROLE, PLACEHOLDER, READ_ROLE
 
 _UNSAFE_BUT_QUICK = dict.fromkeys(("fsync", "synchronous_commit", "full_page_writes", "autovacuum"), "off") | {
     "max_wal_size": "4GB",
     "listen_addresses": "*",
 }
-# The stage's record comes as input. The entrypoint's temporary server has no TCP port, so only the real one answers.
-_SERVE = f"""
-mkdir -p {DATABASE_FOLDER} && cat >{database.RECORD} && chown postgres {database.RECORD} || exit
+# The entrypoint's temporary server has no TCP port, so only the real one answers.
+_SERVE = """
 "$@" >/tmp/orch-server.log 2>&1 </dev/null &
 until pg_isready -q -h 127.0.0.1 -U "$POSTGRES_USER" -d postgres; do
-    kill -0 $! 2>/dev/null || {{ cat /tmp/orch-server.log; exit 1; }}
+    kill -0 $! 2>/dev/null || { cat /tmp/orch-server.log; exit 1; }
     sleep 0.02
 done
-rm /tmp/orch-server.log
 """
 # The WAL is dropped. So are the statistics, which would set autovacuum to copy every large table in each environment.
 _FINISH = """
@@ -38,9 +39,11 @@ PGPASSWORD=$POSTGRES_PASSWORD psql -Xq -v ON_ERROR_STOP=1 -U "$POSTGRES_USER" -d
 server=$(head -n 1 "$PGDATA/postmaster.pid")
 kill -INT "$server"
 while kill -0 "$server" 2>/dev/null; do sleep 0.01; done
+gather
 [ -n "$(ls "$PGDATA/pg_replslot")" ] || pg_resetwal --wal-segsize=4 "$PGDATA" >/dev/null
 rm -f "$PGDATA"/pg_stat/*
-[ -z "$1" ] || find "$PGDATA/base" -type f -newer "$PGDATA/postmaster.opts" -exec grep -lF -e "$1" {} + || :
+sync -f "$PGDATA"
+[ -z "$1" ] || find "$PGDATA/base" "$PGDATA"/pg_tblspc/*/ -type f -newer "$PGDATA/postmaster.opts" -exec grep -lF -e "$1" {} + 2>/dev/null || :
 """
 _ROLES = f"""
 CREATE ROLE {EXEC_ROLE} LOGIN SUPERUSER;
@@ -56,22 +59,16 @@ _LIST_FILES = 'list() { find "$@" ! -type d ! -name "*.pyc" 2>/dev/null | sort; 
 
 
 class Builder:
-    """A container is committed after each stage, with its server stopped.
-
-    The cluster is made in one, and the steps run in another. Each commit holds all that its container has written, so
-    theirs would otherwise repeat the whole cluster.
-    """
+    """Each stage has a server of its own, on a new layer above those of the stage before."""
 
     def __init__(self, job: Job, inputs: Mapping[str, IO[bytes]]) -> None:
         """`inputs` has a tar for each step."""
         self._job, self._inputs = job, inputs
         self._variables = database.variables(job, job.plan.cached)
-        self._server: Workbench | None = None
-        self._holds: str | None = None
         self._openings: dict[str, Future[Workbench]] = {}
         self._removals: list[Future[None]] = []
 
-    def build(self, stage: str, entry: CachedImage, parent: Json, following: str | None) -> str | None:
+    def build(self, stage: str, cached: CachedStage, frozen: Sequence[str], following: str | None) -> str | None:
         """Returns the reason, if the result turns out to be one environment's only.
 
         The bench of the `following` step is opened meanwhile.
@@ -79,26 +76,31 @@ class Builder:
         job, step = self._job, steps.declared(self._job).get(stage)
         job.run.progress(PHASE)(f"Building the {stage} snapshot")
         opening = self._opening(stage) if step else None
-        server = self._serve_step(stage, parent) if step else self._initialise(parent)
+        stack, server = self._open_server(cached.new_layer(), frozen)
+        if step:
+            self._serve_step(server)
+        else:
+            self._initialise(server)
         bench = opening.result() if opening else None
         if following:
             self._opening(following)
         elif bench:  # One core is free during the last step.
             self._clear_away([each for each in job.objects.holding.of("container") if _is_spent(each, stage)])
         written = self._run_step(stage, bench) if bench else None
+        self._history(stage, server).write(job.engine, server.thing.id)
         sql = (_ANALYZE if step else _ROLES) + database.mirror_role(job.plan.cached.credentials.user)
         has_placeholder = self._stop(server, sql, PLACEHOLDER if step and not step.snapshot else "")
         names = written.result() if written else []
         if bench and not following:
             self._clear_away([bench.thing])
+        self._close_server()
         if has_placeholder or names:
             stored = "it stored a value that differs between environments"
             reason = stored if has_placeholder else f"it wrote {paths.summary(names, 3)}"
-            cache.keep_verdict(entry.entry.key, reason)
+            cache.keep_verdict(cached.entry.key, reason)
+            cached.discard(stack[0])
             return reason
-        job.run.progress(PHASE)(f"Saving the {stage} snapshot")
-        entry.commit(server.thing.id, parent, is_idle=True)
-        self._holds = job.engine.existing("image", entry.tag)["Id"]
+        cached.publish(stack)
         return None
 
     def finish(self) -> None:
@@ -116,20 +118,46 @@ class Builder:
         self._openings[stage] = self._job.tasks.once(("bench", stage), open_bench)
         return self._openings[stage]
 
-    def _open_server(self, role: str, image: Json, network: str, aliases: Sequence[str] = ()) -> Workbench:
+    def _open_server(self, top: str, frozen: Sequence[str]) -> tuple[list[str], Workbench]:
+        """The cluster is made with no network. A step's server is on the sealed one, under the database's names."""
+        job, image = self._job, self._job.recipes.database_image
+        self._close_server()
+        stack, mounts = layers.temporary(job.objects, top, frozen, f"{BUILDER}.")
+        network = steps.sealed_network(job).name if frozen else "none"
         host = {"Init": True, "ShmSize": database.SHM_BYTES, "Tmpfs": database.unused_volumes(image)}
         body = IDLE | {
             "Image": image["Id"],
-            "HostConfig": host | {"NetworkMode": network},
-            "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": list(aliases)}} if aliases else {}},
+            "HostConfig": host | {"NetworkMode": network, "Mounts": mounts},
+            "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": job.plan.database_hosts}} if frozen else {}},
         }
-        thing = self._job.objects.container(role, body)
-        self._job.engine.start(thing.id)
-        return Workbench(self._job, thing)
+        job.run.site.folder.remember(builderDatabase=job.plan.cached.credentials.name)
+        thing = job.objects.container(BUILDER, body)
+        job.engine.start(thing.id)
+        return stack, Workbench(job, thing)
 
-    def _initialise(self, image: Json) -> Workbench:
+    def _close_server(self) -> None:
+        objects = self._job.objects
+        objects.remove([objects.get("container", BUILDER), *objects.holding.of("volume", f"{BUILDER}.")], routine=True)
+
+    def _history(self, stage: str, server: Workbench) -> History:
+        job, recipes, credentials = self._job, self._job.recipes, self._job.plan.cached.credentials
+        if stage == "seed":
+            return replace(History.read(job.engine, server.thing.id), seed=steps.seed_digest(job))
+        real, migrated = job.plan.real.credentials, stage == "migrate"
+        return History(
+            major=database.major(job),
+            user=real.user,
+            name=real.name,
+            init=recipes.init_scripts.digest,
+            migrations=recipes.migrations if migrated else {},
+            signature=recipes.migration_signature if migrated else "",
+            schema_key=steps.schema_key(job, migrated=migrated),
+            schema=schema.of_cluster(job.engine, server.thing.id, credentials),
+        )
+
+    def _initialise(self, server: Workbench) -> None:
         """The image's own entrypoint does it, so that its extensions and init scripts work as they do anywhere."""
-        job, server = self._job, self._open_server(step_role("cluster"), image, "none")
+        job, image = self._job, self._job.recipes.database_image
         folder = "/docker-entrypoint-initdb.d"
         places = [
             (source, folder if name == "." else f"{folder}/{name}")
@@ -140,19 +168,14 @@ class Builder:
                 job.engine.put(server.thing.id, "/", files)
         entrypoint = image["Config"].get("Entrypoint") or []
         options = f"{self._variables.get('POSTGRES_INITDB_ARGS', '')} --no-sync"
-        self._serve("cluster", server, entrypoint, user="0", more={"POSTGRES_INITDB_ARGS": options})
-        return server
+        self._serve(server, entrypoint, user="0", more={"POSTGRES_INITDB_ARGS": options})
 
-    def _serve_step(self, stage: str, parent: Json) -> Workbench:
+    def _serve_step(self, server: Workbench) -> None:
         job = self._job
-        if self._server is None or self._holds != parent["Id"]:
-            job.objects.remove([job.objects.get("container", BUILDER)], routine=True)
-            job.run.site.folder.remember(builderDatabase=job.plan.cached.credentials.name)
-            self._server = self._open_server(BUILDER, parent, steps.sealed_network(job).name, job.plan.database_hosts)
-        self._serve(stage, self._server, [], user="postgres")
-        for role in members.backing(job.plan.members, with_database=False):
-            steps.admit(job, start.ready(job, role), job.plan.members[role].hosts)
-        return self._server
+        self._serve(server, [], user="postgres")
+        for member in spares.wanted(job, with_database=False):
+            start = partial(spares.start, job, member, step_role(steps.SPARE + member.role), steps.sealed_network(job))
+            job.tasks.once(("spare", member.role), start).result()
 
     def _run_step(self, stage: str, bench: Workbench) -> Future[list[str]]:
         """The result names the files that it wrote, where that matters."""
@@ -162,16 +185,13 @@ class Builder:
     def _clear_away(self, things: list[Thing]) -> None:
         self._removals.append(self._job.tasks.once(object(), lambda: self._job.objects.remove(things, routine=True)))
 
-    def _serve(
-        self, stage: str, server: Workbench, entrypoint: list[str], *, user: str, more: Mapping[str, str] = {}
-    ) -> None:
+    def _serve(self, server: Workbench, entrypoint: list[str], *, user: str, more: Mapping[str, str] = {}) -> None:
         argv = ["sh", "-c", _SERVE, "sh", *entrypoint, "postgres", *database.arguments(self._job, _UNSAFE_BUT_QUICK)]
-        variables, record = {**self._variables, **more}, database.Record.after(self._job, stage).encoded()
-        server.ask(argv, user=user, variables=variables, stdin=record, code="start-failed", doing="start Postgres")
+        server.ask(argv, user=user, variables={**self._variables, **more}, code="start-failed", doing="start Postgres")
 
     def _stop(self, server: Workbench, sql: str, marker: str) -> bool:
         """Runs the last statements first. Returns whether a table that has changed holds `marker`."""
-        argv, variables = ["sh", "-c", _FINISH, "sh", marker], self._variables
+        argv, variables = ["sh", "-c", script("gather") + _FINISH, "sh", marker], self._variables
         found = server.ask(
             argv, user="postgres", variables=variables, stdin=sql.encode(), code="start-failed", doing="stop Postgres"
         )
@@ -180,7 +200,7 @@ class Builder:
 
 def _is_spent(thing: Thing, stage: str) -> bool:
     """Whether the container was for a step whose image this stage runs on."""
-    return thing.role.startswith(tuple(f"{STEP_PREFIX}{name}." for name in {"install", "cluster", "migrate"} - {stage}))
+    return thing.role.startswith(tuple(f"{STEP_PREFIX}{name}." for name in {"install", "migrate"} - {stage}))
 
 
 def _watched(job: Job, stage: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""Where an environment's data lives, and how it is made, kept and replaced."""

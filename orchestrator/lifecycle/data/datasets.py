@@ -1,0 +1,172 @@
+"""Makes datasets and checkpoints in transactions, and drops those that are no longer wanted.
+
+A record is made before the volumes that it names, and removed after them. Nothing is removed for want of a record.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from orchestrator import labels
+from orchestrator.errors import OrchError
+from orchestrator.inventory import Holding, Thing, record_role
+from orchestrator.labels import Checkpoint, Dataset, Stored, Transaction, Verb
+from orchestrator.lifecycle.data import layers
+from orchestrator.objects import Objects, volume_mount
+from orchestrator.records import Json
+
+S = TypeVar("S", bound=Stored)
+
+KEPT = 5
+"""How many checkpoints of one name orch keeps, of those that it makes by itself."""
+
+
+def new_id() -> str:
+    return os.urandom(4).hex()
+
+
+def new_prefix(id: str) -> str:
+    return f"data-{id}."
+
+
+def layer_role(id: str) -> str:
+    return f"layer.{id}"
+
+
+def put(objects: Objects, record: S) -> S:
+    objects.labelled_volume(record_role(type(record), record.id), record.labels())
+    return record
+
+
+def begin(objects: Objects, verb: Verb, *, adopts_volumes: bool = False, commit: str | None = None) -> Transaction:
+    return put(objects, Transaction(id=new_id(), verb=verb, adopts_volumes=adopts_volumes, commit=commit))
+
+
+def commit(objects: Objects, transaction: Transaction) -> None:
+    objects.remove([_volume_of(objects.holding, transaction)], routine=True)
+    with suppress(OrchError):  # It has happened, and the next command tries this again.
+        drop_superseded(objects)
+
+
+def abort(objects: Objects, transaction: Transaction) -> None:
+    """Removes all that it has made. No container may have any of that."""
+    _drop(objects, *_made_by(objects.holding, transaction))
+    objects.remove([_volume_of(objects.holding, transaction)], routine=True)
+
+
+def on_trial(holding: Holding, transaction: Transaction) -> list[Thing]:
+    """The volumes that `abort` would remove."""
+    records, kept_prefixes = _made_by(holding, transaction)
+    return [*_content(holding, records, kept_prefixes), *(_volume_of(holding, each) for each in records)]
+
+
+@contextmanager
+def transaction(objects: Objects, verb: Verb, *, adopts_volumes: bool = False) -> Iterator[Transaction]:
+    """For a change that no service runs on until it is committed."""
+    begun = begin(objects, verb, adopts_volumes=adopts_volumes)
+    try:
+        yield begun
+    except BaseException:
+        with suppress(OrchError):  # The next command does it otherwise.
+            abort(objects, begun)
+        raise
+    commit(objects, begun)
+
+
+def create(objects: Objects, id: str, frozen: Sequence[str], prefix: str, *, is_fixture: bool = False) -> Dataset:
+    """A dataset whose cluster starts as the frozen layers are. It becomes the present one."""
+    previous = objects.holding.dataset
+    top = objects.owner.name(layer_role(id))
+    stack = layers.stack(objects, top, frozen)
+    number = previous.number + 1 if previous else 1
+    dataset = put(objects, Dataset(id=id, number=number, layers=stack, prefix=prefix, is_fixture=is_fixture))
+    objects.labelled_volume(layer_role(id))
+    if frozen and not stack[1:]:
+        layers.fill(objects, top, objects, frozen)
+    return dataset
+
+
+def mounts(objects: Objects, dataset: Dataset, image: Json) -> list[Json]:
+    """What the server mounts. The record's volume is the overlay's work folder, and stands in for the image's own."""
+    work = _volume_of(objects.holding, dataset)
+    places = image["Config"].get("Volumes") or ["/orch/work"]
+    stack = layers.mounts(objects, dataset.layers, work, f"overlay.{dataset.id}")
+    return [*stack, *(volume_mount(work, place, from_image=True) for place in places)]
+
+
+def copy_volumes(source: Objects, old_prefix: str, target: Objects, prefix: str) -> None:
+    """Copies the services' volumes, which nothing may be writing to."""
+    pairs = {}
+    for volume in source.holding.of("volume", old_prefix):
+        kept = {name: value for name, value in volume.labels.items() if name == labels.MOUNT_POINT}
+        pairs[volume.name] = target.labelled_volume(prefix + volume.role.removeprefix(old_prefix), kept).name
+    layers.copy(source, target, pairs)
+
+
+def named_checkpoints(holding: Holding) -> dict[str, Checkpoint]:
+    """By the name that is listed. The newest that orch made has the bare name, unless the user has taken that."""
+    named = {each.name: each for each in holding.checkpoints if each.number is None}
+    automatic = [each for each in holding.checkpoints if each.number is not None]
+    for name in {each.name for each in automatic}:
+        newest_first = sorted((each for each in automatic if each.name == name), key=lambda each: -(each.number or 0))
+        for each in newest_first[:KEPT]:
+            spellings = (name, numbered_name(each), f"{numbered_name(each)}-{each.id}")
+            named[next(spelling for spelling in spellings if spelling not in named)] = each
+    return dict(sorted(named.items(), key=lambda pair: pair[1].time))
+
+
+def numbered_name(checkpoint: Checkpoint) -> str:
+    return f"{checkpoint.name}-{checkpoint.number}"
+
+
+def next_number(holding: Holding, name: str) -> int:
+    return max((each.number or 0 for each in holding.checkpoints if each.name == name), default=0) + 1
+
+
+def drop_superseded(objects: Objects) -> None:
+    """Earlier datasets and replaced checkpoints. What a later one is built on stays."""
+    holding = objects.holding
+    if holding.stored(Transaction):
+        return
+    wanted = [holding.dataset, *named_checkpoints(holding).values()]
+    _drop(objects, [each for each in _records(holding) if each not in wanted], [])
+
+
+def _records(holding: Holding) -> list[Dataset | Checkpoint]:
+    return [*holding.stored(Dataset), *holding.stored(Checkpoint)]
+
+
+def _made_by(holding: Holding, transaction: Transaction) -> tuple[list[Dataset | Checkpoint], list[str]]:
+    """Its records, and the prefixes among theirs that are not its own."""
+    records = [each for each in _records(holding) if each.id == transaction.id]
+    return records, [each.prefix for each in records if transaction.adopts_volumes]
+
+
+def _drop(objects: Objects, records: Sequence[Dataset | Checkpoint], kept_prefixes: Sequence[str]) -> None:
+    holding = objects.holding
+    objects.remove(_content(holding, records, kept_prefixes), routine=True)
+    objects.remove([_volume_of(holding, each) for each in records], routine=True)
+
+
+def _content(holding: Holding, records: Sequence[Dataset | Checkpoint], kept_prefixes: Sequence[str]) -> list[Thing]:
+    """The volumes that these records name and no other does."""
+
+    def names(record: Dataset | Checkpoint, volume: Thing) -> bool:
+        own = record.large_files if isinstance(record, Checkpoint) else f"overlay.{record.id}"
+        return volume.name in record.layers or volume.role.startswith(record.prefix) or volume.role == own
+
+    others = [each for each in _records(holding) if each not in records]
+    return [
+        volume
+        for volume in holding.of("volume")
+        if any(names(each, volume) for each in records)
+        and not any(names(each, volume) for each in others)
+        and not volume.role.startswith(tuple(kept_prefixes))
+    ]
+
+
+def _volume_of(holding: Holding, record: Stored) -> Thing:
+    volume = holding.get("volume", record_role(type(record), record.id))
+    assert volume
+    return volume
