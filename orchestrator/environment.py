@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from orchestrator import guard, running, tasks, variables
+from orchestrator import guard, running, shell, tasks, variables
 from orchestrator.access import Access
 from orchestrator.errors import OrchError
 from orchestrator.events import Listener, ignore
@@ -356,4 +356,4 @@ class Environment:
 def _argv(command: str | Sequence[str]) -> list[str]:
     if not command:
         raise OrchError("usage", "There is no command to run.", "Put it after `--`, as in `orch exec -- ls`.")
-    return ["sh", "-c", command] if isinstance(command, str) else list(command)
+    return shell.argv(command)

@@ -24,7 +24,7 @@ from orchestrator.inventory import (
     Thing,
     variables_of,
 )
-from orchestrator.labels import Labels, Owner
+from orchestrator.labels import Owner
 from orchestrator.records import Json
 from orchestrator.settings import Settings, settings_path
 from orchestrator.site import Site
@@ -98,7 +98,7 @@ class Objects:
             role = dataset.prefix + role.removeprefix(DATA_PREFIX)
         return self.labelled_volume(role, {labels.MOUNT_POINT: mount_point} if mount_point else {})
 
-    def labelled_volume(self, role: str, more: Labels = {}, options: Mapping[str, str] = {}) -> Thing:
+    def labelled_volume(self, role: str, more: Mapping[str, str] = {}, options: Mapping[str, str] = {}) -> Thing:
         if known := self.get("volume", role):
             return known
         self._guard()

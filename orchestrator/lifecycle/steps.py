@@ -29,7 +29,7 @@ def seed_digest(job: Job) -> str | None:
 
 
 def schema_key(job: Job, *, migrated: bool = True) -> str:
-    """Changes when a new environment may get another schema. Unless `migrate` names its inputs, other code is no part."""
+    """Changes when a new environment may get another schema. Other code counts if `migrate.inputs` names it."""
     migrate, recipes = job.plan.contract.migrate, job.recipes
     if not (migrate and migrated):
         return recipes.cluster_key
@@ -50,9 +50,8 @@ def clear(job: Job) -> None:
     """Removes the sealed network, and all that was made to run on it."""
     benches = tuple(f"{STEP_PREFIX}{name}." for name in declared(job))
     left = job.objects.leftovers()
-    job.objects.tidy(
-        [each for each in left if each.role == SEALED or each.role.startswith(benches) or _serves_builder(each)]
-    )
+    sealed = [each for each in left if each.role == SEALED or each.role.startswith(benches) or _serves_builder(each)]
+    job.objects.tidy(sealed)
     job.tasks.forget(_concerns_sealed_network)
 
 

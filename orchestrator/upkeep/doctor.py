@@ -12,7 +12,7 @@ from typing import Literal
 
 from orchestrator import dockerfile, settings, standins, subnets
 from orchestrator.checks import browser
-from orchestrator.contract.compose_project import compose_program
+from orchestrator.contract.compose.project import compose_program
 from orchestrator.contract.loader import load
 from orchestrator.contract.locate import NAMES
 from orchestrator.contract.model import Contract
@@ -148,7 +148,7 @@ class _Machine:
     def _storage(self) -> str | _Warning:
         if (driver := self._engine.info["Driver"]) in SLOW_DRIVERS:
             return _Warning(
-                f"The storage driver is {driver}, on which each snapshot and build step takes seconds.",
+                f"The storage driver is {driver}, on which each install and build step takes seconds.",
                 "Use overlay2. Under Docker-in-Docker, that takes a volume at /var/lib/docker.",
             )
         return f"The storage driver is {driver}."

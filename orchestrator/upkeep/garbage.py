@@ -1,5 +1,6 @@
 """What `gc` finds, and what became of it."""
 
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ Kind = Literal[
     "drill",
     "engine",
     "image",
+    "snapshot",
     "archive",
     "download",
     "wheel",
@@ -77,3 +79,7 @@ def disk_bytes(path: Path) -> int:
         with suppress(FileNotFoundError):
             total += 0 if each.is_dir() else each.lstat().st_size
     return total
+
+
+def is_recent(mark: Path, days: float) -> bool:
+    return mark.exists() and time.time() - mark.stat().st_mtime < days * DAY

@@ -9,7 +9,7 @@ from orchestrator import cache, locks
 from orchestrator.errors import OrchError
 from orchestrator.events import Event, Listener, ignore
 from orchestrator.failures import explained, failure_of
-from orchestrator.upkeep import environments, files, images
+from orchestrator.upkeep import environments, files, images, snapshots
 from orchestrator.upkeep.drill import remains
 from orchestrator.upkeep.garbage import Collection, Find, Item
 from orchestrator.upkeep.stock import Stock, state_folders, taken
@@ -47,6 +47,7 @@ def collect(
             busy = {folder.repository for folder in state_folders() if locks.is_held(folder.lock_name)}
             for engine in stock.holdings:
                 sweep(list(images.find(engine, older_than or 0, busy, leaving)))
+                sweep(list(snapshots.find(engine, older_than or 0, busy, leaving)))
             sweep(list(files.caches(days, busy=bool(busy))))
         sweep(old_records)
     return _concluded(result)
@@ -61,7 +62,7 @@ def _carry_out(find: Find, listener: Listener) -> None:
     item = find.item
     try:
         if item.action != "keep":
-            if item.kind in ("image", "archive"):
+            if item.kind in ("image", "snapshot", "archive"):
                 listener(Event("target", f"remove {item.kind} {item.name}"))
             find.collect()
         item.result = _RESULTS[item.action]

@@ -75,13 +75,9 @@ def test_environments_share_a_snapshot_and_nothing_else(branch):
     assert two.up()["reused"] == {"cluster": True, "migrate": True, "seed": True}
     assert two.notes() == ["first"]
     assert one.json("env")["PGPASSWORD"] != two.json("env")["PGPASSWORD"]
-    with engine() as api:
-        snapshot = api.inspect_image(
-            api.inspect_container(two.objects()["container", two.up()["resources"]["containers"]["db"]["name"]])[
-                "Image"
-            ]
-        )
-    assert not any(value for name, value in snapshot["Config"]["Labels"].items() if not name.startswith("orch.cache."))
+    with engine() as api, two.environment() as environment:
+        for layer in environment.site.holding().dataset.layers[1:]:
+            assert all(name.startswith("orch.cache.") for name in api.inspect_volume(layer)["Labels"])
 
 
 def test_an_edit_made_during_a_build_does_not_get_into_the_snapshot(branch):
@@ -143,4 +139,4 @@ def test_a_build_that_was_killed_half_way_is_never_used(branch):
     assert not two.up()["reused"]["seed"]
     assert one.up()["reused"]["seed"]
     assert one.notes() == two.notes() == ["first", "first"]
-    assert len(one.objects()) == 3
+    assert len(one.objects()) == len(two.objects())

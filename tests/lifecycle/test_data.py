@@ -1,12 +1,8 @@
 """`reset`, `checkpoint`, `restore`, forks and scratch databases."""
 
-import hashlib
-import io
-import json
-import tarfile
 from pathlib import Path
 
-from support.trees import Tree, git
+from support.trees import Tree, engine, git
 
 SET = "import socket; s = socket.create_connection(('cache', 6379)); s.sendall(b'incr seeded\\r\\n'); s.recv(9)"
 
@@ -52,37 +48,77 @@ def test_checkpoint_restore_and_reset_take_the_sidecars_and_files_along(tree):
 
     assert tree.json("reset")["resources"]["urls"] == urls
     assert (state(), redis(tree, "get", "seeded")) == (("first", "", "later"), "1")
-    assert sorted(each["name"] for each in tree.json("checkpoint", "--list")) == ["before-restore", "one"]
+    tree.orch("restore", "before-restore-1")
+    assert state() == ("later",) * 3
+    names = ["one", "before-restore-1", "before-restore-2", "before-reset", "before-restore"]
+    assert [each["name"] for each in tree.json("checkpoint", "--list")] == names
+
     tree.orch("down", tree.id)
     assert not tree.objects()
     assert git(tree.path, "show", f"refs/orch/checkpoints/{tree.id}/one:draft.txt") == "saved"
 
 
-def test_a_failed_restore_or_reset_leaves_the_data_as_it_was(tree):
-    state = Path(tree.up()["resources"]["paths"]["state"])
-    tree.orch("checkpoint", "one")
-    tree.add_note("mine")
-    tree.write("draft.txt", "mine")
-    (saved,) = state.glob("checkpoints/*.one")
-    assert "It has: one" in tree.json("restore", "two", code=2)["error"]["message"]
+def test_a_failed_restore_or_reset_leaves_all_as_it_was(tree):
+    def state():
+        return tree.notes(), redis(tree, "get", "state"), (tree.path / "draft.txt").read_text()
 
-    empty = io.BytesIO()
-    with tarfile.open(fileobj=empty, mode="w") as tar:
-        tar.addfile(tarfile.TarInfo("db/nothing"))
-    (saved / "database.tar").write_bytes(empty.getvalue())
-    assert "damaged" in tree.json("restore", "one", code=19)["error"]["message"]
-
-    # Now it is whole by its checksum, and fails only once the old data has made way for it.
-    facts = json.loads((saved / "checkpoint.json").read_text())
-    facts["sha256"]["database.tar"] = hashlib.sha256(empty.getvalue()).hexdigest()
-    (saved / "checkpoint.json").write_text(json.dumps(facts))
-    assert "could not be loaded" in tree.json("restore", "one", code=19)["error"]["message"]
-    assert (tree.notes(), (tree.path / "draft.txt").read_text()) == (["first", "mine"], "mine")
-
-    tree.write("seed.sql", "not sql")
-    tree.orch("reset", code=14)
-    assert tree.notes() == ["first", "mine"]
+    tree.contract(services={"cache": {"image": "redis:8"}})
     tree.up()
+    tree.edit("app.py", 'PASSWORD = "fixture"', 'PASSWORD = "wrong"')
+    tree.orch("checkpoint", "broken")
+    git(tree.path, "checkout", "app.py")
+    tree.add_note("mine")
+    redis(tree, "set", "state", "mine")
+    tree.write("draft.txt", "mine")
+    mine = state()
+    assert "It has: broken" in tree.json("restore", "two", code=2)["error"]["message"]
+
+    error = tree.json("restore", "broken", code=17)["error"]
+    assert "undone" in error["message"]
+    assert "--force" in error["repair"]
+    assert state() == mine
+
+    tree.write("seed.sql", "not sql")  # With a sidecar it has no snapshot, and fails only on the new data.
+    tree.orch("reset", "--force", code=14)
+    assert state() == mine
+    assert [each["name"] for each in tree.json("checkpoint", "--list")] == ["broken"]
+
+    tree.orch("restore", "broken", "--force", code=17)
+    assert tree.notes() == ["first"]
+    tree.orch("restore", "before-restore")
+    assert state() == mine
+
+    with engine() as api, tree.environment() as environment:
+        (broken,) = (each for each in environment.site.holding().checkpoints if each.number == 2)
+        api.remove_volume(broken.layers[0])
+    assert "damaged" in tree.json("restore", "before-restore", code=19)["error"]["message"]
+
+
+def test_a_scratch_database_has_every_name_of_the_live_one(tree):
+    tree.contract(database={"aliases": ["postgres"], "password": "fixed"})
+    live = tree.up()["resources"]["containers"]["db"]
+    tree.add_note("mine")
+    with engine() as api:
+        (link,) = api.inspect_container(live["id"])["NetworkSettings"]["Networks"].values()
+    script = """
+import pg, socket, sys
+for host in ("db", "postgres"):
+    print(pg.query("delete from notes returning text", f"postgresql://app:fixed@{host}:5432/app"))
+for host in sys.argv[1:]:
+    try:
+        socket.create_connection((host, 5432), 1)
+        print("reached", host)
+    except OSError:
+        pass
+"""
+    done = tree.orch("exec", "--scratch-db", "--", "python", "-c", script, live["name"], link["IPAddress"])
+    assert done.stdout == "['first']\n[]\n"
+    assert (
+        tree.orch("exec", "--scratch-db", "-s", "db", "--", "psql", "-XAtc", "table notes", "-Uapp").stdout
+        == "1|first\n"
+    )
+    assert tree.notes() == ["first", "mine"]
+    assert not any("scratch" in name for _, name in tree.objects())
 
 
 def test_a_fork_has_its_parents_commit_and_data_and_outlives_it(tree):

@@ -33,7 +33,7 @@ def test_the_layout_of_postgres_18_and_another_uid(later_layout, tree):
     database = container_ids(tree.up())["db"]
     assert tree.orch("exec", "-s", "db", "--", "id", "-u").stdout == "70\n"
     with engine() as api:
-        assert api.inspect_container(database)["Mounts"] == []
+        assert all(each["Name"].startswith("orch") for each in api.inspect_container(database)["Mounts"])
     tree.add_note("mine")
     tree.orch("stop")
     tree.up()

@@ -32,22 +32,18 @@ def test_added_migrations_are_applied_in_place_and_edited_ones_are_not_ready(tre
     database = container_ids(tree.up())["db"]
     tree.add_note("mine")
     tree.write("migrations/002_tags.sql", "create table tags (name text)")
-    tree.write("migrations/003_typo.sql", "create tabel more ()")
     assert "002_tags.sql" in tree.health(code=17)["error"]["message"]
-    assert "003_typo.sql" in tree.up(code=13)["error"]["message"]
-
-    tree.edit("migrations/003_typo.sql", "tabel", "table")
-    tree.edit("migrations/002_tags.sql", "name", "label")  # It was applied, though the step then failed.
-    error = tree.up(code=17)["error"]
-    assert "002_tags.sql" in error["message"]
-    assert error["repair"].index("orch checkpoint") < error["repair"].index("orch reset")
-
-    tree.edit("migrations/002_tags.sql", "label", "name")
     assert container_ids(tree.up())["db"] == database
     assert tree.notes() == ["first", "mine"]
-    assert tree.sql("select count(*) from tags, more") == [0]
-    (tree.path / "migrations/003_typo.sql").unlink()
+
+    tree.edit("migrations/002_tags.sql", "name", "label")
+    receipt = tree.up(code=17)
+    assert any("002_tags.sql" in note for note in receipt["notes"])
+    assert "tags.label" in receipt["error"]["message"]
+
+    (tree.path / "migrations/002_tags.sql").unlink()
     assert statuses(tree.health(code=17))["migrations"] == "failed"
+    assert any("table tags" in note for note in tree.up()["notes"])
 
 
 def test_a_taken_port_moves_and_the_data_is_carried_over(tree):
@@ -89,7 +85,8 @@ def test_new_settings_keep_the_data_and_a_new_major_version_is_refused(tree):
 def test_up_says_when_the_data_has_vanished(tree):
     with engine() as api:
         api.remove_container(container_ids(tree.up())["db"], force=True)
-    assert "db is missing" in tree.health(code=17)["error"]["message"]
+        assert "db is missing" in tree.health(code=17)["error"]["message"]
+        api.remove_volume(next(name for _, name in tree.objects() if "-layer." in name))
     assert any("vanished" in note for note in tree.up()["notes"])
     assert tree.notes() == ["first"]
 

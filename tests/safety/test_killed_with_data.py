@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 from support.crashes import at_every_point, down_leaves_nothing, up_with
 from support.strangers import name_for
-from support.trees import LONG, engine
+from support.trees import LONG, engine, git
 
 KEPT = ["first", "mine"]
 
@@ -29,13 +29,59 @@ def test_repair(live):
     at_every_point(live, ["repair", live.id], prepare=break_every_layer, recover=lambda: up_with(live, KEPT))
 
 
+def at_each(tree, *arguments, prepare=lambda: None, recover, every=1):
+    at_every_point(tree, arguments, prepare=prepare, recover=recover, finely=False, every=1 if LONG else every)
+
+
+def test_stop(live):
+    at_each(live, "stop", live.id, recover=lambda: up_with(live, KEPT))
+
+
+def test_checkpoint(live):
+    def recover():
+        up_with(live, KEPT)
+
+    at_each(live, "checkpoint", live.id, "saved", "--force", recover=recover, every=2)
+    live.add_note("later")
+    live.orch("restore", live.id, "saved")
+    assert live.notes() == KEPT
+
+
+def test_reset(live):
+    def prepare():
+        if live.notes() != KEPT:
+            live.orch("restore", live.id, "before-reset")
+        assert live.notes() == KEPT
+
+    def recover():
+        live.up()
+        assert live.notes() in (KEPT, ["first"])
+
+    at_each(live, "reset", live.id, prepare=prepare, recover=recover)
+
+
+def test_restore(live):
+    def state():
+        return live.notes(), sorted(path.name for path in live.path.glob("*.txt"))
+
+    def prepare():
+        if live.notes() == KEPT:
+            live.add_note("later")
+            (live.path / "saved.txt").rename(live.path / "later.txt")
+
+    def recover():
+        live.write("since.md", "typed after the kill")
+        live.up()
+        assert state() in ((KEPT, ["saved.txt"]), ([*KEPT, "later"], ["later.txt"]))
+        (live.path / "since.md").unlink()
+
+    live.write("saved.txt", "")
+    live.orch("checkpoint", live.id, "saved")
+    at_each(live, "restore", live.id, "saved", prepare=prepare, recover=recover)
+    git(live.path, "clean", "-fq")
+
+
 if LONG:
-
-    def at_each(tree, *arguments, prepare=lambda: None, recover):
-        at_every_point(tree, arguments, prepare=prepare, recover=recover, finely=False)
-
-    def test_stop(live):
-        at_each(live, "stop", live.id, recover=lambda: up_with(live, KEPT))
 
     def test_up_with_an_added_migration(live):
         numbers, notes = count(100), list(KEPT)
@@ -54,27 +100,3 @@ if LONG:
 
         at_each(live, "up", live.id, prepare=change_settings, recover=lambda: up_with(live, KEPT))
         live.commit()
-
-    def test_reset(live):
-        def prepare():
-            if live.notes() != KEPT:
-                live.add_note("mine")
-
-        def recover():
-            live.up()
-            assert live.notes() in (KEPT, ["first"])
-
-        at_each(live, "reset", live.id, prepare=prepare, recover=recover)
-
-    def test_restore(live):
-        live.orch("checkpoint", live.id, "saved")
-
-        def prepare():
-            if live.notes() == KEPT:
-                live.add_note("later")
-
-        def recover():
-            live.up()
-            assert live.notes() in (KEPT, [*KEPT, "later"])
-
-        at_each(live, "restore", live.id, "saved", prepare=prepare, recover=recover)

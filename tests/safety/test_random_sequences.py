@@ -124,7 +124,8 @@ class Commands(RuleBasedStateMachine):
     @invariant()
     def nothing_leaks(self):
         for slot in self.slots:
-            names = sorted(name.removeprefix(slot.name) for _, name in slot.objects())
+            names = sorted(name.removeprefix(slot.name) for kind, name in slot.objects() if kind != "volume")
+            assert slot.state != "absent" or not slot.objects()
             if slot.state != "unsure":
                 assert (names, slot.has_folder()) == (
                     (["", "-app", "-db"], True) if slot.state == "live" else ([], False)

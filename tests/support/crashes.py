@@ -4,13 +4,17 @@ from support.strangers import remains
 from support.trees import LONG, git
 
 
-def at_every_point(tree, arguments, *, prepare, recover, finely=LONG, until=None):
-    """The points come from a run that is left alone. `until` begins the first that is not wanted."""
+def at_every_point(tree, arguments, *, prepare, recover, finely=LONG, until=None, every=1):
+    """The points come from a run that is left alone. `until` begins the first that is not wanted.
+
+    With `every` above 1, only some are tried.
+    """
     prepare()
     points = tree.points(*arguments, finely=finely)
     recover()
     if until:
         points = points[: next(index for index, point in enumerate(points) if point.startswith(until))]
+    points = points[::every]
     missed = []
     for point in points:
         try:

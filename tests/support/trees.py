@@ -138,9 +138,21 @@ def remove_labelled(*labels):
             getattr(api, f"remove_{kind}")(identifier, **({"force": True, "v": True} if kind == "container" else {}))
 
 
+def prune(tree):
+    """What a reboot and `docker system prune` leave of one environment: its volumes."""
+    with engine() as api:
+        for (kind, _), identifier in tree.objects().items():
+            if kind == "container":
+                api.stop(identifier)
+                api.remove_container(identifier)
+            elif kind == "network":
+                api.remove_network(identifier)
+
+
 def remove_all_of(home):
     """Every object and cached image that was made with this ORCH_HOME."""
     remove_labelled(f"orch.home={home}")
+    remove_labelled(f"orch.cache.home={home}")
     with engine() as api:
         while images := api.images(filters={"label": f"orch.cache.home={home}"}):
             api.remove_image(max(images, key=lambda each: (each["Created"], each["Size"]))["Id"], force=True)

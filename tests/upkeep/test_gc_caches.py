@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 from support.projects import repository
-from support.trees import Tree, engine
+from support.trees import Tree, engine, labelled, prune
 
 from orchestrator import cache, locks
 from orchestrator.cache import CachedImage
@@ -55,22 +55,27 @@ def age(path, days):
         os.utime(each, (time.time() - days * 86400,) * 2)
 
 
-def test_a_projects_images_stay_while_it_is_up_and_go_with_its_last_worktree(home, tmp_path):
+def test_a_projects_snapshots_stay_while_its_data_does_and_go_with_its_last_worktree(home, tmp_path):
+    def snapshots():
+        return {name for _, name in labelled(f"orch.cache.home={home}")}
+
     project = Tree.repository(tmp_path / "notes")
-    project.contract(migrate=None, seed=None, verify=[{"name": "page", "http": "/login"}])
-    project.edit("app.py", 'print("notes', 'query("select 1")\nprint("notes')
     project.up()
-    assert (made := images_of(home))
+    project.add_note("mine")
+    project.up("--no-cache")
+    made = snapshots()
+    prune(project)
     project.orch("gc")
-    assert project.health()["status"] == "ready"
-    assert (needed := images_of(home)) <= made
+    assert project.up()["status"] == "ready"
+    assert project.notes() == ["first", "mine"]
+    assert set() < (needed := snapshots()) < made
 
     shutil.rmtree(project.path)
     outside = Tree(tmp_path, "")
     plan = outside.json("gc", "--missing", "--dry-run")
-    assert len([item for item in plan["items"] if item["kind"] == "image"]) == len(needed)
-    assert images_of(home) == needed
-    assert outside.json("gc", "--missing")["bytes"] == plan["bytes"] > 10**7
+    assert {item["name"] for item in plan["items"] if item["kind"] == "snapshot"} == needed == snapshots()
+    outside.json("gc", "--missing")
+    assert not snapshots()
     assert not images_of(home)
 
 

@@ -43,7 +43,8 @@ gather
 [ -n "$(ls "$PGDATA/pg_replslot")" ] || pg_resetwal --wal-segsize=4 "$PGDATA" >/dev/null
 rm -f "$PGDATA"/pg_stat/*
 sync -f "$PGDATA"
-[ -z "$1" ] || find "$PGDATA/base" "$PGDATA"/pg_tblspc/*/ -type f -newer "$PGDATA/postmaster.opts" -exec grep -lF -e "$1" {} + 2>/dev/null || :
+cd "$PGDATA"
+[ -z "$1" ] || find -L base pg_tblspc -type f -newer postmaster.opts -exec grep -lF -e "$1" {} + || :
 """
 _ROLES = f"""
 CREATE ROLE {EXEC_ROLE} LOGIN SUPERUSER;

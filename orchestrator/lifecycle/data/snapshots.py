@@ -107,7 +107,9 @@ def _build(job: Job, missing: Mapping[str, CachedStage], layers: list[str]) -> I
                 elif reason := _why_not(job, stage, cached) or builder.build(stage, cached, layers, ahead):
                     job.run.note(f"`{stage}` runs in each environment, with no snapshot: {reason}.")
                     break
-                layers = cached.find() or []
+                found = cached.find()
+            assert found
+            layers = found
             yield layers
         builder.finish()
 

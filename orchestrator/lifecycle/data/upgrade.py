@@ -114,9 +114,8 @@ def _unpack(objects: Objects, folder: Path, layer: str, prefix: str) -> None:
     roles = _facts(folder).get("volumes") or []
     mounts = [volume_mount(layer, "/db")]
     for role in roles:
-        mounts.append(
-            volume_mount(objects.labelled_volume(prefix + role.removeprefix(DATA_PREFIX)), f"/volumes/{role}")
-        )
+        volume = objects.labelled_volume(prefix + role.removeprefix(DATA_PREFIX))
+        mounts.append(volume_mount(volume, f"/volumes/{role}"))
     with objects.reader(mounts) as writer:
         for name in ("database.tar", "volumes.tar") if roles else ("database.tar",):
             with (folder / name).open("rb") as tar:
