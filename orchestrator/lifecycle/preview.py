@@ -44,7 +44,11 @@ def preview(site: Site, worktree: Worktree, request: Request) -> Preview:
     plan = inspect.draft(run, worktree, loaded, Source.scan(worktree.path), request, holding)
     assert run.receipt.worktree
     run.receipt.worktree.mode = inspect.choose_mode(run, plan, holding)
-    return Preview(site.id, run.receipt.worktree, plan.resource_map(), _phases(plan))
+    phases = _phases(plan)
+    for phase in phases:
+        phase.inputs = [site.mask(each) for each in phase.inputs]
+        phase.outputs = [site.mask(each) for each in phase.outputs]
+    return Preview(site.id, run.receipt.worktree, plan.resource_map(), phases)
 
 
 def _phases(plan: Plan) -> list[PhasePreview]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle.data import datasets, snapshots
+from orchestrator.lifecycle.data import snapshots
 from orchestrator.lifecycle.data.replacement import replacing, state_limits
 from orchestrator.lifecycle.job import Job, Request
 from orchestrator.lifecycle.up import up
@@ -15,8 +15,8 @@ from orchestrator.source import Scan
 def reset(site: Site, worktree: Worktree, request: Request, scan: Scan | None = None, *, force: bool) -> Receipt:
     def back_to_fixture(job: Job) -> None:
         snapshot = snapshots.obtain(job)  # The services run on while it is built.
-        id = replacement.begin(job.objects).id
-        datasets.create(job.objects, id, snapshot.layers, datasets.new_prefix(id), is_fixture=True)
+        replacement.begin(job.objects)
+        replacement.switch(job, snapshot.layers, is_fixture=True)
         state_limits(job, "reset")
 
     site.existing()

@@ -1,6 +1,7 @@
 """`restore`: `up` on a checkpoint's data and files. The caller holds the lock."""
 
 from dataclasses import replace
+from functools import partial
 
 from orchestrator.errors import OrchError
 from orchestrator.git import checkpoints
@@ -9,7 +10,7 @@ from orchestrator.guard import protected_branch
 from orchestrator.labels import Checkpoint
 from orchestrator.lifecycle.data import datasets, files, layers
 from orchestrator.lifecycle.data.replacement import objects_of, replacing, state_limits
-from orchestrator.lifecycle.job import Request
+from orchestrator.lifecycle.job import Job, Request
 from orchestrator.lifecycle.up import up
 from orchestrator.objects import Objects
 from orchestrator.receipt import Receipt
@@ -17,6 +18,12 @@ from orchestrator.site import Site
 
 
 def restore(site: Site, worktree: Worktree, request: Request, name: str, *, with_files: bool, force: bool) -> Receipt:
+    def load(source: Checkpoint, job: Job) -> None:
+        if source.layers:
+            dataset = replacement.switch(job, source.layers)
+            datasets.copy_volumes(job.objects, source.prefix, job.objects, dataset.prefix)
+        state_limits(job, "restored")
+
     objects = objects_of(site)
     wanted = _find(objects, worktree, name, with_files=with_files)
     if wanted.commit and (branch := protected_branch(worktree, objects.holding)):
@@ -30,11 +37,9 @@ def restore(site: Site, worktree: Worktree, request: Request, name: str, *, with
             before = replacement.begin(objects, worktree, wanted.commit)
             if wanted.commit:
                 files.restore(objects, worktree, wanted)
-            source = wanted if wanted.layers else before
-            if source.layers:
-                dataset = datasets.create(objects, before.id, source.layers, datasets.new_prefix(before.id))
-                datasets.copy_volumes(objects, source.prefix, objects, dataset.prefix)
-            receipt = up(site, worktree, replace(request, replace_data=lambda job: state_limits(job, "restored")))
+            receipt = up(
+                site, worktree, replace(request, replace_data=partial(load, wanted if wanted.layers else before))
+            )
     except OrchError:
         site.folder.trace("checkpoint", f"restore {name}", "failed")
         raise

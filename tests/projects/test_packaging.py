@@ -11,6 +11,8 @@ import pytest
 from support.projects import repository
 from support.trees import Tree, git
 
+pytestmark = pytest.mark.engine
+
 CHECKOUT = Path(__file__).parents[2]
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
 

@@ -1,5 +1,8 @@
+import pytest
 from support.trees import Tree, statuses
 from support.wagtail import write_project
+
+pytestmark = pytest.mark.engine
 
 
 def test_an_unmodified_wagtail_site_reaches_ready(tmp_path):

@@ -14,6 +14,8 @@ from support.trees import Tree, git, remove_all_of
 from orchestrator.engine.endpoint import Endpoint
 from orchestrator.settings import settings_path
 
+pytestmark = pytest.mark.engine
+
 
 def ordinary_user():
     """None if the tests are run by one already. Otherwise an ID that has no account."""

@@ -2,11 +2,14 @@ import json
 import os
 import shutil
 
+import pytest
 from support.projects import repository
 from support.trees import Tree
 
 from orchestrator.settings import Settings
 from orchestrator.state import StateFolder
+
+pytestmark = pytest.mark.engine
 
 
 def findings(result):

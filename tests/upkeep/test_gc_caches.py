@@ -18,6 +18,8 @@ from orchestrator.packing import tar_of
 from orchestrator.state import StateFolder
 from orchestrator.upkeep.gc import collect
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture
 def clone(tmp_path):

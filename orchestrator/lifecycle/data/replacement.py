@@ -1,6 +1,6 @@
 """Puts the services on other data, on trial. The data that they had is untouched, and comes back if that fails."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -9,9 +9,9 @@ from orchestrator.access import Access
 from orchestrator.errors import OrchError
 from orchestrator.git import checkpoints
 from orchestrator.git.worktree import Worktree
-from orchestrator.inventory import DATABASE
-from orchestrator.labels import Checkpoint, Transaction, Verb
-from orchestrator.lifecycle import pausing
+from orchestrator.inventory import DATABASE, Thing
+from orchestrator.labels import Checkpoint, Dataset, Transaction, Verb
+from orchestrator.lifecycle import drift, pausing
 from orchestrator.lifecycle.data import datasets, files, server
 from orchestrator.lifecycle.job import Job
 from orchestrator.objects import Objects
@@ -46,9 +46,19 @@ class Replacement:
             prefix=old.prefix if old else datasets.new_prefix(datasets.new_id()),
             bytes=size,
         )
-        before = files.save(objects, worktree, before) if worktree and commit else datasets.put(objects, before)
-        _vacate(objects, {volume.name for volume in objects.holding.of("volume", before.prefix)})
-        return before
+        return files.save(objects, worktree, before) if worktree and commit else datasets.put(objects, before)
+
+    def switch(self, job: Job, frozen: Sequence[str], *, is_fixture: bool = False) -> Dataset:
+        """Makes the dataset that the run goes on with. The plan has the old containers' password and ports by now."""
+        assert self.transaction
+        objects, old = job.objects, job.objects.holding.dataset
+        for thing in _bound_to(objects, objects.holding.of("volume", old.prefix) if old else []):
+            if thing.role == DATABASE:
+                objects.remove([thing])
+            else:
+                drift.retire(job, thing)
+        id = self.transaction.id
+        return datasets.create(objects, id, frozen, datasets.new_prefix(id), is_fixture=is_fixture)
 
     def keep(self) -> None:
         if self.transaction:
@@ -91,10 +101,11 @@ def replacing(site: Site, verb: Verb, *, force: bool) -> Iterator[Replacement]:
 def roll_back(objects: Objects, transaction: Transaction) -> None:
     """Also for a transaction whose command was killed."""
     objects.tidy(objects.leftovers())
-    if transaction.verb not in ("checkpoint", "upgrade"):  # No service is ever put on what those two make.
+    dataset = objects.holding.dataset
+    if dataset and dataset.id == transaction.id and transaction.verb in ("build", "reset", "restore"):
         pausing.halt(objects)
         server.stop(objects)
-        _vacate(objects, {volume.name for volume in datasets.on_trial(objects.holding, transaction)})
+        objects.remove(_bound_to(objects, datasets.on_trial(objects.holding, transaction)))
     before = next((each for each in objects.holding.stored(Checkpoint) if each.id == transaction.id), None)
     worktree = objects.site.find_worktree(objects.owner) if transaction.commit and before else None
     if worktree and before and transaction.commit and not guard.protected_branch(worktree, objects.holding):
@@ -128,14 +139,15 @@ def state_limits(job: Job, done: str) -> None:
         )
 
 
-def _vacate(objects: Objects, volumes: set[str]) -> None:
-    """Removes the stopped containers that hold some of the data, or have run once on it."""
-    users = {each["Id"] for each in objects.engine.search("container", volume=sorted(volumes))} if volumes else set()
-    objects.remove(
+def _bound_to(objects: Objects, volumes: Sequence[Thing]) -> list[Thing]:
+    """The services that cannot go on with other data: they hold some of this, or have run once on it."""
+    names = [volume.name for volume in volumes]
+    users = {each["Id"] for each in objects.engine.search("container", volume=names)} if names else set()
+    return [
         thing
         for thing in objects.holding.services.values()
         if thing.id in users or not thing.facts or thing.facts.once or not thing.facts.code
-    )
+    ]
 
 
 def _can_return(objects: Objects, inspection: Json) -> bool:

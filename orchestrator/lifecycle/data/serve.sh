@@ -1,5 +1,5 @@
 # The command of the database's container, after gather.sh. Its arguments are the server's.
-gather || exit
+gather "$@" || exit
 quick=-F
 [ ! -e "$PGDATA/postmaster.pid" ] || quick= # What is recovered after a crash has to reach the disk.
 rm -f "$PGDATA/postmaster.pid"
@@ -18,9 +18,9 @@ if [ ! -e /tmp/orch-password-set ]; then
 fi
 
 # The signal is repeated, as a background process ignores it until it has set a handler.
-trap 'while kill -INT $! 2>/dev/null; do sleep 0.01; done; gather; exit' INT TERM
+trap 'while kill -INT $! 2>/dev/null; do sleep 0.01; done; gather "$@"; exit' INT TERM
 postgres "$@" &
 wait $!
 status=$?
-gather
+gather "$@"
 exit $status

@@ -38,7 +38,7 @@ def stop(objects: Objects) -> Json | None:
     objects.stop([thing])
     found = objects.engine.inspect("container", thing.id) if thing else None
     if thing and found and labels.SERVES in thing.labels and found["State"]["ExitCode"] and _links_out(objects, thing):
-        salvage(objects, found, found["HostConfig"]["Mounts"], "gather")  # It was killed before it could.
+        salvage(objects, found, found["HostConfig"]["Mounts"])  # It was killed before it could.
     return found
 
 
@@ -50,26 +50,34 @@ def move(objects: Objects, inspection: Json, dataset: Dataset) -> None:
     taken = {mount["Target"] for mount in mounts}
     memory = {path: options for path, options in (host.get("Tmpfs") or {}).items() if path not in taken}
     config = config | {
-        "Entrypoint": entrypoint(config["Entrypoint"][len(entrypoint([])) :]),
+        "Entrypoint": entrypoint(_arguments(inspection)),
         "Labels": config["Labels"] | {labels.SERVES: dataset.id},
     }
     objects.recreate(inspection | {"Config": config, "HostConfig": host | {"Mounts": mounts, "Tmpfs": memory}})
 
 
-def salvage(objects: Objects, inspection: Json, mounts: Sequence[Json], command: str) -> None:
-    """Runs a command as root among the files that a stopped server's container has outside its volumes."""
+def salvage(objects: Objects, inspection: Json, mounts: Sequence[Json], then: str = ":") -> None:
+    """Gathers the cluster from the files that a stopped container has outside its volumes. `then` runs as root."""
     engine, owner = objects.engine, objects.owner
     image = CachedImage.named(engine, owner.repository, owner.git_dir, "salvage", datasets.new_id())
     image.commit(inspection["Id"], inspection, is_idle=True)
     image_id = engine.existing("image", image.tag)["Id"]
     host = {"Mounts": list(mounts), "NetworkMode": "none"}
-    body = {"Image": image_id, "Entrypoint": ["sleep", "86400"], "Labels": {labels.SERVICE: ""}, "HostConfig": host}
+    body = {
+        "Image": image_id,
+        "Entrypoint": ["sleep", "86400"],
+        "Cmd": [],
+        "Labels": {labels.SERVICE: ""},
+        "HostConfig": host,
+    }
     thing = None
     try:
         thing = objects.container(step_role("salvage"), body)
         engine.start(thing.id)
-        argv = ["sh", "-c", f"{script('gather')}\n{command}"]
-        output = commands.capture(engine.connection, thing.id, argv, user="0")
+        argv = ["sh", "-c", f'{script("gather")}\ngather "$@"', "gather", *_arguments(inspection)]
+        output = commands.capture(engine.connection, thing.id, argv, user="postgres")
+        if not output.exit_code:
+            output = commands.capture(engine.connection, thing.id, ["sh", "-c", then], user="0")
     finally:
         objects.remove([thing], routine=True)
         destroy.remove_image(engine, image_id, image.entry, image.tag)
@@ -80,6 +88,10 @@ def salvage(objects: Objects, inspection: Json, mounts: Sequence[Json], command:
             f"Fix what the log shows, then run `orch up {owner.environment}`.",
             output=output.text,
         )
+
+
+def _arguments(inspection: Json) -> list[str]:
+    return list(inspection["Config"]["Entrypoint"][len(entrypoint([])) :])
 
 
 def _links_out(objects: Objects, thing: Thing) -> bool:

@@ -1,15 +1,17 @@
 """Snapshots: a cluster that is initialised, then migrated, then seeded, as frozen layers. Each is built once."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 
 from orchestrator import cache, destroy, labels, locks
 from orchestrator.engine.client import Engine
+from orchestrator.errors import OrchError
 from orchestrator.labels import CacheEntry
-from orchestrator.lifecycle import steps
+from orchestrator.lifecycle import steps, withheld
 from orchestrator.lifecycle.data import datasets
 from orchestrator.lifecycle.job import Job
 from orchestrator.lifecycle.steps import PHASE
@@ -101,10 +103,11 @@ def _build(job: Job, missing: Mapping[str, CachedStage], layers: list[str]) -> I
         builder = Builder(job, frozen)
         for (stage, cached), following in zip_longest(missing.items(), list(missing)[1:]):
             ahead = following if following and not _why_not(job, following, missing[following]) else None
+            build = partial(builder.build, stage, cached, layers, ahead)
             with locks.held(cached.lock_name, lambda: job.run.progress(PHASE)("Waiting for the same snapshot")):
                 if not job.request.no_cache and cached.find():
                     job.run.receipt.reused[stage] = True
-                elif reason := _why_not(job, stage, cached) or builder.build(stage, cached, layers, ahead):
+                elif reason := _why_not(job, stage, cached) or _attempt(job, stage, build):
                     job.run.note(f"`{stage}` runs in each environment, with no snapshot: {reason}.")
                     break
                 found = cached.find()
@@ -112,6 +115,15 @@ def _build(job: Job, missing: Mapping[str, CachedStage], layers: list[str]) -> I
             layers = found
             yield layers
         builder.finish()
+
+
+def _attempt(job: Job, stage: str, build: Callable[[], str | None]) -> str | None:
+    try:
+        return build()
+    except OrchError as error:
+        if reason := withheld.why_retried(job, stage, error):
+            return reason
+        raise
 
 
 def _why_not(job: Job, stage: str, cached: CachedStage) -> str | None:
@@ -122,4 +134,6 @@ def _why_not(job: Job, stage: str, cached: CachedStage) -> str | None:
         return "the contract says so"
     if stage == "seed" and not all(member.is_code for member in job.plan.members.values()):
         return "it may write to a sidecar (`snapshot: true` says that it does not)"
+    if reason := withheld.why_not_cached(job, stage):
+        return reason
     return None if job.request.no_cache else cache.verdict(cached.entry.key)

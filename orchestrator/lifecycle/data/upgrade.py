@@ -56,7 +56,7 @@ def _move_cluster(objects: Objects, thing: Thing) -> None:
         inspection = objects.engine.existing("container", thing.id)
         with datasets.transaction(objects, "upgrade", adopts_volumes=True) as transaction:
             dataset = datasets.create(objects, transaction.id, [], DATA_PREFIX)
-            command = f"gather && cp -a {FOLDER}/. /new && sync -f /new"
+            command = f"cp -a {FOLDER}/. /new && sync -f /new"
             server.salvage(objects, inspection, [volume_mount(dataset.layers[0], "/new")], command)
         objects.remove([thing])
         server.move(objects, inspection, dataset)
