@@ -16,7 +16,7 @@ from orchestrator.access import Access
 from orchestrator.errors import OrchError
 from orchestrator.events import Listener, ignore
 from orchestrator.git.worktree import Worktree
-from orchestrator.inventory import APP, Holding
+from orchestrator.inventory import APP, Holding, Thing
 from orchestrator.output import Output
 from orchestrator.site import Site
 
@@ -235,8 +235,8 @@ class Environment:
         if guarded:
             guard.check_agent(self.site, holding)
         thing, more = self._access.service(service), dict(self._access.command_variables(service))
-        with self._scratch(scratch_db) as scratch:
-            thing = scratch.in_place_of(thing) if scratch else thing
+        with self._scratch(scratch_db, thing) as scratch:
+            thing = scratch.services[service] if scratch else thing
             return running.in_service(
                 self.site,
                 thing,
@@ -338,7 +338,7 @@ class Environment:
             yield replace(self._request(worktree), notes=notes), scan
 
     @contextmanager
-    def _scratch(self, is_wanted: bool) -> Iterator[Scratch | None]:
+    def _scratch(self, is_wanted: bool, service: Thing | None = None) -> Iterator[Scratch | None]:
         if not is_wanted:
             yield None
             return
@@ -350,6 +350,8 @@ class Environment:
             with self.site.locked(), lend(self.site, worktree, self._request(worktree)) as job:
                 made = stack.enter_context(scratch.temporary(job))
                 made.build()
+                if service:
+                    made.add_twin(service)
             yield made
 
 

@@ -113,10 +113,8 @@ for host in sys.argv[1:]:
 """
     done = tree.orch("exec", "--scratch-db", "--", "python", "-c", script, live["name"], link["IPAddress"])
     assert done.stdout == "['first']\n[]\n"
-    assert (
-        tree.orch("exec", "--scratch-db", "-s", "db", "--", "psql", "-XAtc", "table notes", "-Uapp").stdout
-        == "1|first\n"
-    )
+    done = tree.orch("exec", "--scratch-db", "-s", "db", "--", "psql", "-XAtc", "table notes", "-Uapp")
+    assert done.stdout == "1|first\n"
     assert tree.notes() == ["first", "mine"]
     assert not any("scratch" in name for _, name in tree.objects())
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import pytest
 from support.strangers import name_for, remains, state_folder
 from support.trees import Tree, engine, git, prune, remove_all_of
 
@@ -77,6 +78,7 @@ def test_a_tall_stack_is_flattened_and_only_the_last_few_replacements_are_kept(t
     assert {volume.name for volume in holding.of("volume", "layer.")} <= named
 
 
+@pytest.mark.engine
 def test_an_engine_that_refuses_overlays_gets_copies(tmp_path, monkeypatch, request):
     monkeypatch.setenv("ORCH_HOME", str(tmp_path / "home"))
     request.addfinalizer(lambda: remove_all_of(tmp_path / "home"))

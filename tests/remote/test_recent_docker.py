@@ -51,13 +51,15 @@ def test_the_life_cycle(api, tmp_path):
 
     tree.orch("stop", tree.id)
     api.prune_containers()
+    api.prune_networks()
+    api.prune_images({"dangling": False, "label": "orch.cache.kind"})
     assert "container" not in {kind for kind, _ in tree.objects()}
     tree.up()
-    tree.health()
+    assert tree.notes() == ["first", "saved"]
 
     tree.orch("down", tree.id)
     assert fork.notes() == ["first", "saved", "forked"]
     fork.orch("down", fork.id)
     assert api.containers(all=True) == []
-    assert not api.volumes()["Volumes"]
+    assert all("orch.cache.kind" in each["Labels"] for each in api.volumes()["Volumes"])
     assert {each["Name"] for each in api.networks()} == {"bridge", "host", "none"}

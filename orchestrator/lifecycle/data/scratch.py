@@ -42,8 +42,8 @@ class Scratch:
             self._add(member.role, spares.start(job, member, role, self._network(), published=True))
         self._run_steps([name for name in snapshot.remaining if until == "seed" or name == until])
 
-    def in_place_of(self, service: Thing) -> Thing:
-        """Where to run a command that is meant for a service: its stand-in, or an idle twin with all its files."""
+    def add_twin(self, service: Thing) -> None:
+        """An idle container with a service's files and variables, for a command. A spare needs none."""
         if service.role not in self.services:
             found = self.job.engine.existing("container", service.id)
             body = {name: found["Config"][name] for name in ("Env", "User", "WorkingDir", "Labels")}
@@ -51,7 +51,6 @@ class Scratch:
             hosts = service.facts.hosts if service.facts else []
             role = self._role(f"twin-{service.role}")
             self._add(service.role, spares.launch(self.job, role, body, self._network(), hosts, published=False))
-        return self.services[service.role]
 
     def _run_steps(self, names: Sequence[str]) -> None:
         job = self.job
