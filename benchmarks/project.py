@@ -12,8 +12,9 @@ import yaml
 from benchmarks.answer import Answer
 from benchmarks.lab import RUN_LABEL, Lab
 from benchmarks.processes import run
-from orchestrator import cache, wheels
-from orchestrator.settings import Settings
+from orchestrator.core import cache
+from orchestrator.core.settings import Settings
+from orchestrator.lifecycle.images import wheels
 
 Contract = dict[str, Any]
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from orchestrator.version import __version__
 
 if TYPE_CHECKING:
-    from orchestrator.environment import Environment
-    from orchestrator.errors import OrchError
-    from orchestrator.events import Event
-    from orchestrator.guard import assert_writable
-    from orchestrator.output import Output
-    from orchestrator.overview import environments
-    from orchestrator.receipt import Receipt
+    from orchestrator.api import Environment
+    from orchestrator.core.errors import OrchError
+    from orchestrator.core.events import Event
+    from orchestrator.core.output import Output
+    from orchestrator.core.receipt import Receipt
+    from orchestrator.lifecycle.guard import assert_writable
+    from orchestrator.lifecycle.ls import environments
     from orchestrator.worktrees import new
 
 __all__ = [
@@ -28,13 +28,13 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Environment": "environment",
-    "Event": "events",
-    "OrchError": "errors",
-    "Output": "output",
-    "Receipt": "receipt",
-    "assert_writable": "guard",
-    "environments": "overview",
+    "Environment": "api",
+    "Event": "core.events",
+    "OrchError": "core.errors",
+    "Output": "core.output",
+    "Receipt": "core.receipt",
+    "assert_writable": "lifecycle.guard",
+    "environments": "lifecycle.ls",
     "new": "worktrees",
 }
 

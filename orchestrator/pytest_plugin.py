@@ -18,7 +18,7 @@ import pytest
 if TYPE_CHECKING:
     import psycopg
 
-    from orchestrator.environment import Environment
+    from orchestrator.api import Environment
 
 RESET = "orch_reset"
 LOG_LINES = 30
@@ -39,7 +39,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
     """Shows the app's last lines with a failed test, since they go when the environment does."""
     if call.when == "call" and call.excinfo and (environment := getattr(item, "funcargs", {}).get("orch_session")):
-        from orchestrator.errors import OrchError
+        from orchestrator.core.errors import OrchError
 
         with suppress(OrchError):
             lines = [line for _, line in environment.logs(["app"], tail=LOG_LINES)]
@@ -49,14 +49,14 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
 @pytest.fixture(scope="session")
 def orch_session(pytestconfig: pytest.Config) -> Iterator[Environment]:
     """This process's environment, on a copy of the worktree. It is removed when the run ends."""
-    from orchestrator import locks
-    from orchestrator.environment import Environment
+    from orchestrator.api import Environment
+    from orchestrator.core import locks
 
     id, folder = f"pytest-{os.urandom(4).hex()}", pytestconfig.rootpath
     with locks.held(_in_use(id)), ExitStack() as stack:
         with _explained():
             environment = Environment(id, folder=folder, aside=True)
-            _remove_abandoned(environment.site.repository, folder)
+            _remove_abandoned(environment.handle.repository, folder)
             stack.enter_context(environment)
         yield environment
 
@@ -95,10 +95,10 @@ def _in_use(id: str) -> str:
 
 def _remove_abandoned(repository: str, folder: Path) -> None:
     """Takes down what killed runs left in this clone."""
-    from orchestrator import locks
-    from orchestrator.environment import Environment
-    from orchestrator.errors import OrchError
-    from orchestrator.state import StateFolder
+    from orchestrator.api import Environment
+    from orchestrator.core import locks
+    from orchestrator.core.errors import OrchError
+    from orchestrator.core.state import StateFolder
 
     for state in StateFolder.every(repository):
         id = state.environment
@@ -113,7 +113,7 @@ def _remove_abandoned(repository: str, folder: Path) -> None:
 @contextmanager
 def _explained() -> Iterator[None]:
     """A traceback through orch would not say what is wrong with the app."""
-    from orchestrator.errors import OrchError
+    from orchestrator.core.errors import OrchError
 
     try:
         yield

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from orchestrator import identity, tasks
-from orchestrator.environment import Environment
-from orchestrator.errors import OrchError
-from orchestrator.events import Event, Listener, ignore
-from orchestrator.failures import explained
+from orchestrator.api import Environment
+from orchestrator.core import concurrency, identity
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import Event, Listener, ignore
+from orchestrator.core.failures import explained
+from orchestrator.core.receipt import Receipt
 from orchestrator.git import adding, unsaved
 from orchestrator.git.base import resolve_base
 from orchestrator.git.worktree import Worktree
-from orchestrator.receipt import Receipt
 
 _INTERRUPTIONS = 10
 
@@ -58,7 +58,7 @@ def new_many(
         raise OrchError(
             "usage", "A fork starts from the commit of another environment.", "Leave out --base, and use a new ID."
         )
-    origin, shared = Worktree.at(Path(folder or Path.cwd())), tasks.Tasks()
+    origin, shared = Worktree.at(Path(folder or Path.cwd())), concurrency.Background()
 
     def note(environment: str, text: str) -> None:
         listener(Event("note", text, environment=environment))
@@ -67,7 +67,7 @@ def new_many(
         if not fork:
             return resolve_base(origin, base, partial(note, ""))
         with closing(Environment(fork, folder=origin.path)) as parent:
-            worktree = parent.site.worktree(parent.site.existing())
+            worktree = parent.handle.worktree(parent.handle.existing())
         if count := unsaved.changed_count(worktree.path):
             note("", f"{fork} has {count} uncommitted changes, which stay there. The fork starts from its last commit.")
         return resolve_base(worktree, "HEAD", partial(note, ""))
@@ -92,14 +92,14 @@ def new_many(
     if len(everyone) == 1:
         make(everyone[0])
         return everyone
-    futures = [tasks.spawn(partial(make, each)) for each in everyone]
+    futures = [concurrency.spawn(partial(make, each)) for each in everyone]
     try:
         wait(futures)
     except BaseException:  # Only this thread hears of Ctrl-C.
         shared.cancel()
         for _ in range(_INTERRUPTIONS):  # A run that had not quite begun hears only a later one.
-            sites = [made.environment.site for made in everyone if made.environment]
-            tasks.each(lambda site: site.interrupt(), sites)
+            handles = [made.environment.handle for made in everyone if made.environment]
+            concurrency.each(lambda handle: handle.interrupt(), handles)
             if not wait(futures, timeout=0.5).not_done:
                 break
         raise
@@ -109,10 +109,10 @@ def new_many(
 def refuse_if_in_use(origin: Worktree, environment_id: str) -> None:
     """Before anything is made. It also finds out that there is no engine."""
     with closing(Environment(environment_id, folder=origin.path)) as environment:
-        holding = environment.site.holding()
-    if holding and not ((own := adding.existing(origin, environment_id)) and own.key == holding.owner.worktree):
+        owned = environment.handle.inventory()
+    if owned and not ((own := adding.existing(origin, environment_id)) and own.key == owned.owner.worktree):
         raise OrchError(
             "ownership-conflict",
-            f"The ID {environment_id} is in use by another worktree, last seen at {holding.owner.path}.",
+            f"The ID {environment_id} is in use by another worktree, last seen at {owned.owner.path}.",
             f"Choose another ID, or run `orch down {environment_id}` first.",
         )

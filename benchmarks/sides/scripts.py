@@ -11,8 +11,8 @@ from benchmarks.project import Project
 from benchmarks.sides import orch
 from benchmarks.sides.stack import Stack
 from benchmarks.timing import Watch
-from orchestrator.lifecycle.database import PGDATA
-from orchestrator.variables import PLACEHOLDER
+from orchestrator.lifecycle.data.database import PGDATA
+from orchestrator.plan.variables import PLACEHOLDER
 
 
 def testcontainers(project: Project, watch: Watch) -> None:

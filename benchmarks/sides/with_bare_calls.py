@@ -6,9 +6,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from benchmarks.answer import Answer
-from orchestrator import tasks
-from orchestrator.engine.client import Engine
-from orchestrator.engine.endpoint import Endpoint
+from orchestrator.core import concurrency
+from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.docker.endpoint import Endpoint
 
 
 def main(stack: SimpleNamespace) -> None:
@@ -23,7 +23,7 @@ def main(stack: SimpleNamespace) -> None:
         return container
 
     db = {"Image": stack.db["image"], "User": stack.db["user"], "Entrypoint": stack.db["entrypoint"]}
-    starting = tasks.spawn(lambda: start("db", db, Tmpfs={stack.tmpfs: ""}))
+    starting = concurrency.spawn(lambda: start("db", db, Tmpfs={stack.tmpfs: ""}))
     port, variables = f"{stack.app_port}/tcp", [f"{name}={value}" for name, value in stack.app["environment"].items()]
     app = {"Image": stack.app["image"], "User": stack.app["user"], "WorkingDir": stack.app["working_dir"]}
     app |= {"Cmd": ["sh", "-c", stack.script], "Env": variables, "ExposedPorts": {port: {}}}

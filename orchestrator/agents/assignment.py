@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pydantic import Field
 
-from orchestrator import identity
 from orchestrator.contract import document, locate
 from orchestrator.contract.section import Invalid, Section
 from orchestrator.contract.values import RelativePath, Script, Seconds, Text
-from orchestrator.errors import OrchError
+from orchestrator.core import identity
+from orchestrator.core.errors import OrchError
 
 
 class Assignment(Section):

@@ -5,7 +5,6 @@ import signal
 import time
 from dataclasses import dataclass
 
-from orchestrator import paths, running, shell
 from orchestrator.agents import launching, memory, processes, watch
 from orchestrator.agents.assignment import Assignment
 from orchestrator.agents.journal import Journal, Stage
@@ -13,17 +12,19 @@ from orchestrator.agents.judge import Judge
 from orchestrator.agents.judgement import Judgement, NotDone
 from orchestrator.agents.memory import Memory
 from orchestrator.agents.rules import Rules
-from orchestrator.engine.transcript import Transcript
-from orchestrator.environment import Environment
-from orchestrator.errors import OrchError
-from orchestrator.failures import failure_of
+from orchestrator.api import Environment
+from orchestrator.core import paths, shell
+from orchestrator.core.errors import OrchError
+from orchestrator.core.failures import failure_of
+from orchestrator.core.output import Output
+from orchestrator.core.records import Json
+from orchestrator.core.transcript import Transcript
 from orchestrator.git import checkpoints
 from orchestrator.git.history import unfinished_operation
 from orchestrator.git.run import LOCAL_VARIABLES, entries, git
 from orchestrator.git.scratch import plain_index
 from orchestrator.git.worktree import Worktree
-from orchestrator.output import Output
-from orchestrator.records import Json
+from orchestrator.lifecycle import running
 
 AGAIN = "Run the same command again; the agent goes on from its work, and finds this in $ORCH_TASK_FAILURE."
 CHECKPOINT = "after-agent"
@@ -99,7 +100,7 @@ class Attempt:
             repair = f"Run `orch repair {self.assignment.id}`; if its data is at fault, `orch checkpoint` and `reset`."
             raise _not_the_task("The task's files work in a fresh environment.", error, repair) from error
         self.judgement.handed_over, self.memory.failure = failure_of(error), describe(error)
-        self.environment.site.emit(
+        self.environment.handle.emit(
             "note", f"The base commit is healthy, so the task's own changes are at fault: {error.message}"
         )
 
@@ -112,11 +113,11 @@ class Attempt:
             )
 
     def _run_agent(self, stage: Stage) -> Output:
-        site, argv, began = self.environment.site, shell.argv(self.assignment.run), time.monotonic()
-        site.mask.learn(os.environ)
+        handle, argv, began = self.environment.handle, shell.argv(self.assignment.run), time.monotonic()
+        handle.mask.learn(os.environ)
         self.memory.mark, self.memory.watched = os.urandom(12).hex(), self.memory.watched or self._look()
         self._remember()
-        transcript = Transcript(lambda line: site.emit("progress", line, "agent"))
+        transcript = Transcript(lambda line: handle.emit("progress", line, "agent"))
         output = Output(128 + signal.SIGINT)
         try:
             output = launching.launch(
@@ -129,7 +130,7 @@ class Attempt:
                 pause=self.journal.pause,
             )
         finally:
-            site.learn_dotenv()
+            handle.learn_dotenv()
             text = transcript.finish()
             self.judgement.agent = self.journal.ran("agent", argv, output.exit_code, time.monotonic() - began, text)
             stage.evidence_id = self.judgement.agent.evidence_id
@@ -223,7 +224,7 @@ def end_agent(environment: Environment, memory: Memory) -> None:
     """Ends what is left of the last agent. In the containers, only a stop is sure to reach all that it started."""
     if mark := memory.mark:
         processes.end(lambda: processes.marked(mark))
-        if environment.site.holding():
+        if environment.handle.inventory():
             environment.stop()
         memory.mark = None
 

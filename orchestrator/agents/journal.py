@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from orchestrator import state
 from orchestrator.agents.judgement import FILE, Judgement, Ran
-from orchestrator.errors import OrchError
-from orchestrator.failures import explained
-from orchestrator.site import Site
+from orchestrator.core import state
+from orchestrator.core.errors import OrchError
+from orchestrator.core.failures import explained
+from orchestrator.runtime.handle import Handle
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Journal:
-    site: Site
+    handle: Handle
     pause: Callable[[], None]
     """Raises once the run has been cancelled."""
 
@@ -30,7 +30,7 @@ class Journal:
     def stage(self, name: str) -> Iterator[Stage]:
         self.pause()
         stage, result = Stage(name, time.monotonic()), "failed"
-        self.site.emit("start", phase=name)
+        self.handle.emit("start", phase=name)
         try:
             yield stage
             result = "passed"
@@ -40,18 +40,20 @@ class Journal:
                 error.evidence_id = stage.evidence_id or error.evidence_id
             raise
         finally:
-            seconds, detail = time.monotonic() - stage.began, self.site.mask(stage.detail)
-            self.site.emit("done" if result == "passed" else "fail", result, name, seconds)
-            self.site.folder.trace("task", name, result, seconds=seconds, evidence_id=stage.evidence_id, detail=detail)
+            seconds, detail = time.monotonic() - stage.began, self.handle.mask(stage.detail)
+            self.handle.emit("done" if result == "passed" else "fail", result, name, seconds)
+            self.handle.folder.trace(
+                "task", name, result, seconds=seconds, evidence_id=stage.evidence_id, detail=detail
+            )
 
     def ran(self, name: str, command: Sequence[str], exit_code: int, seconds: float, text: str) -> Ran:
         """Saves a command's output as evidence."""
-        mask = self.site.mask
-        evidence_id = self.site.folder.save_evidence(name, mask(text))
+        mask = self.handle.mask
+        evidence_id = self.handle.folder.save_evidence(name, mask(text))
         return Ran([mask(word) for word in command], exit_code, round(seconds, 3), evidence_id)
 
     def conclude(self, judgement: Judgement) -> None:
-        folder = self.site.folder
+        folder = self.handle.folder
         evidence_id = judgement.error.evidence_id if judgement.error else None
         folder.trace("task", "judgement", judgement.status, evidence_id=evidence_id, detail=judgement.summary)
         state.write_json(folder.path / FILE, judgement.to_json())

@@ -7,11 +7,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator import destroy, identity, locks, shell, state
 from orchestrator.agents.rules import Rules
-from orchestrator.environment import Environment
-from orchestrator.errors import OrchError
-from orchestrator.events import Listener, ignore
+from orchestrator.api import Environment
+from orchestrator.core import identity, locks, shell, state
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import Listener, ignore
+from orchestrator.core.output import Output
+from orchestrator.core.receipt import Receipt, Target
+from orchestrator.core.state import StateFolder
 from orchestrator.git import adding, filling
 from orchestrator.git.base import repository_lock
 from orchestrator.git.checkpoints import NO_HOOKS
@@ -21,9 +24,7 @@ from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle.down import Teardown
 from orchestrator.lifecycle.job import Request
 from orchestrator.lifecycle.up import lend
-from orchestrator.output import Output
-from orchestrator.receipt import Receipt, Target
-from orchestrator.state import StateFolder
+from orchestrator.runtime import destroy
 
 
 @dataclass
@@ -123,12 +124,12 @@ class Judge:
 
 
 def _complete(environment: Environment, checkout: Worktree, rules: Rules) -> Output:
-    with lend(environment.site, checkout, Request(rules.loaded)) as job:
+    with lend(environment.handle, checkout, Request(rules.loaded)) as job:
         argv = shell.with_pipefail(job.plan.real.command(rules.verify, job.plan.app))
     return environment.exec(argv, timeout=rules.loaded.contract.task.timeout)
 
 
 def _take_down(environment: Environment) -> Teardown | None:
-    site = environment.site
-    site.listener = ignore
-    return environment.down() if site.holding() or site.folder.path.exists() else None
+    handle = environment.handle
+    handle.listener = ignore
+    return environment.down() if handle.inventory() or handle.folder.path.exists() else None

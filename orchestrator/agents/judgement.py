@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from orchestrator.errors import OrchError
-from orchestrator.receipt import Failure, Receipt
-from orchestrator.records import Record
+from orchestrator.core.errors import OrchError
+from orchestrator.core.receipt import Failure, Receipt
+from orchestrator.core.records import Record
 
 FILE = "judgement.json"
 

@@ -12,9 +12,9 @@ from concurrent.futures import wait
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator import tasks
 from orchestrator.agents import processes
-from orchestrator.output import TIMED_OUT, Output
+from orchestrator.core import concurrency
+from orchestrator.core.output import TIMED_OUT, Output
 
 
 def launch(
@@ -34,16 +34,16 @@ def launch(
     link, theirs = socket.socketpair()
     with link:
         with theirs:
-            keeper = subprocess.Popen(
-                [sys.executable, "-P", "-m", "orchestrator.agents.keeper", str(theirs.fileno())],
+            supervisor = subprocess.Popen(
+                [sys.executable, "-P", "-m", "orchestrator.agents.supervisor", str(theirs.fileno())],
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        reading = tasks.spawn(lambda: _pass_on(keeper, write))
-        answer, deadline = tasks.spawn(lambda: link.recv(16)), time.monotonic() + timeout
+        reading = concurrency.spawn(lambda: _pass_on(supervisor, write))
+        answer, deadline = concurrency.spawn(lambda: link.recv(16)), time.monotonic() + timeout
         try:
             order = {"argv": list(argv), "folder": str(folder), "variables": dict(variables)}
             link.sendall(json.dumps(order).encode() + b"\n")
@@ -52,15 +52,15 @@ def launch(
         finally:
             with suppress(OSError):
                 link.shutdown(socket.SHUT_WR)
-            if keeper.wait():  # The keeper itself was killed.
+            if supervisor.wait():  # The supervisor itself was killed.
                 processes.end(lambda: processes.marked(variables[processes.MARK_VARIABLE]))
             wait([reading], processes.GRACE_SECONDS)
         code = int(answer.result() or -signal.SIGKILL)
     return Output(128 - code if code < 0 else code) if is_over else Output(TIMED_OUT, timed_out=True)
 
 
-def _pass_on(keeper: "subprocess.Popen[bytes]", write: Callable[[int, bytes], None]) -> None:
-    assert keeper.stdout
-    with keeper.stdout:
-        while piece := os.read(keeper.stdout.fileno(), 1 << 16):
+def _pass_on(supervisor: "subprocess.Popen[bytes]", write: Callable[[int, bytes], None]) -> None:
+    assert supervisor.stdout
+    with supervisor.stdout:
+        while piece := os.read(supervisor.stdout.fileno(), 1 << 16):
             write(1, piece)

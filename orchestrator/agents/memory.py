@@ -7,11 +7,11 @@ agent's alters it, and outside the environment's folder, so that it outlives `do
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from orchestrator import records, state
+from orchestrator.core import records, state
+from orchestrator.core.records import Json
 from orchestrator.git.checkpoints import NO_HOOKS
 from orchestrator.git.run import git
 from orchestrator.git.worktree import Worktree
-from orchestrator.records import Json
 
 
 @dataclass

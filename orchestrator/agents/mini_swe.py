@@ -5,8 +5,8 @@ from typing import Any
 from minisweagent.exceptions import Submitted
 from pydantic import BaseModel, Field
 
-from orchestrator.environment import Environment
-from orchestrator.guard import assert_writable
+from orchestrator.api import Environment
+from orchestrator.lifecycle.guard import assert_writable
 
 SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _UNAME = ("system", "node", "release", "version", "machine")

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator import paths
 from orchestrator.agents.assignment import Assignment
 from orchestrator.contract import loader
 from orchestrator.contract.loader import Loaded
-from orchestrator.errors import OrchError
+from orchestrator.core import paths
+from orchestrator.core.errors import OrchError
 from orchestrator.git.worktree import Worktree
 
 Command = str | list[str]

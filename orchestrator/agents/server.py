@@ -16,8 +16,8 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import Field
 
 from orchestrator.agents.toolbox import MOST_ROWS, Toolbox, summary
-from orchestrator.errors import EXIT_CODES, OrchError
-from orchestrator.failures import explained, failure_of
+from orchestrator.core.errors import EXIT_CODES, OrchError
+from orchestrator.core.failures import explained, failure_of
 from orchestrator.version import __version__
 
 Seconds = Annotated[float, Field(ge=0.1, le=3600, description="The time limit, in seconds.")]
@@ -44,7 +44,7 @@ def _server(toolbox: Toolbox, calls: "_Calls") -> MCPServer[object]:
         "orch",
         version=__version__,
         log_level="WARNING",
-        instructions=f"These tools work on {toolbox.site.id}: this worktree's own app and Postgres. Call `health` "
+        instructions=f"These tools work on {toolbox.handle.id}: this worktree's own app and Postgres. Call `health` "
         "before you blame the code for a failure. After you edit files, `repair` restarts the app with them.",
     )
 
@@ -99,7 +99,7 @@ def _server(toolbox: Toolbox, calls: "_Calls") -> MCPServer[object]:
 
 class _Calls:
     def __init__(self, toolbox: Toolbox, threads: ThreadPoolExecutor) -> None:
-        self._toolbox, self._site, self._threads = toolbox, toolbox.site, threads
+        self._toolbox, self._handle, self._threads = toolbox, toolbox.handle, threads
         self._turn = asyncio.Lock()
         self._running: dict[Future[str | Path], Callable[[], None]] = {}
 
@@ -112,7 +112,7 @@ class _Calls:
     async def in_turn(self, tool: str, subject: str, work: Work, timeout: float) -> CallToolResult:
         """For work under the environment's lock. It is queued here, so that an interrupt reaches no other call."""
         async with self._turn:
-            return await self.make(tool, subject, work, lambda: self._site.interrupt(), timeout)
+            return await self.make(tool, subject, work, lambda: self._handle.interrupt(), timeout)
 
     async def make(
         self, tool: str, subject: str, work: Work, end: Callable[[], None] | None, timeout: float
@@ -144,8 +144,10 @@ class _Calls:
 
     def _trace(self, tool: str, subject: str, result: str, seconds: float) -> None:
         with suppress(OSError):  # The call's own result matters more than its record.
-            if self._site.folder.path.is_dir():
-                self._site.folder.trace("tool", tool, result, seconds=seconds, detail=self._site.mask(subject)[:2000])
+            if self._handle.folder.path.is_dir():
+                self._handle.folder.trace(
+                    "tool", tool, result, seconds=seconds, detail=self._handle.mask(subject)[:2000]
+                )
 
 
 def _end(running: Future[str | Path], end: Callable[[], None]) -> None:

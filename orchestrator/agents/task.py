@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from orchestrator import identity, locks, state, tasks, worktrees
+from orchestrator import worktrees
 from orchestrator.agents import memory
 from orchestrator.agents.assignment import Assignment
 from orchestrator.agents.attempt import Attempt, Options, describe, end_agent
@@ -18,15 +18,16 @@ from orchestrator.agents.judge import Judge
 from orchestrator.agents.judgement import FILE, Judgement, NotDone, status_of
 from orchestrator.agents.memory import Memory
 from orchestrator.agents.rules import Rules
-from orchestrator.environment import Environment
-from orchestrator.errors import OrchError
-from orchestrator.events import Event, Listener, ignore
-from orchestrator.failures import explained, failure_of, masked
+from orchestrator.api import Environment
+from orchestrator.core import concurrency, identity, locks, state
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import Event, Listener, ignore
+from orchestrator.core.failures import explained, failure_of, masked
+from orchestrator.core.state import StateFolder
 from orchestrator.git import adding
 from orchestrator.git.base import commit_of, resolve_base
 from orchestrator.git.run import git
 from orchestrator.git.worktree import Worktree
-from orchestrator.state import StateFolder
 
 _WIND_DOWN_SECONDS = 30
 
@@ -40,7 +41,7 @@ def run_tasks(
     listener: Listener = ignore,
 ) -> list[Judgement]:
     """Runs or resumes each task, `jobs` at a time. One that fails stops no other, and raises nothing."""
-    here, shared = Worktree.at(Path(folder or Path.cwd())), tasks.Tasks()
+    here, shared = Worktree.at(Path(folder or Path.cwd())), concurrency.Background()
     origin = adding.primary_of(here) or here  # The caller's own worktree may be one that is about to go.
     options = Options(None if len(assignments) == 1 else subprocess.DEVNULL, watch_primary)
 
@@ -56,7 +57,7 @@ def run_tasks(
         with slots:
             return task.run()
 
-    futures = [tasks.spawn(partial(in_turn, each)) for each in everyone]
+    futures = [concurrency.spawn(partial(in_turn, each)) for each in everyone]
     try:
         wait(futures)
     except BaseException:  # Only this thread hears of Ctrl-C.
@@ -129,7 +130,7 @@ class _Task:
         worktree = adding.add(self.origin, self.id, lambda: known.base, self._note)
         judgement.worktree = str(worktree.path)
         environment = Environment(self.id, folder=worktree.path, listener=self.listener, contract=rules.loaded)
-        journal = Journal(environment.site, self.pause)
+        journal = Journal(environment.handle, self.pause)
         attempt = Attempt(
             self.assignment, self.options, worktree, environment, known, rules, self.judge, journal, judgement
         )
@@ -137,7 +138,7 @@ class _Task:
             try:
                 attempt.run()
             except (Exception, KeyboardInterrupt) as cause:
-                error = masked(explained(cause), environment.site.mask)
+                error = masked(explained(cause), environment.handle.mask)
                 self._fail(error, self.folder)
                 known.failure = describe(error) if error.code == "task-failed" else known.failure
             else:

@@ -8,13 +8,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from orchestrator.api import Environment
 from orchestrator.contract import loader
-from orchestrator.engine import commands
-from orchestrator.environment import Environment
-from orchestrator.errors import OrchError
-from orchestrator.guard import assert_writable
-from orchestrator.inventory import Holding
-from orchestrator.receipt import Receipt
+from orchestrator.core.errors import OrchError
+from orchestrator.core.receipt import Receipt
+from orchestrator.lifecycle.guard import assert_writable
+from orchestrator.runtime.docker import commands
+from orchestrator.runtime.inventory import Inventory
 
 if TYPE_CHECKING:
     import psycopg
@@ -30,16 +30,16 @@ class Toolbox:
 
     def __init__(self, environment_id: str | None, folder: Path) -> None:
         with closing(Environment(environment_id, folder=folder)) as found:
-            self._root, self._at_start = found.worktree.path, found.site.holding()
+            self._root, self._at_start = found.worktree.path, found.handle.inventory()
         self._loaded = loader.load(self._root)
         self.environment = Environment(found.id, folder=self._root, contract=self._loaded)
-        self.site = self.environment.site
-        self.site.learn_secrets(self._at_start)
+        self.handle = self.environment.handle
+        self.handle.learn_secrets(self._at_start)
         self._queries: dict[str, psycopg.Connection] = {}
 
     def shown(self, text: str) -> str:
         """Masked before it is cut, as half a secret would not be recognised."""
-        text, half = self.site.mask(text), MOST_CHARACTERS // 2
+        text, half = self.handle.mask(text), MOST_CHARACTERS // 2
         if len(text) <= MOST_CHARACTERS:
             return text
         return f"{text[:half]}\n[{len(text) - MOST_CHARACTERS} characters left out]\n{text[-half:]}"
@@ -53,8 +53,8 @@ class Toolbox:
         return f"{result}\n{output.text}"
 
     def end_command(self, service: str, tag: str) -> None:
-        if thing := self.site.holding(("container",)).get("container", service):
-            commands.end(self.site.engine.connection, thing.id, tag)
+        if resource := self.handle.inventory(("container",)).get("container", service):
+            commands.end(self.handle.engine.connection, resource.id, tag)
 
     def logs(self, services: Sequence[str], tail: int) -> str:
         return "\n".join(f"{role} | {line}" for role, line in self.environment.logs(services, tail=tail))
@@ -107,14 +107,14 @@ class Toolbox:
     def _check_rebuild(self) -> None:
         """The contract may have been edited before this server started, so only `orch up` lets a host variable in."""
         assert_writable(cwd=self._root)
-        contract, now = self._loaded.contract, self.site.holding(("container",))
+        contract, now = self._loaded.contract, self.handle.inventory(("container",))
         for role, service in {"app": contract.app, **contract.services}.items():
             given = {*_secrets(self._at_start, role), *_secrets(now, role)}
             if gained := sorted(set(service.pass_env).intersection(os.environ) - given):
                 raise OrchError(
                     "unsafe-target",
                     f"The contract would give {role} the host's {gained[0]}, which it does not have now.",
-                    f"If that is meant, have the user run `orch up {self.site.id}`.",
+                    f"If that is meant, have the user run `orch up {self.handle.id}`.",
                 )
 
 
@@ -124,5 +124,5 @@ def summary(receipt: Receipt) -> str:
     return "\n".join([*lines, *receipt.notes, *receipt.limits])
 
 
-def _secrets(holding: Holding, role: str) -> list[str]:
-    return holding.facts[role].secrets if role in holding.facts else []
+def _secrets(owned: Inventory, role: str) -> list[str]:
+    return owned.facts[role].secrets if role in owned.facts else []

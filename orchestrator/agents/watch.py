@@ -3,10 +3,10 @@
 import os
 from collections.abc import Sequence
 
+from orchestrator.core.records import Json
 from orchestrator.git.adding import primary_of
 from orchestrator.git.run import attempt, entries, git
 from orchestrator.git.worktree import Worktree
-from orchestrator.records import Json
 
 
 def look(origin: Worktree, patterns: Sequence[str], *, at_primary: bool) -> Json:

@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.checks.target import Target
-from orchestrator.templates import REFERENCE, substitute
+from orchestrator.core.templates import REFERENCE, substitute
 
 _LOGIN_PATH = re.compile(r"/(log|sign)[-_]?in(\.\w+)?/?$", re.IGNORECASE)
 

@@ -12,7 +12,7 @@ from urllib.parse import quote, quote_plus, unquote
 from orchestrator.checks.target import Outcome, Target
 from orchestrator.contract.checks import Capture, Check
 from orchestrator.contract.section import suggest
-from orchestrator.templates import substitute
+from orchestrator.core.templates import substitute
 
 _SHORTEST_SECRET = 8  # Hiding every `1` because a row's ID was captured would make the evidence unreadable.
 _NOTE_LIMIT = 20_000

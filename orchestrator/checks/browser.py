@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 
 INSTALL = "Install Chromium or Chrome, or run `python -m playwright install --with-deps chromium`."
 

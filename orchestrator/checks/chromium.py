@@ -21,7 +21,7 @@ from orchestrator.checks.addresses import origin
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.checks.target import Target
 from orchestrator.checks.visit import Visit
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 
 T = TypeVar("T")
 

@@ -104,14 +104,14 @@ class Client:
 
     def _prepare(self, request: Request) -> requests.PreparedRequest:
         """Cookies belong to the `Host`, which a check may set."""
-        site = origin(request.url)
+        handle = origin(request.url)
         wanted = "application/json" if "json" in request.body else "text/html"
-        own = {"Host": urlsplit(site).netloc, "User-Agent": f"orch/{__version__}", "Accept": f"{wanted}, */*;q=0.8"}
+        own = {"Host": urlsplit(handle).netloc, "User-Agent": f"orch/{__version__}", "Accept": f"{wanted}, */*;q=0.8"}
         headers = CaseInsensitiveDict[Any](own)
         if request.method not in ("GET", "HEAD"):
-            headers["Origin"] = site
+            headers["Origin"] = handle
         headers.update({name: value if value.isascii() else value.encode() for name, value in request.headers.items()})
-        url = site + _target(request.url)
+        url = handle + _target(request.url)
         return requests.Request(request.method, url, headers, cookies=self._jar, **request.body).prepare()
 
     def _record(self, response: requests.Response, attempt: Attempt) -> None:

@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.checks.matching import expect_text, extract
 from orchestrator.contract.values import Command
-from orchestrator.shell import argv, with_pipefail
-from orchestrator.templates import REFERENCE
+from orchestrator.core.shell import argv, with_pipefail
+from orchestrator.core.templates import REFERENCE
 
 _SHELLS = ("sh", "ash", "bash", "dash", "zsh")
 

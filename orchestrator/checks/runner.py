@@ -10,13 +10,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from orchestrator import tasks
 from orchestrator.checks import command
 from orchestrator.checks.attempt import Attempt, Failed, Memory
 from orchestrator.checks.target import Outcome, Target
 from orchestrator.contract.checks import Check
 from orchestrator.contract.section import Invalid
-from orchestrator.errors import OrchError
+from orchestrator.core import concurrency
+from orchestrator.core.errors import OrchError
 
 if TYPE_CHECKING:
     from orchestrator.checks.chromium import Chromium
@@ -124,4 +124,4 @@ def _conclude(attempt: Attempt, work: Callable[[], str]) -> Outcome:
 def _in_time(attempt: Attempt, work: Callable[[], str]) -> str:
     """A socket's timeout starts again with each byte, so the deadline is kept from outside the thread that waits."""
     attempt.restart_clock()  # Importing a library is not the app's time.
-    return tasks.spawn(work).result(attempt.remaining())
+    return concurrency.spawn(work).result(attempt.remaining())

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import psycopg
 
-    from orchestrator.output import Output
+    from orchestrator.core.output import Output
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from orchestrator.environment import Environment
-    from orchestrator.receipt import Receipt
+    from orchestrator.api import Environment
+    from orchestrator.core.receipt import Receipt
 
 Command = Callable[..., Any]
 
@@ -37,8 +37,8 @@ def complete_id(_: click.Context, __: click.Parameter, start: str) -> list[str]:
     """From the state folder, since a shell cannot wait for an engine."""
     from pathlib import Path
 
-    from orchestrator.place import Place
-    from orchestrator.state import StateFolder
+    from orchestrator.core.state import StateFolder
+    from orchestrator.git.place import Place
 
     here = Place.find(Path.cwd())
     folders = StateFolder.every(here.repository if here else "*")
@@ -76,8 +76,8 @@ def id_and(operands: Sequence[str], named: str | None, *names: str) -> tuple[str
 @contextmanager
 def opened(id: str | None) -> Iterator[Environment]:
     """The environment, with its events drawn on standard error."""
+    from orchestrator.api import Environment
     from orchestrator.cli.progress import display
-    from orchestrator.environment import Environment
 
     with display() as listener, closing(Environment(id, listener=listener)) as environment:
         try:
@@ -85,14 +85,14 @@ def opened(id: str | None) -> Iterator[Environment]:
         except (BrokenPipeError, click.ClickException):
             raise
         except Exception as error:
-            from orchestrator.failures import explained, masked
+            from orchestrator.core.failures import explained, masked
 
-            environment.site.learn_dotenv()  # The contract may be what failed.
-            raise masked(explained(error), environment.site.mask) from None
+            environment.handle.learn_dotenv()  # The contract may be what failed.
+            raise masked(explained(error), environment.handle.mask) from None
 
 
 def print_json(document: object) -> None:
-    from orchestrator.records import plain
+    from orchestrator.core.records import plain
 
     click.echo(json.dumps(plain(document), indent=2))
 

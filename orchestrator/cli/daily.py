@@ -20,8 +20,8 @@ from orchestrator.cli.common import (
     service_option,
     with_id,
 )
-from orchestrator.masking import Masker, StreamMasker
-from orchestrator.output import Output
+from orchestrator.core.masking import Masker, StreamMasker
+from orchestrator.core.output import Output
 
 _timeout = click.option(
     "--timeout",
@@ -49,7 +49,7 @@ def exec_(
     as_json: bool,
 ) -> int:
     """Run a command in the app's container."""
-    with opened(id) as environment, _streams(environment.site.mask) as write:
+    with opened(id) as environment, _streams(environment.handle.mask) as write:
         tty = _has_terminal() and not (no_tty or as_json)
         output = environment.exec(
             command,
@@ -85,7 +85,7 @@ def run(id: str | None, command: list[str], timeout: float | None, scratch_db: b
 def psql(id: str | None, command: list[str], read_only: bool, queries: tuple[str, ...]) -> int:
     """Open psql on the environment's database. Needs no client here."""
     arguments = [*command, *(part for query in queries for part in ("-c", query))]
-    with opened(id) as environment, _streams(environment.site.mask) as write:
+    with opened(id) as environment, _streams(environment.handle.mask) as write:
         tty = _has_terminal() and not queries
         return environment.psql(arguments, read_only=read_only, stdin=0, tty=tty, write=write).exit_code
 
@@ -98,8 +98,10 @@ def env(id: str | None, form: str, as_json: bool) -> None:
     """Print the variables as this machine needs them, secrets included."""
     with opened(id) as environment:
         variables = environment.variables(tunnels=False)
-        if not environment.site.engine.connection.loopback_is_ours:
-            environment.site.emit("note", "These addresses are on the engine's host. `orch run` holds tunnels to them.")
+        if not environment.handle.engine.connection.loopback_is_ours:
+            environment.handle.emit(
+                "note", "These addresses are on the engine's host. `orch run` holds tunnels to them."
+            )
     if as_json or form == "json":
         print_json(variables)
         return
@@ -145,8 +147,8 @@ def open_(id: str | None, service: str, path: str, as_json: bool) -> None:
         url = f"{environment.url(service, for_browser=True)}/{path.removeprefix('/')}"
         print_json({"url": url}) if as_json else click.echo(url)
         webbrowser.open(url)
-        if not environment.site.engine.connection.loopback_is_ours:
-            environment.site.emit("note", "The engine is elsewhere, so this holds a tunnel open. Ctrl-C ends it.")
+        if not environment.handle.engine.connection.loopback_is_ours:
+            environment.handle.emit("note", "The engine is elsewhere, so this holds a tunnel open. Ctrl-C ends it.")
             threading.Event().wait()
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import click
 
-from orchestrator import state
 from orchestrator.cli.common import print_json
-from orchestrator.errors import OrchError
-from orchestrator.failures import explained, failure_of, masked_at
-from orchestrator.identity import digest
-from orchestrator.receipt import Failure, Receipt
-from orchestrator.records import Json
+from orchestrator.core import state
+from orchestrator.core.errors import OrchError
+from orchestrator.core.failures import explained, failure_of, masked_at
+from orchestrator.core.identity import digest
+from orchestrator.core.receipt import Failure, Receipt
+from orchestrator.core.records import Json
 
 OWN_FAILURE = 125
 """The commands below pass on another program's exit code, so their own failures have this one, as in Docker."""

@@ -10,7 +10,7 @@ from orchestrator.cli.common import json_option, print_json
 @json_option
 def guard(path: str | None, as_json: bool) -> None:
     """Exit 0 only if an agent may write here, or to PATH."""
-    from orchestrator.guard import assert_writable
+    from orchestrator.lifecycle.guard import assert_writable
 
     target = assert_writable(path)
     print_json({"writable": True, "path": target}) if as_json else click.echo(f"writable {target}")

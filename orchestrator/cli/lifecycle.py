@@ -77,7 +77,7 @@ def stop(id: str | None, as_json: bool) -> None:
 @json_option
 def down(id: str | None, dry_run: bool, worktree: bool, as_json: bool) -> None:
     """Remove an environment and its data. The ID is required."""
-    from orchestrator.destroy import describe
+    from orchestrator.runtime.destroy import describe
 
     if id is None:
         raise click.UsageError("Name the environment to remove. `orch ls` shows them.")
@@ -106,7 +106,7 @@ def new(
     """Make ../wt-ID on the branch agent/ID, and bring it up."""
     from orchestrator.cli import failure
     from orchestrator.cli.progress import display
-    from orchestrator.errors import OrchError
+    from orchestrator.core.errors import OrchError
     from orchestrator.worktrees import new_many
 
     if not (wanted := [*ids, *([] if named is None else [named])]):
@@ -133,7 +133,7 @@ def new(
 @json_option
 def ls(everywhere: bool, as_json: bool) -> None:
     """List environments, with their branch, URL and unsaved work."""
-    from orchestrator.overview import environments
+    from orchestrator.lifecycle.ls import environments
 
     found = environments(everywhere=everywhere)
     if as_json:

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import click
 
 from orchestrator.cli.common import with_id
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 
 
 @click.command()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.events import Event, Listener
+from orchestrator.core.events import Event, Listener
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -22,16 +22,16 @@ FORMATS = {"html": (".html", ".htm"), "markdown": (".md",), "junit": (".xml",)}
 @json_option
 def report(id: str | None, form: str | None, output: Path | None, artifacts: Path | None, as_json: bool) -> None:
     """Show what was proved, for a reviewer. Works after `down`."""
-    from orchestrator.report import dossier, export, formats, model
+    from orchestrator.report import evidence, export, formats, model
 
     here = Path.cwd()
-    content = model.read(dossier.locate(id, here), here)
+    content = model.read(evidence.locate(id, here), here)
     form = form or next((name for name, ends in FORMATS.items() if output and output.suffix in ends), None)
     files = export.artifacts(content, artifacts, here, _note) if artifacts else []
     if output:
         files.append(export.write(output, formats.render(content, form or "html")))
     elif form in (None, "html") and not (artifacts or as_json) and sys.stdout.isatty():
-        files.append(export.write(content.dossier.path / "report.html", formats.render(content, "html")))
+        files.append(export.write(content.evidence.path / "report.html", formats.render(content, "html")))
     if as_json:
         print_json(content.overview() | {"files": files})
     elif files:

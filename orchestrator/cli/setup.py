@@ -14,7 +14,7 @@ from orchestrator.cli.common import json_option, print_json, print_table
 def init(folder: Path | None, example: str | None, as_json: bool) -> None:
     """Write a contract for this project."""
     if example is not None:
-        from orchestrator.example import write
+        from orchestrator.scaffold.example import write
 
         path = write(example, folder or Path(example))
         print_json({"path": path}) if as_json else click.echo(f"wrote {path}\nnext: cd {path} && orch up")
@@ -40,7 +40,7 @@ def images() -> None:
 @json_option
 def build(names: tuple[str, ...], missing: bool, as_json: bool) -> None:
     """Build them from Debian's packages. The default is postgres:17 and python:3.13-slim."""
-    from orchestrator import standins
+    from orchestrator.runtime.docker import standins
 
     built = standins.build(names, lambda line: click.echo(line, err=True), only_missing=missing)
     print_json(built) if as_json else print_table([[name, "runs as", tag] for name, tag in built.items()])
@@ -54,7 +54,7 @@ def schema(name: str, as_json: bool) -> None:
     from pydantic import TypeAdapter
 
     from orchestrator.contract.schema import DIALECT, contract_schema
-    from orchestrator.receipt import Receipt, ResourceMap
+    from orchestrator.core.receipt import Receipt, ResourceMap
 
     if name == "contract":
         print_json(contract_schema())

@@ -40,7 +40,7 @@ def task(
     from orchestrator.agents.assignment import assignment_of, read_file
     from orchestrator.agents.task import run_tasks
     from orchestrator.cli.progress import display
-    from orchestrator.errors import EXIT_CODES
+    from orchestrator.core.errors import EXIT_CODES
 
     if (id is not None or command) if file else (id is None or not command):
         raise click.UsageError("Give either `ID -- AGENT_COMMAND`, or `--file FILE`.")

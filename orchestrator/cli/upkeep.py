@@ -38,7 +38,7 @@ def _days(_: click.Context, __: click.Parameter, days: float | None) -> float | 
 def gc(dry_run: bool, missing: bool, older_than: float | None, as_json: bool) -> None:
     """Collect what has lost its worktree, unused caches and old archives."""
     from orchestrator.cli.progress import display
-    from orchestrator.errors import OrchError
+    from orchestrator.core.errors import OrchError
     from orchestrator.upkeep.garbage import Collection
     from orchestrator.upkeep.gc import collect
 
@@ -56,7 +56,7 @@ def gc(dry_run: bool, missing: bool, older_than: float | None, as_json: bool) ->
 @json_option
 def doctor(as_json: bool) -> int:
     """Check this machine, with a fix for each problem. Changes nothing."""
-    from orchestrator.errors import EXIT_CODES
+    from orchestrator.core.errors import EXIT_CODES
     from orchestrator.upkeep.doctor import examine
 
     diagnosis = examine()
@@ -77,7 +77,7 @@ def doctor(as_json: bool) -> int:
 def drill(as_json: bool) -> None:
     """Prove that two environments of this project cannot harm each other."""
     from orchestrator.cli.progress import display
-    from orchestrator.errors import OrchError
+    from orchestrator.core.errors import OrchError
     from orchestrator.upkeep.drill.report import Report
     from orchestrator.upkeep.drill.run import run
 

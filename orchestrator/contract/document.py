@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from orchestrator.contract.scalars import Unquoted
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 
 MAX_BYTES = 1024 * 1024
 MAX_VALUES = 50_000

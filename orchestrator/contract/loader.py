@@ -10,7 +10,7 @@ from orchestrator.contract.document import Node, invalid, read
 from orchestrator.contract.locate import NAMES, contents, locate
 from orchestrator.contract.model import ComposeOnly, Contract
 from orchestrator.contract.section import Invalid
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 
 
 @dataclass(frozen=True)

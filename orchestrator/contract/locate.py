@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 
 NAMES = ("orch.yml", "initializer-contract.yml")
 _READ_LIMIT = 2 * 1024 * 1024  # Enough for the reader to see that a file is too large.

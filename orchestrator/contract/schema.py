@@ -5,7 +5,7 @@ from pydantic_core import core_schema
 
 from orchestrator.contract.model import Contract
 from orchestrator.contract.values import SCALAR
-from orchestrator.records import Json
+from orchestrator.core.records import Json
 
 DIALECT = {"$schema": GenerateJsonSchema.schema_dialect}
 

@@ -8,8 +8,9 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.errors import OrchError
-from orchestrator.events import Progress
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import Progress
+from orchestrator.core.locks import held
 from orchestrator.git.base import Base, commit_of, repository_lock, resolve_base
 from orchestrator.git.filling import check_out, init_submodules, run_post_checkout
 from orchestrator.git.includes import copy_included
@@ -25,7 +26,6 @@ from orchestrator.git.listing import (
 )
 from orchestrator.git.run import attempt, git
 from orchestrator.git.worktree import Worktree
-from orchestrator.locks import held
 
 __all__ = [
     "Base",

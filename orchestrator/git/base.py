@@ -4,11 +4,11 @@ import re
 import subprocess
 from collections.abc import Callable
 
-from orchestrator.errors import OrchError
-from orchestrator.events import Progress
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import Progress
+from orchestrator.core.locks import held
 from orchestrator.git.run import attempt, git
 from orchestrator.git.worktree import Worktree
-from orchestrator.locks import held
 
 Base = Callable[[], str]
 """Gives the commit when asked, so that nothing is fetched for a branch that exists."""

@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.git.base import commit_of
 from orchestrator.git.files import Manifest, describe
 from orchestrator.git.history import unfinished_operation

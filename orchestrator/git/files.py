@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from orchestrator import state, tasks
+from orchestrator.core import concurrency, state
 from orchestrator.git.run import attempt, entries, git
 
 Manifest = dict[str, str]
@@ -40,8 +40,8 @@ class Listing:
 
 def scan(root: Path, skip_untracked: Callable[[str], bool]) -> Listing:
     options = ("--untracked-files=all", "--ignored=matching", "--no-renames", "--ignore-submodules=all")
-    status = tasks.spawn(lambda: entries(root, *_STATUS, "--porcelain", "-z", *options))
-    converted = tasks.spawn(lambda: _converted(root))
+    status = concurrency.spawn(lambda: entries(root, *_STATUS, "--porcelain", "-z", *options))
+    converted = concurrency.spawn(lambda: _converted(root))
     manifest: Manifest = {}
     doubtful: set[str] = set()
     for entry in entries(root, "ls-files", "-z", "--stage", "-v"):

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 
-from orchestrator.events import Progress
+from orchestrator.core.events import Progress
 from orchestrator.git.base import FETCH_SECONDS, NO_PROMPTS
 from orchestrator.git.history import remember_as_cloned, submodule_git_dirs
 from orchestrator.git.includes import is_vacant

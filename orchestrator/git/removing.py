@@ -3,14 +3,14 @@
 import os
 import shlex
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
+from orchestrator.core.locks import held
 from orchestrator.git.adding import discard_stumps, folder_lock, is_half_made
 from orchestrator.git.base import repository_lock
 from orchestrator.git.listing import check_not_copy, lock_reason, pointed_at, reattach, removal_mark
 from orchestrator.git.run import git
 from orchestrator.git.unsaved import mark_for_removal, unsaved
 from orchestrator.git.worktree import Worktree
-from orchestrator.locks import held
 
 SHOWN = 50
 

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 
 # What `git rev-parse --local-env-vars` lists. A hook is started with some of them, and they beat `git -C`.
 LOCAL_VARIABLES = frozenset(

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from orchestrator.core.paths import is_cache
 from orchestrator.git.adding import is_half_made
 from orchestrator.git.filling import is_cut_short
 from orchestrator.git.history import lost_with_repository, lost_with_worktree, submodule_git_dirs, unfinished_operation
@@ -12,7 +13,6 @@ from orchestrator.git.listing import pointed_at, reattach, removal_mark
 from orchestrator.git.run import attempt, entries, git
 from orchestrator.git.scratch import ScratchIndex, by_name, checked_out_bytes, plain_index
 from orchestrator.git.worktree import Worktree
-from orchestrator.paths import is_cache
 
 
 def unsaved(worktree: Worktree) -> list[str]:

@@ -6,9 +6,9 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
+from orchestrator.core.identity import MAX_LENGTH, digest, slug
 from orchestrator.hooks.reply import Call, Reply, explain, linked_worktree
-from orchestrator.identity import MAX_LENGTH, digest, slug
 
 BLOCK = 2
 REFUSALS = ("unsafe-target", "protected-branch", "ownership-conflict")

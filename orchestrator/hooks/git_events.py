@@ -3,7 +3,7 @@
 import os
 
 from orchestrator.contract.locate import NAMES, protected_branches
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.git.filling import ADDING
 from orchestrator.git.refs import is_catching_up, is_only_repacking
 from orchestrator.git.worktree import Worktree

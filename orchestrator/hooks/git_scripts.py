@@ -11,7 +11,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.git.run import attempt, git
 from orchestrator.git.worktree import Worktree
 from orchestrator.hooks.settings_file import write_whole

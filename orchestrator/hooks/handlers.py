@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.hooks import claude_events, git_events
 from orchestrator.hooks.reply import Call, Reply, explain, linked_worktree
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.git.worktree import Worktree
 from orchestrator.hooks import TOOLS, formats, git_scripts
 from orchestrator.hooks.settings_file import SettingsFile

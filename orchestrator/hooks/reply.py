@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.git.worktree import Worktree
 
 
@@ -23,7 +23,7 @@ class Reply:
 
 
 def explain(error: OrchError) -> str:
-    from orchestrator.failures import masked_at
+    from orchestrator.core.failures import masked_at
 
     masked_at(error, Path())
     tail = error.output.strip().splitlines()[-20:]

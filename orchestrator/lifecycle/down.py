@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from orchestrator import destroy, labels, records, state, tasks
-from orchestrator.errors import OrchError
+from orchestrator.core import concurrency, records, state
+from orchestrator.core.errors import OrchError
+from orchestrator.core.receipt import Cleanup, Receipt, Target
+from orchestrator.core.records import Record
 from orchestrator.git.worktree import Worktree
-from orchestrator.inventory import WORKSPACE, Holding
-from orchestrator.receipt import Cleanup, Receipt, Target
-from orchestrator.records import Record
-from orchestrator.site import Site
+from orchestrator.runtime import destroy, labels
+from orchestrator.runtime.handle import Handle
+from orchestrator.runtime.inventory import WORKSPACE, Inventory
 
 _ARCHIVED = ("environment.json", "receipt.json", "judgement.json", "logs", "screenshots", "trace.jsonl")
 
@@ -30,51 +31,51 @@ class Teardown(Record):
     archive: str | None = None
 
 
-def down(site: Site, *, with_worktree: bool = False, dry_run: bool = False) -> Teardown:
+def down(handle: Handle, *, with_worktree: bool = False, dry_run: bool = False) -> Teardown:
     """All that can refuse does so before anything is removed. The caller holds the lock."""
-    holding, folder = site.holding(), site.folder
-    worktree = site.find_worktree(holding.owner) if holding else None
-    doomed = _worktree_to_remove(site, holding, worktree) if with_worktree else None
-    if not holding:
-        _refuse_unknown(site, has_worktree=bool(doomed))
-    removal = destroy.Removal(site, holding.things)
-    mount_points = _mount_points(site, holding, worktree)
-    checkout = [Target("worktree", str(doomed.path), doomed.key, site.id)] if doomed else []
-    own_folder = [destroy.path_target(folder.path, folder.path, site.id)] if _exists(folder.path) else []
-    result = Teardown(site.id, dry_run, targets=[*removal.targets, *mount_points, *checkout, *own_folder])
+    owned, folder = handle.inventory(), handle.folder
+    worktree = handle.find_worktree(owned.owner) if owned else None
+    doomed = _worktree_to_remove(handle, owned, worktree) if with_worktree else None
+    if not owned:
+        _refuse_unknown(handle, has_worktree=bool(doomed))
+    removal = destroy.Removal(handle, owned.resources)
+    mount_points = _mount_points(handle, owned, worktree)
+    checkout = [Target("worktree", str(doomed.path), doomed.key, handle.id)] if doomed else []
+    own_folder = [destroy.path_target(folder.path, folder.path, handle.id)] if _exists(folder.path) else []
+    result = Teardown(handle.id, dry_run, targets=[*removal.targets, *mount_points, *checkout, *own_folder])
     if dry_run or not result.targets:
         result.status = "planned" if dry_run else "removed"
         return result
 
     for target in result.targets:
-        site.emit("target", destroy.describe(target))
+        handle.emit("target", destroy.describe(target))
     try:
         removal.check()
         for target in own_folder:
             destroy.check_path(target, folder.path)
         if doomed:
-            result.saved += _save_ignored(site, holding, doomed)
+            result.saved += _save_ignored(handle, owned, doomed)
             destroy.remove_worktree(checkout[0], doomed)  # It looks again first, while a refusal still costs no data.
         removal.carry_out("container")
-        result.saved += _save_copy(site, holding)
+        result.saved += _save_copy(handle, owned)
         for target in mount_points:
             destroy.remove_mount_point(target)
         removal.carry_out("volume", "network")
-        _remove_latecomers(site, holding, result)
-        destroy.require_complete(result.targets, f"orch down {site.id}")
-        archive = _archive(site, result)
+        _remove_latecomers(handle, owned, result)
+        destroy.require_complete(result.targets, f"orch down {handle.id}")
+        archive = _archive(handle, result)
         for target in own_folder:
             destroy.remove_path(target, folder.path)
-        destroy.require_complete(result.targets, f"orch down {site.id}")
+        destroy.require_complete(result.targets, f"orch down {handle.id}")
     except OrchError as error:
         result.status = "incomplete"
         if error.code == "cleanup-incomplete":
             with suppress(OSError):
-                _record(site, result, folder.path)
+                _record(handle, result, folder.path)
         error.partial = result
         raise
     result.status = "removed"
-    _record(site, result, archive)
+    _record(handle, result, archive)
     return result
 
 
@@ -82,83 +83,85 @@ def _exists(path: Path) -> bool:
     return path.exists() or path.is_symlink()
 
 
-def _refuse_unknown(site: Site, *, has_worktree: bool) -> None:
+def _refuse_unknown(handle: Handle, *, has_worktree: bool) -> None:
     """Finding nothing is a success only where there is reason to think that nothing is left."""
-    made_on = site.folder.recall().get("engineIdentity")
-    if made_on and made_on != site.engine.identity:
+    made_on = handle.folder.recall().get("engineIdentity")
+    if made_on and made_on != handle.engine.identity:
         raise OrchError(
             "cleanup-incomplete",
-            f"{site.id} was made on another engine than the one that now answers at {site.engine.endpoint.url}.",
-            f"Run this against that engine. If it is gone for good, delete {site.folder.path}.",
+            f"{handle.id} was made on another engine than the one that now answers at {handle.engine.endpoint.url}.",
+            f"Run this against that engine. If it is gone for good, delete {handle.folder.path}.",
         )
-    if not (has_worktree or _exists(site.folder.path) or site.folder.archives.exists()):
-        raise site.not_found()
+    if not (has_worktree or _exists(handle.folder.path) or handle.folder.archives.exists()):
+        raise handle.not_found()
 
 
-def _worktree_to_remove(site: Site, holding: Holding, worktree: Worktree | None) -> Worktree | None:
+def _worktree_to_remove(handle: Handle, owned: Inventory, worktree: Worktree | None) -> Worktree | None:
     from orchestrator.git import adding, removing
-    from orchestrator.site import environments_of
+    from orchestrator.runtime.handle import environments_of
 
-    if not holding and site.here:  # The environment went first: the one that `orch new` made for this ID is meant.
-        worktree = adding.existing(site.here, site.id)
+    if not owned and handle.here:  # The environment went first: the one that `orch new` made for this ID is meant.
+        worktree = adding.existing(handle.here, handle.id)
     if not worktree:
         return None
-    if others := sorted(set(environments_of(worktree)) - {site.id}):
+    if others := sorted(set(environments_of(worktree)) - {handle.id}):
         raise OrchError("ownership-conflict", f"{worktree.path} also backs {others[0]}.", f"orch down {others[0]}")
     removing.check_removable(worktree)
     if not worktree.path.exists():  # It may have been moved, and would be no worktree without git's record.
-        site.emit(
+        handle.emit(
             "note", f"{worktree.path} is missing, so git goes on listing it. If it is gone: `git worktree prune`."
         )
     return worktree
 
 
-def _mount_points(site: Site, holding: Holding, worktree: Worktree | None) -> list[Target]:
-    names = sorted({name for volume in holding.of("volume") if (name := volume.labels.get(labels.MOUNT_POINT))})
-    targets = [destroy.mount_point_target(worktree, name, site.id) for name in names] if worktree else []
+def _mount_points(handle: Handle, owned: Inventory, worktree: Worktree | None) -> list[Target]:
+    names = sorted({name for volume in owned.of("volume") if (name := volume.labels.get(labels.MOUNT_POINT))})
+    targets = [destroy.mount_point_target(worktree, name, handle.id) for name in names] if worktree else []
     return list(filter(None, targets))
 
 
-def _save_copy(site: Site, holding: Holding) -> list[str]:
-    if not holding.get("volume", WORKSPACE):
+def _save_copy(handle: Handle, owned: Inventory) -> list[str]:
+    if not owned.get("volume", WORKSPACE):
         return []
-    from orchestrator.lifecycle import workspace
-    from orchestrator.objects import Objects
+    from orchestrator.lifecycle.volumes import workspace
+    from orchestrator.runtime.provisioner import Provisioner
 
-    return workspace.save_changes(Objects(site, holding.owner, holding))
+    return workspace.save_changes(Provisioner(handle, owned.owner, owned))
 
 
-def _remove_latecomers(site: Site, holding: Holding, result: Teardown) -> None:
+def _remove_latecomers(handle: Handle, owned: Inventory, result: Teardown) -> None:
     """The engine finishes the last request of a killed run, and may have done so since the targets were listed."""
-    if not (holding and site.folder.recall().get("busy")):
+    if not (owned and handle.folder.recall().get("busy")):
         return
     listed = {target.id for target in result.targets}
-    ours = (thing for thing in site.holding().things if thing.owner.instance == holding.owner.instance)
-    removal = destroy.Removal(site, [thing for thing in ours if thing.id not in listed])
+    ours = (resource for resource in handle.inventory().resources if resource.owner.instance == owned.owner.instance)
+    removal = destroy.Removal(handle, [resource for resource in ours if resource.id not in listed])
     for target in removal.targets:
-        site.emit("target", destroy.describe(target))
+        handle.emit("target", destroy.describe(target))
     result.targets += removal.targets
     removal.carry_out()
 
 
-def _save_ignored(site: Site, holding: Holding, worktree: Worktree) -> list[str]:
+def _save_ignored(handle: Handle, owned: Inventory, worktree: Worktree) -> list[str]:
     """Stops what can write to the worktree first."""
     from orchestrator.git import unsaved
 
-    writers = [thing.id for thing in holding.of("container") if not thing.facts or thing.facts.mode == "mount"]
-    tasks.each(site.engine.stop, writers)
+    writers = [
+        resource.id for resource in owned.of("container") if not resource.facts or resource.facts.mode == "mount"
+    ]
+    concurrency.each(handle.engine.stop, writers)
     if names := unsaved.keepsakes(worktree):
-        folder = site.folder.new_archive() / "ignored"
+        folder = handle.folder.new_archive() / "ignored"
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(worktree.path / name, folder / name, follow_symlinks=False)
-        site.emit("note", f"{len(names)} ignored files were saved to {folder}.")
+        handle.emit("note", f"{len(names)} ignored files were saved to {folder}.")
     return names
 
 
-def _archive(site: Site, result: Teardown) -> Path:
+def _archive(handle: Handle, result: Teardown) -> Path:
     """Moves the receipt and its evidence out of the folder that is about to go."""
-    folder, archive = site.folder, site.folder.new_archive()
+    folder, archive = handle.folder, handle.folder.new_archive()
     folder.check()
     for name in _ARCHIVED:
         if (folder.path / name).exists() and not (folder.path / name).is_symlink():
@@ -167,15 +170,15 @@ def _archive(site: Site, result: Teardown) -> Path:
     return archive
 
 
-def _record(site: Site, result: Teardown, folder: Path) -> None:
+def _record(handle: Handle, result: Teardown, folder: Path) -> None:
     """Notes the clean-up in the receipt and the trace. Nothing that the old receipt says is acted on."""
     is_done = result.status == "removed"
     cleanup = Cleanup(
-        f"orch down {site.id}", "task-only", "done" if is_done else "incomplete", result.targets, result.archive
+        f"orch down {handle.id}", "task-only", "done" if is_done else "incomplete", result.targets, result.archive
     )
-    receipt = Receipt.blank(site.id).to_json() | state.read_json(folder / "receipt.json")
+    receipt = Receipt.blank(handle.id).to_json() | state.read_json(folder / "receipt.json")
     receipt |= {"status": "removed" if is_done else "failed", "userPathReady": False, "time": records.now()}
     if is_done and isinstance(error := receipt["error"], dict) and isinstance(error.get("log"), str):
         error["log"] = str(folder / "logs" / Path(error["log"]).name)
     state.write_json(folder / "receipt.json", receipt | {"cleanup": cleanup.to_json()})
-    site.folder.trace("cleanup", "down", result.status, folder=folder)
+    handle.folder.trace("cleanup", "down", result.status, folder=folder)

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from orchestrator.access import Access
-from orchestrator.cache import CachedImage
 from orchestrator.contract.loader import Loaded
-from orchestrator.engine.client import Engine
-from orchestrator.errors import OrchError
-from orchestrator.lifecycle.claim import HeadStart
-from orchestrator.lifecycle.plan import Plan, host_user
-from orchestrator.lifecycle.recipes import Recipes
+from orchestrator.core.cache import CachedImage
+from orchestrator.core.concurrency import Background
+from orchestrator.core.errors import OrchError
+from orchestrator.lifecycle.phases.claim import HeadStart
 from orchestrator.lifecycle.run import Run
-from orchestrator.objects import Objects
-from orchestrator.tasks import Tasks
+from orchestrator.plan.keys import CacheKeys
+from orchestrator.plan.plan import Plan, host_user
+from orchestrator.runtime.access import Access
+from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.provisioner import Provisioner
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ class SchemaBehind(OrchError):
 class Job:
     run: Run
     request: Request
-    recipes: Recipes
-    objects: Objects
-    tasks: Tasks
+    recipes: CacheKeys
+    provisioner: Provisioner
+    tasks: Background
 
     @property
     def plan(self) -> Plan:
@@ -55,7 +55,7 @@ class Job:
 
     @property
     def engine(self) -> Engine:
-        return self.objects.engine
+        return self.provisioner.engine
 
     @property
     def access(self) -> Access:

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 
 from orchestrator.contract import loader
-from orchestrator.errors import EXIT_CODES, Code
+from orchestrator.core.errors import EXIT_CODES, Code
+from orchestrator.core.receipt import Checkout, ResourceMap
+from orchestrator.core.records import Record
+from orchestrator.git.source import Source
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle import inspect
 from orchestrator.lifecycle.job import Request
-from orchestrator.lifecycle.plan import Plan, check_names
+from orchestrator.lifecycle.phases import inspect
 from orchestrator.lifecycle.run import Run
-from orchestrator.lifecycle.workbench import shown
-from orchestrator.receipt import Checkout, ResourceMap
-from orchestrator.records import Record
-from orchestrator.site import Site
-from orchestrator.source import Source
+from orchestrator.lifecycle.step_container import shown
+from orchestrator.plan.plan import Plan, check_names
+from orchestrator.runtime.handle import Handle
 
 
 @dataclass
@@ -38,23 +38,23 @@ class Preview(Record):
     dry_run: bool = True
 
 
-def preview(site: Site, worktree: Worktree, request: Request) -> Preview:
-    loaded, run = request.contract or loader.load(worktree.path), Run(site, ())
-    holding = site.holding()
-    plan = inspect.draft(run, worktree, loaded, Source.scan(worktree.path), request, holding)
+def preview(handle: Handle, worktree: Worktree, request: Request) -> Preview:
+    loaded, run = request.contract or loader.load(worktree.path), Run(handle, ())
+    owned = handle.inventory()
+    plan = inspect.draft(run, worktree, loaded, Source.scan(worktree.path), request, owned)
     assert run.receipt.worktree
-    run.receipt.worktree.mode = inspect.choose_mode(run, plan, holding)
+    run.receipt.worktree.mode = inspect.choose_mode(run, plan, owned)
     phases = _phases(plan)
     for phase in phases:
-        phase.inputs = [site.mask(each) for each in phase.inputs]
-        phase.outputs = [site.mask(each) for each in phase.outputs]
-    return Preview(site.id, run.receipt.worktree, plan.resource_map(), phases)
+        phase.inputs = [handle.mask(each) for each in phase.inputs]
+        phase.outputs = [handle.mask(each) for each in phase.outputs]
+    return Preview(handle.id, run.receipt.worktree, plan.resource_map(), phases)
 
 
 def _phases(plan: Plan) -> list[PhasePreview]:
     contract, resources, name = plan.contract, plan.resource_map(), plan.owner.environment
-    images = {contract.database.image, *(each.spec.image for each in plan.members.values() if each.spec.image)}
-    builds = [f"build {role}" for role, each in plan.members.items() if each.spec.build]
+    images = {contract.database.image, *(each.spec.image for each in plan.services.values() if each.spec.image)}
+    builds = [f"build {role}" for role, each in plan.services.items() if each.spec.build]
     down = f"`orch down {name}`"
 
     def commands(*steps: object) -> list[str]:
@@ -102,9 +102,13 @@ def _phases(plan: Plan) -> list[PhasePreview]:
             "start",
             [
                 f"{role}: {shown(each.spec.command or 'the command of its image')}"
-                for role, each in plan.members.items()
+                for role, each in plan.services.items()
             ],
-            [*(resources.containers[role].name for role in plan.members), *resources.volumes, *resources.urls.values()],
+            [
+                *(resources.containers[role].name for role in plan.services),
+                *resources.volumes,
+                *resources.urls.values(),
+            ],
             codes("start-failed"),
             f"Read `orch logs {name}`, then run `orch repair {name}`.",
             "Safe: it keeps the ports, and restarts only what has changed.",

@@ -8,31 +8,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from orchestrator import paths, state
-from orchestrator.access import Access
-from orchestrator.errors import OrchError
-from orchestrator.events import Progress
-from orchestrator.failures import explained, failure_of, masked
-from orchestrator.inventory import BUILDER, Holding
-from orchestrator.objects import Objects
-from orchestrator.receipt import Receipt, Result
-from orchestrator.site import Site
-from orchestrator.tasks import Cancelled, Tasks
+from orchestrator.core import paths, state
+from orchestrator.core.concurrency import Background, Cancelled
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import Progress
+from orchestrator.core.failures import explained, failure_of, masked
+from orchestrator.core.receipt import Receipt, Result
+from orchestrator.runtime.access import Access
+from orchestrator.runtime.handle import Handle
+from orchestrator.runtime.inventory import BUILDER, Inventory
+from orchestrator.runtime.provisioner import Provisioner
 
 _MACHINE_AT_FAULT = ("runtime-missing", "browser-missing", "engine-unreachable", "disk-full")
 _NOT_ABOUT_THE_ENVIRONMENT = ("ownership-conflict", "unsafe-target", "usage", "not-found", "invalid-contract")
 
 
 class Run:
-    def __init__(self, site: Site, phases: tuple[str, ...]) -> None:
-        self.site = site
-        self.receipt = Receipt.blank(site.id)
-        self.receipt.engine = site.engine.endpoint.url
+    def __init__(self, handle: Handle, phases: tuple[str, ...]) -> None:
+        self.handle = handle
+        self.receipt = Receipt.blank(handle.id)
+        self.receipt.engine = handle.engine.endpoint.url
         self.receipt.phases = [Result(name) for name in phases]
-        self.tasks = Tasks()
-        self.objects: Objects | None = None
+        self.tasks = Background()
+        self.provisioner: Provisioner | None = None
         """None until the ID is known to be this worktree's."""
-        self.access = Access(site.engine, lambda: self.objects.holding if self.objects else Holding())
+        self.access = Access(handle.engine, lambda: self.provisioner.inventory if self.provisioner else Inventory())
         self.taken_ports: set[int] = set()
         self.withheld: list[str] = []
         """The variables for which a cached step has stand-ins."""
@@ -43,7 +43,7 @@ class Run:
     def phase(self, name: str) -> Iterator[None]:
         result = next(each for each in self.receipt.phases if each.name == name)
         began, result.status = time.monotonic(), "blocked"
-        self.site.emit("start", phase=name)
+        self.handle.emit("start", phase=name)
         try:
             yield
             result.status = "passed"
@@ -53,19 +53,19 @@ class Run:
             raise
         finally:
             result.seconds = round(result.seconds + time.monotonic() - began, 3)
-            self.site.emit("done" if result.status == "passed" else "fail", result.status, name, result.seconds)
+            self.handle.emit("done" if result.status == "passed" else "fail", result.status, name, result.seconds)
 
     def progress(self, phase: str) -> Progress:
-        return partial(self.site.emit, "progress", phase=phase)
+        return partial(self.handle.emit, "progress", phase=phase)
 
     def log(self, phase: str, text: str) -> None:
         """Adds to the phase's evidence."""
         self._logs[phase].append(text.rstrip())
 
     def note(self, text: str) -> None:
-        if (text := self.site.mask(text)) not in self.receipt.notes:
+        if (text := self.handle.mask(text)) not in self.receipt.notes:
             self.receipt.notes.append(text)
-            self.site.emit("note", text)
+            self.handle.emit("note", text)
 
     def limit(self, text: str) -> None:
         if text not in self.receipt.limits:
@@ -76,31 +76,33 @@ class Run:
         self.tasks.cancel()
         for patience in (0.5, 5, 5):  # A task may be in the middle of making something, or wait on a step.
             settled = self.tasks.settle(patience)
-            if self.objects:
-                left = self.objects.leftovers()
-                self.objects.tidy([thing for thing in left if not (keep_builder and thing.role == BUILDER)])
+            if self.provisioner:
+                left = self.provisioner.leftovers()
+                self.provisioner.tidy(
+                    [resource for resource in left if not (keep_builder and resource.role == BUILDER)]
+                )
             if settled:
                 return
-            if self.objects:
-                self.objects.end_commands()
+            if self.provisioner:
+                self.provisioner.end_commands()
 
     def interrupt(self) -> None:
         """Ctrl-C for a run on another thread, which wakes because the step or check that it waits on is ended."""
         self.is_interrupted = True
         self.tasks.cancel()
         with suppress(OrchError):  # The run's own thread winds down too, and may get there first.
-            if self.objects:
-                self.objects.end_commands()
+            if self.provisioner:
+                self.provisioner.end_commands()
             self.wind_down()
 
     def finish(self, error: OrchError | None) -> None:
-        receipt, site = self.receipt, self.site
-        keeps_record = not error or self.objects or error.code not in _NOT_ABOUT_THE_ENVIRONMENT
+        receipt, handle = self.receipt, self.handle
+        keeps_record = not error or self.provisioner or error.code not in _NOT_ABOUT_THE_ENVIRONMENT
         if error and self.withheld and error.code == "install-failed":
             error.message += f" Its image is cached, so it has stand-ins for {paths.summary(self.withheld, 3)}."
         if error:
             receipt.status = "blocked" if error.code in _MACHINE_AT_FAULT else "failed"
-            receipt.error = failure_of(masked(error, site.mask), site.folder if keeps_record else None)
+            receipt.error = failure_of(masked(error, handle.mask), handle.folder if keeps_record else None)
             error.receipt = receipt
         else:
             receipt.status, receipt.user_path_ready = "ready", True
@@ -113,11 +115,11 @@ class Run:
                 raise
 
     def _save(self) -> None:
-        folder = self.site.folder
+        folder = self.handle.folder
         for phase in self.receipt.phases:
             if phase.status != "blocked":
                 text = "\n".join([f"{phase.name}: {phase.status}", *self._logs[phase.name], ""])
-                phase.evidence_id = folder.save_evidence(phase.name, self.site.mask(text))
+                phase.evidence_id = folder.save_evidence(phase.name, self.handle.mask(text))
                 folder.trace("phase", phase.name, phase.status, seconds=phase.seconds, evidence_id=phase.evidence_id)
         folder.create()
         state.write_json(folder.receipt, self.receipt.to_json())
@@ -128,16 +130,16 @@ class Run:
     def _retract(self) -> None:
         """A full disk takes no new file, yet the old receipt must not go on saying `ready`. Its space is reused."""
         compact = json.dumps(self.receipt.to_json(), separators=(",", ":")).encode()
-        with self.site.folder.receipt.open("r+b", buffering=0) as file:
+        with self.handle.folder.receipt.open("r+b", buffering=0) as file:
             if len(compact) <= (room := os.fstat(file.fileno()).st_size):
                 file.write(compact.ljust(room))
 
 
 @contextmanager
-def recorded(site: Site, phases: tuple[str, ...]) -> Iterator[Run]:
+def recorded(handle: Handle, phases: tuple[str, ...]) -> Iterator[Run]:
     """However the run ends, no step is left going and the receipt is saved. The caller holds the lock."""
-    run = Run(site, phases)
-    site.interrupt = run.interrupt
+    run = Run(handle, phases)
+    handle.interrupt = run.interrupt
     try:
         try:
             yield run
@@ -153,5 +155,5 @@ def recorded(site: Site, phases: tuple[str, ...]) -> Iterator[Run]:
                 raise
             raise error from cause
     finally:
-        site.interrupt = lambda: None
+        handle.interrupt = lambda: None
         run.access.close()

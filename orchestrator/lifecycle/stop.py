@@ -1,22 +1,22 @@
 """`stop`. The caller holds the lock."""
 
-from orchestrator import state
-from orchestrator.lifecycle import pausing
+from orchestrator.core import state
 from orchestrator.lifecycle.data import upgrade
-from orchestrator.objects import Objects
-from orchestrator.site import Site
+from orchestrator.lifecycle.services import pausing
+from orchestrator.runtime.handle import Handle
+from orchestrator.runtime.provisioner import Provisioner
 
 
-def stop(site: Site) -> list[str]:
+def stop(handle: Handle) -> list[str]:
     """Frees the environment's memory and keeps its data. Returns the roles that were running."""
-    holding = site.existing()
-    site.folder.check()
-    objects = Objects(site, holding.owner, holding)
-    objects.tidy(objects.leftovers())
-    stopped = pausing.halt(objects)
-    for note in upgrade.to_volumes(objects):  # A stopped container is one that a prune would take.
-        site.emit("note", note)
-    if receipt := state.read_json(site.folder.receipt):
-        state.write_json(site.folder.receipt, receipt | {"status": "stopped", "userPathReady": False})
-    site.folder.trace("cleanup", "stop", "stopped")
+    owned = handle.existing()
+    handle.folder.check()
+    provisioner = Provisioner(handle, owned.owner, owned)
+    provisioner.tidy(provisioner.leftovers())
+    stopped = pausing.halt(provisioner)
+    for note in upgrade.to_volumes(provisioner):  # A stopped container is one that a prune would take.
+        handle.emit("note", note)
+    if receipt := state.read_json(handle.folder.receipt):
+        state.write_json(handle.folder.receipt, receipt | {"status": "stopped", "userPathReady": False})
+    handle.folder.trace("cleanup", "stop", "stopped")
     return stopped

@@ -6,22 +6,23 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import replace
 from importlib import import_module
 
-from orchestrator import tasks
 from orchestrator.contract import loader
-from orchestrator.errors import OrchError
+from orchestrator.core import concurrency
+from orchestrator.core.errors import OrchError
+from orchestrator.core.receipt import PHASES, Receipt
+from orchestrator.git.source import Scan, Source, SourceMoved
 from orchestrator.git.worktree import Worktree
-from orchestrator.labels import Transaction
-from orchestrator.lifecycle import fixture, inspect, install, start, status
 from orchestrator.lifecycle.job import Job, PortTaken, Request, SchemaBehind
+from orchestrator.lifecycle.phases import fixture, inspect, install, start
 from orchestrator.lifecycle.run import Run, recorded
-from orchestrator.receipt import PHASES, Receipt
-from orchestrator.site import Site
-from orchestrator.source import Scan, Source, SourceMoved
+from orchestrator.lifecycle.services import status
+from orchestrator.runtime.handle import Handle
+from orchestrator.runtime.labels import Transaction
 
 ATTEMPTS = 12
 
 
-def up(site: Site, worktree: Worktree, request: Request, scan: Scan | None = None) -> Receipt:
+def up(handle: Handle, worktree: Worktree, request: Request, scan: Scan | None = None) -> Receipt:
     """Brings the environment to ready, or raises. The caller holds its lock, and may have scanned the worktree."""
     loaded = request.contract or loader.load(worktree.path)
     may_rescan = True
@@ -52,44 +53,44 @@ def up(site: Site, worktree: Worktree, request: Request, scan: Scan | None = Non
             request = replace(request, migrate=True)
             raise SourceMoved("the schema") from error
 
-    return _until_settled(site, worktree, PHASES, attempt, scan)
+    return _until_settled(handle, worktree, PHASES, attempt, scan)
 
 
-def health(site: Site, worktree: Worktree, request: Request, scan: Scan | None = None) -> Receipt:
+def health(handle: Handle, worktree: Worktree, request: Request, scan: Scan | None = None) -> Receipt:
     """Runs every check against the environment as it is. The caller holds its lock."""
     loaded = request.contract or loader.load(worktree.path)
 
     def attempt(run: Run, source: Source) -> None:
         with run.phase(inspect.PHASE):
-            job = inspect.survey(run, worktree, loaded, source, request, site.existing())
-            for unfinished in job.objects.holding.stored(Transaction):
-                raise OrchError("not-ready", f"A {unfinished.verb} of the data did not finish.", f"orch up {site.id}")
+            job = inspect.survey(run, worktree, loaded, source, request, handle.existing())
+            for unfinished in job.provisioner.inventory.stored(Transaction):
+                raise OrchError("not-ready", f"A {unfinished.verb} of the data did not finish.", f"orch up {handle.id}")
         status.begin(job)
         _prove(job, nullcontext())
 
-    return _until_settled(site, worktree, (PHASES[0], PHASES[-1]), attempt, scan)
+    return _until_settled(handle, worktree, (PHASES[0], PHASES[-1]), attempt, scan)
 
 
 @contextmanager
-def lend(site: Site, worktree: Worktree, request: Request) -> Iterator[Job]:
+def lend(handle: Handle, worktree: Worktree, request: Request) -> Iterator[Job]:
     """The live environment and its plan, for work that gives no verdict and so leaves the receipt alone."""
-    run, loaded = Run(site, ()), request.contract or loader.load(worktree.path)
+    run, loaded = Run(handle, ()), request.contract or loader.load(worktree.path)
     with closing(run.access):
         try:
-            yield inspect.survey(run, worktree, loaded, Source.scan(worktree.path), request, site.existing())
+            yield inspect.survey(run, worktree, loaded, Source.scan(worktree.path), request, handle.existing())
         except SourceMoved as reason:
             raise OrchError("not-ready", f"{reason} changed just now.", "Run the command again.") from reason
         finally:
             run.wind_down()
-            if run.objects:
-                site.folder.remember(busy=False)
+            if run.provisioner:
+                handle.folder.remember(busy=False)
 
 
 def _prove(job: Job, starting: AbstractContextManager[None]) -> None:
     """The checks and their libraries load, and the browser starts, while the engine is busy."""
     with ExitStack() as stack:
         with starting:
-            from orchestrator.lifecycle import verify
+            from orchestrator.lifecycle.phases import verify
 
             checker = stack.enter_context(verify.checker(job))
             job.tasks.once("warm", lambda: checker.warm(job.plan.contract.verify))
@@ -98,14 +99,14 @@ def _prove(job: Job, starting: AbstractContextManager[None]) -> None:
 
 
 def _until_settled(
-    site: Site,
+    handle: Handle,
     worktree: Worktree,
     phases: tuple[str, ...],
     attempt: Callable[[Run, Source], None],
     scan: Scan | None,
 ) -> Receipt:
     """Every phase is safe to rerun. So after a taken port or an edit in mid-run, it plans again and goes on."""
-    with recorded(site, phases) as run:
+    with recorded(handle, phases) as run:
         for left in reversed(range(ATTEMPTS)):
             try:
                 attempt(run, scan.result() if scan else Source.scan(worktree.path))
@@ -113,9 +114,9 @@ def _until_settled(
             except (PortTaken, SourceMoved) as reason:
                 if not left:
                     what = "Every port tried was taken" if isinstance(reason, PortTaken) else f"{reason} keeps changing"
-                    raise OrchError("start-failed", f"{what}.", f"orch up {site.id}") from reason
+                    raise OrchError("start-failed", f"{what}.", f"orch up {handle.id}") from reason
                 run.wind_down()
-                run.tasks, scan = tasks.Tasks(), None
+                run.tasks, scan = concurrency.Background(), None
                 time.sleep(0.03)
-        site.folder.remember(busy=False)
+        handle.folder.remember(busy=False)
     return run.receipt

@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.core.receipt import Checkout
+from orchestrator.git.place import Place
 from orchestrator.git.run import attempt, entries, git
 from orchestrator.git.unsaved import changed_count
 from orchestrator.git.worktree import Worktree, known_key
-from orchestrator.place import Place
-from orchestrator.receipt import Checkout
-from orchestrator.report.dossier import Dossier
+from orchestrator.report.evidence import Evidence
 from orchestrator.report.text import visible
 
 MOST_COMMITS = 20
@@ -40,9 +40,9 @@ class Changes:
     files: list[FileChange] = field(default_factory=list)
 
 
-def read(dossier: Dossier, checkout: Checkout, folder: Path, base: str | None, tip: str | None) -> Changes | None:
+def read(evidence: Evidence, checkout: Checkout, folder: Path, base: str | None, tip: str | None) -> Changes | None:
     """By default from where the branch left the default one, to its end. None if the clone or the commits are gone."""
-    if not (clone := _clone(dossier, folder)):
+    if not (clone := _clone(evidence, folder)):
         return None
     ends = (tip, checkout.branch and f"refs/heads/{checkout.branch}", checkout.commit)
     if not (end := next(filter(None, (_commit(clone, name) for name in ends)), None)):
@@ -53,7 +53,7 @@ def read(dossier: Dossier, checkout: Checkout, folder: Path, base: str | None, t
     span = f"{changes.base}..{end}"
     changes.commit_count = int(git(clone, "rev-list", "--count", span, "--"))
     log = entries(clone, "log", "-z", "--no-show-signature", f"-{MOST_COMMITS}", "--format=%h %s", span, "--")
-    changes.commits = [visible(line, dossier.mask).split(" ", 1) for line in log]
+    changes.commits = [visible(line, evidence.mask).split(" ", 1) for line in log]
     for line in entries(clone, "diff-tree", "-r", "-z", "--numstat", "--no-renames", changes.base, end, "--"):
         added, removed, path = line.split("\t", 2)
         counts = (0, 0) if added == "-" else (int(added), int(removed))
@@ -75,12 +75,12 @@ def _uncommitted(clone: Path, checkout: Checkout) -> int:
     return 0
 
 
-def _clone(dossier: Dossier, folder: Path) -> Path | None:
+def _clone(evidence: Evidence, folder: Path) -> Path | None:
     """The clone's git folder. Its key proves that it is the one that the environment was made from."""
     here = Place.find(folder)
-    recorded = dossier.facts.get("gitDir")
+    recorded = evidence.facts.get("gitDir")
     places = [*([here.common_dir] if here else []), *([Path(recorded)] if isinstance(recorded, str) else [])]
-    return next((each for each in places if known_key(each) == dossier.owner.repository), None)
+    return next((each for each in places if known_key(each) == evidence.owner.repository), None)
 
 
 def _commit(clone: Path, name: str | None) -> str | None:

@@ -5,10 +5,10 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from orchestrator import settings
-from orchestrator.environment import Environment
-from orchestrator.errors import OrchError
-from orchestrator.events import Progress
+from orchestrator.api import Environment
+from orchestrator.core import settings
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import Progress
 from orchestrator.report import formats
 from orchestrator.report.model import Report
 
@@ -23,21 +23,21 @@ def write(path: Path, text: str) -> Path:
 
 def artifacts(report: Report, destination: Path, folder: Path, note: Progress) -> list[Path]:
     """It replaces the files of an earlier export, and no others."""
-    dossier = report.dossier
+    evidence = report.evidence
     if destination.resolve().is_relative_to(settings.home()):
         raise OrchError("unsafe-target", f"{destination} is among orch's own files.", "Name a folder elsewhere.")
-    copies = dossier.files()
+    copies = evidence.files()
     texts = {name: formats.render(report, form) for name, form in REPORTS.items()}
-    texts |= {} if dossier.is_archive else _service_logs(report, folder, note)
+    texts |= {} if evidence.is_archive else _service_logs(report, folder, note)
     is_earlier_export = all((destination / name).is_file() for name in ("receipt.json", *REPORTS))
     for path in (destination / name for name in (*texts, *copies)):
         if path.is_symlink() or (os.path.lexists(path) and not is_earlier_export):
             raise OrchError("unsafe-target", f"{path} would be overwritten.", "Name a new folder, or an empty one.")
     for name in copies:
         (destination / name).parent.mkdir(parents=True, exist_ok=True)
-        content = (dossier.path / name).read_bytes()
+        content = (evidence.path / name).read_bytes()
         if not name.endswith(".png"):
-            content = dossier.mask(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+            content = evidence.mask(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         (destination / name).write_bytes(content)
     written = [write(destination / name, text) for name, text in texts.items()]
     return written + [(destination / name).absolute() for name in copies]
@@ -47,7 +47,7 @@ def _service_logs(report: Report, folder: Path, note: Progress) -> dict[str, str
     """The rest is still worth exporting when the engine, or the environment, has gone."""
     lines = defaultdict(list)
     try:
-        with closing(Environment(report.dossier.owner.environment, folder=folder)) as environment:
+        with closing(Environment(report.evidence.owner.environment, folder=folder)) as environment:
             for role, line in environment.logs():
                 lines[role].append(f"{line}\n")
     except OrchError as error:

@@ -45,7 +45,7 @@ def render(report: Report, form: str) -> str:
     if form == "markdown":
         templates.filters |= {"code": text.code, "prose": text.prose, "cell": text.cell, "block": text.block}
         return templates.get_template("report.md").render(report=report)
-    templates.filters |= {"tone": _tone, "prose": _prose, "evidence": report.dossier.evidence}
+    templates.filters |= {"tone": _tone, "prose": _prose, "evidence": report.evidence.evidence}
     pictures = _pictures(report)
     return templates.get_template("report.html").render(
         report=report,
@@ -69,7 +69,7 @@ def _pictures(report: Report) -> list[tuple[str, str]]:
 
 
 def _inlined(report: Report, name: str) -> str | None:
-    path = report.dossier.file(name)
+    path = report.evidence.file(name)
     data = path.read_bytes() if path and path.stat().st_size <= PICTURE_BYTES else b""
     return f"data:image/png;base64,{base64.b64encode(data).decode()}" if data.startswith(_PNG) else None
 

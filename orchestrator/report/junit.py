@@ -6,8 +6,8 @@ from orchestrator.report.model import Report
 
 
 def render(report: Report) -> str:
-    receipt, evidence, failure = report.proof, report.dossier.evidence, report.failure
-    name = receipt.name or report.dossier.owner.environment
+    receipt, evidence, failure = report.proof, report.evidence.evidence, report.failure
+    name = receipt.name or report.evidence.owner.environment
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name=f"orch {name}", timestamp=receipt.time[:19])
 

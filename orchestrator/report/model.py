@@ -7,12 +7,12 @@ from typing import Literal, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.agents.judgement import FILE, Judgement
-from orchestrator.errors import OrchError
-from orchestrator.receipt import Failure, Receipt
-from orchestrator.records import Json, require_version
+from orchestrator.core.errors import OrchError
+from orchestrator.core.receipt import Failure, Receipt
+from orchestrator.core.records import Json, require_version
 from orchestrator.report import changes, timeline
 from orchestrator.report.changes import Changes
-from orchestrator.report.dossier import Dossier
+from orchestrator.report.evidence import Evidence
 from orchestrator.report.timeline import Timeline
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ Verdict = Literal["ready", "failed", "blocked", "unverified"]
 
 @dataclass
 class Report:
-    dossier: Dossier
+    evidence: Evidence
     receipt: Receipt
     judgement: Judgement | None
     timeline: Timeline
@@ -83,7 +83,7 @@ class Report:
             found.append("The checks ran on edits that were not committed.")
         if self.changes and self.changes.uncommitted:
             found.append(f"The worktree has uncommitted changes ({self.changes.uncommitted}), which are not listed.")
-        if self.dossier.facts.get("busy") and not self.receipt.error:
+        if self.evidence.facts.get("busy") and not self.receipt.error:
             found.append("A later run began and has not finished, so this verdict may be out of date.")
         if self.receipt.cleanup.status == "incomplete":
             found.append("The clean-up is incomplete.")
@@ -93,30 +93,30 @@ class Report:
         """The result of `orch report --json`."""
         return {
             "version": 1,
-            "environmentId": self.dossier.owner.environment,
+            "environmentId": self.evidence.owner.environment,
             "passed": self.has_passed,
             "verdict": self.verdict,
             "task": self.judgement and self.judgement.status,
             "warnings": self.warnings,
             "changes": self.changes,
             "receipt": self.receipt,
-            "folder": self.dossier.path,
+            "folder": self.evidence.path,
         }
 
 
-def read(dossier: Dossier, folder: Path) -> Report:
+def read(evidence: Evidence, folder: Path) -> Report:
     """`folder` is where the caller is, which finds a clone that has been moved."""
-    receipt = _parsed(dossier, "receipt.json", Receipt)
-    judgement = _parsed(dossier, FILE, Judgement) if dossier.file(FILE) else None
+    receipt = _parsed(evidence, "receipt.json", Receipt)
+    judgement = _parsed(evidence, FILE, Judgement) if evidence.file(FILE) else None
     base = judgement.base if judgement else None
     refused = judgement.candidate if judgement and judgement.status != "done" else None  # It is on no branch.
-    changed = changes.read(dossier, receipt.worktree, folder, base, refused) if receipt.worktree else None
-    return Report(dossier, receipt, judgement, timeline.read(dossier), changed)
+    changed = changes.read(evidence, receipt.worktree, folder, base, refused) if receipt.worktree else None
+    return Report(evidence, receipt, judgement, timeline.read(evidence), changed)
 
 
-def _parsed(dossier: Dossier, name: str, kind: type[T]) -> T:
-    document = dossier.document(name)
-    require_version(document.get("version", 1), str(dossier.path / name))
+def _parsed(evidence: Evidence, name: str, kind: type[T]) -> T:
+    document = evidence.document(name)
+    require_version(document.get("version", 1), str(evidence.path / name))
     try:
         return TypeAdapter(kind).validate_python(document)
     except ValidationError as error:
@@ -124,6 +124,6 @@ def _parsed(dossier: Dossier, name: str, kind: type[T]) -> T:
         reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
         raise OrchError(
             "usage",
-            f"{dossier.path / name} is damaged ({reason}).",
+            f"{evidence.path / name} is damaged ({reason}).",
             "Run the command that wrote it again: `orch up`, or `orch task` for a judgement.",
         ) from None

@@ -8,8 +8,8 @@ from functools import partial
 
 from pydantic import TypeAdapter
 
-from orchestrator.records import Record
-from orchestrator.report.dossier import Dossier
+from orchestrator.core.records import Record
+from orchestrator.report.evidence import Evidence
 from orchestrator.report.text import visible
 
 MOST_LINES = 5000
@@ -47,8 +47,8 @@ class Timeline:
     damaged: int = 0
 
 
-def read(dossier: Dossier) -> Timeline:
-    if not (path := dossier.file("trace.jsonl")):
+def read(evidence: Evidence) -> Timeline:
+    if not (path := evidence.file("trace.jsonl")):
         return Timeline()
     with path.open("rb") as file:
         lines = deque(enumerate(iter(partial(file.readline, _LINE_BYTES), b"")), MOST_LINES)
@@ -57,7 +57,7 @@ def read(dossier: Dossier) -> Timeline:
         # A write that was cut short has no newline, so the next entry follows it on the same line.
         start = max(line.rfind(_LINE_START), 0)
         try:
-            entry = adapter.validate_python(visible(json.loads(line[start:]), dossier.mask))
+            entry = adapter.validate_python(visible(json.loads(line[start:]), evidence.mask))
         except (ValueError, RecursionError):
             timeline.damaged += 1
             continue

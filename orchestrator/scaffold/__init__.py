@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.contract import document, loader
 from orchestrator.contract.locate import NAMES, contents, locate
 from orchestrator.contract.schema import contract_schema
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.git.worktree import Worktree
 from orchestrator.scaffold import from_compose, routes, stacks
 from orchestrator.scaffold.draft import Draft
@@ -35,8 +35,8 @@ def write(folder: Path) -> Scaffold:
     draft = _draft(Folder.at(root, folder.resolve() if folder.resolve().is_relative_to(root) else root))
     routes.add_checks(draft)
     for key in keys:
-        draft.sheet.drop(key)
-    new = ("" if "yaml-language-server" in old else _POINTER) + draft.sheet.text()
+        draft.template.drop(key)
+    new = ("" if "yaml-language-server" in old else _POINTER) + draft.template.text()
     if old:
         new = ("\n" if old.endswith("\n") else "\n\n") + new
     data = (old + (new.replace("\n", "\r\n") if "\r\n" in old else new)).encode()
@@ -78,7 +78,7 @@ def _draft(start: Folder) -> Draft:
     draft = stacks.inline(start)
     draft.todo += todo
     if found and (image := from_compose.database_image(found[0])):
-        draft.sheet.set("database.image", image)
+        draft.template.set("database.image", image)
         draft.guessed.append(f"The database is {image}, as in the Compose file, which is not used otherwise.")
     return draft
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from orchestrator.scaffold.draft import Draft
 from orchestrator.scaffold.folder import Folder
-from orchestrator.scaffold.sheet import Sheet
+from orchestrator.scaffold.template import Template
 
 MANIFESTS = r"Dockerfile(\.dev)?|dev\.Dockerfile"
 
@@ -17,14 +17,14 @@ def exposed_port(dockerfile: str) -> int | None:
     return int(found[1]) if found and int(found[1]) < 65536 else None
 
 
-def keep_fixture(stack: Draft | None, sheet: Sheet, dockerfile: str) -> None:
+def keep_fixture(stack: Draft | None, template: Template, dockerfile: str) -> None:
     """Gives a contract that runs the project's own image the framework's `migrate` and `seed`."""
     runner = re.search(r"""(?im)^CMD\W+(uv|poetry|pipenv)\W+run\b""", dockerfile)
     python = f"{runner[1]} run python " if runner else "python "
     for name in ("migrate", "seed"):
         # Go's migration tool comes from the starter's `install`, so it is not in the project's image.
-        if stack and stack.framework != "Go" and (step := stack.sheet.keys.get(name)):
-            sheet.keys[name] = step
+        if stack and stack.framework != "Go" and (step := stack.template.keys.get(name)):
+            template.keys[name] = step
             for key in step.keys.values():
                 key.value, *key.lines = (line.replace("python ", python, 1) for line in [key.value, *key.lines])
 
@@ -43,13 +43,17 @@ def detect(folder: Folder, stack: Draft | None) -> Draft | None:
             f"{folder.from_root(names[0])} is not made to run the app in development, so it is unused."
         )
         return None
-    sheet = Sheet().add("starters/dockerfile")
-    draft = replace(stack, sheet=sheet, folder=folder, guessed=list(stack.guessed)) if stack else Draft(folder, sheet)
-    keep_fixture(stack, sheet, text)
+    template = Template().add("starters/dockerfile")
+    draft = (
+        replace(stack, template=template, folder=folder, guessed=list(stack.guessed))
+        if stack
+        else Draft(folder, template)
+    )
+    keep_fixture(stack, template, text)
     build = {"dockerfile": names[0]} if names[0] != "Dockerfile" else {}
     build |= {"target": stage[1]} if stage else {}
-    sheet.set("app.build", {"context": folder.path, **build} if build else folder.path)
+    template.set("app.build", {"context": folder.path, **build} if build else folder.path)
     draft.port = exposed_port(text) or draft.port
-    sheet.set("app.port", draft.port)
+    template.set("app.port", draft.port)
     draft.guessed.insert(0, f"{folder.from_root(names[0])} builds the app, which listens on port {draft.port}.")
     return draft

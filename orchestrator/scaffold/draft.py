@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator.scaffold.folder import Folder
-from orchestrator.scaffold.sheet import Sheet
+from orchestrator.scaffold.template import Template
 
 SOURCES = r".*\.(py|[cm]?[jt]sx?|rb|go|prisma)|config/.*\.yml"
 
@@ -13,7 +13,7 @@ SOURCES = r".*\.(py|[cm]?[jt]sx?|rb|go|prisma)|config/.*\.yml"
 class Draft:
     folder: Folder
     """The app's."""
-    sheet: Sheet
+    template: Template
     guessed: list[str] = field(default_factory=list)
     todo: list[str] = field(default_factory=list)
     framework: str = ""
@@ -27,19 +27,21 @@ class Draft:
 
     @classmethod
     def start(cls, folder: Folder, starter: str, **facts: Any) -> "Draft":
-        return cls(folder, Sheet().add(f"starters/{starter}"), **facts)
+        return cls(folder, Template().add(f"starters/{starter}"), **facts)
 
     def install(self, run: str, inputs: list[str] | None) -> None:
         """`inputs` are from the app's folder; None is every file."""
-        self.sheet.set("install.run", run)
+        self.template.set("install.run", run)
         if inputs is None:
-            self.sheet.drop("install.inputs")
-            self.sheet.keys["install"].comment = "  # list its `inputs`, so that it does not run again after each edit"
+            self.template.drop("install.inputs")
+            self.template.keys[
+                "install"
+            ].comment = "  # list its `inputs`, so that it does not run again after each edit"
         else:
-            self.sheet.set("install.inputs", list(dict.fromkeys(map(self.folder.from_root, inputs))))
+            self.template.set("install.inputs", list(dict.fromkeys(map(self.folder.from_root, inputs))))
 
     def serve(self, image: str, command: str | None = None) -> None:
-        self.sheet.set("app.image", image)
-        self.sheet.set("app.port", self.port)
+        self.template.set("app.image", image)
+        self.template.set("app.port", self.port)
         if command:
-            self.sheet.set("app.command", command)
+            self.template.set("app.command", command)

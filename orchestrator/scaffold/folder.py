@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator import paths
+from orchestrator.core import paths
 from orchestrator.git.run import entries
 
 MAX_BYTES = 512 * 1024

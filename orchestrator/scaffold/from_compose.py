@@ -5,17 +5,17 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from orchestrator import paths
 from orchestrator.contract.compose import mounts
 from orchestrator.contract.compose.database import is_postgres
 from orchestrator.contract.compose.files import default_files
 from orchestrator.contract.compose.merge import Refusals, translate
 from orchestrator.contract.compose.project import Entries, Project
-from orchestrator.errors import OrchError
+from orchestrator.core import paths
+from orchestrator.core.errors import OrchError
 from orchestrator.scaffold import container, stacks
 from orchestrator.scaffold.draft import Draft
 from orchestrator.scaffold.folder import Folder
-from orchestrator.scaffold.sheet import Sheet
+from orchestrator.scaffold.template import Template
 from orchestrator.scaffold.wiring import EXAMPLES
 
 _DEVELOPMENT_FILE = r"(docker/)?(docker-)?compose[.-](dev|development|local)\.ya?ml|docker/(docker-)?compose\.ya?ml"
@@ -50,8 +50,8 @@ def detect(start: Folder, project: Project, files: list[str]) -> Draft | None:
     service = project.services[app]
     folder = start.to(_code(start, project, service) or ".")
     stack = stacks.framework(folder)
-    sheet = Sheet().add("starters/compose")
-    draft = replace(stack, sheet=sheet, todo=[], guessed=[]) if stack else Draft(folder, sheet)
+    template = Template().add("starters/compose")
+    draft = replace(stack, template=template, todo=[], guessed=[]) if stack else Draft(folder, template)
     databases.sort(key=lambda name: (name not in service.get("depends_on", {}), "test" in name))
     section: Entries = ({"files": files} if files else {}) | {"app": app}
     section |= {"database": databases[0]} if databases else {}
@@ -61,16 +61,16 @@ def detect(start: Folder, project: Project, files: list[str]) -> Draft | None:
     )
     document = _settle(draft, project, section)
     for key, value in section.items():
-        sheet.set(("compose", key), value)
+        template.set(("compose", key), value)
 
     dockerfile = _dockerfile(start, project, service)
     if not document["app"].get("ports"):
-        sheet.set("app.port", port := container.exposed_port(dockerfile) or draft.port)
+        template.set("app.port", port := container.exposed_port(dockerfile) or draft.port)
         draft.guessed.append(f"The app listens on port {port}.")
     _readdress(draft, project, service)
     for name, each in document["services"].items():
         if _ONE_SHOT.search(name.replace("_", "-")) and not each.get("once") and not each.get("ports"):
-            sheet.set(("services", name, "once"), True)
+            template.set(("services", name, "once"), True)
             draft.guessed.append(f"`{name}` runs once and exits.")
     _fixture(draft, stack, document, dockerfile)
     if not (start.root / ".env").exists() and (examples := start.to(".").present(*EXAMPLES)):
@@ -85,9 +85,9 @@ def _readdress(draft: Draft, project: Project, app: Entries) -> None:
         for name, value in project.environment(app).items():
             own = re.fullmatch(r"http://(?:localhost|127\.0\.0\.1)(?::(\d+))?(/[\w/-]*)?", value)
             if own and (own[1] or "80") in published:
-                draft.sheet.set(("app", "environment", name), f"${{APP_URL}}{own[2] or ''}", "each has its own port")
+                draft.template.set(("app", "environment", name), f"${{APP_URL}}{own[2] or ''}", "each has its own port")
             elif name.endswith("ALLOWED_HOSTS") and not re.search(r"\*|(?<!\w)\.localhost", value):
-                draft.sheet.set(("app", "environment", name), "*", "an environment's address is <id>.localhost")
+                draft.template.set(("app", "environment", name), "*", "an environment's address is <id>.localhost")
 
 
 def _fixture(draft: Draft, stack: Draft | None, document: Entries, dockerfile: str) -> None:
@@ -109,11 +109,13 @@ def _fixture(draft: Draft, stack: Draft | None, document: Entries, dockerfile: s
     if not migrators and _MIGRATES.search(" ".join(commands)):
         draft.checks = []  # They log in as the user of a `seed`.
         return
-    container.keep_fixture(stack, draft.sheet, dockerfile)
-    usual = [step for step in ("migrate", "seed") if step in draft.sheet and not (migrators and step == "migrate")]
+    container.keep_fixture(stack, draft.template, dockerfile)
+    usual = [step for step in ("migrate", "seed") if step in draft.template and not (migrators and step == "migrate")]
     draft.guessed += [f"`{step}` is {draft.framework}'s usual one." for step in usual]
     if migrators:
-        draft.sheet.set("migrate.run", services[migrators[0]]["command"], "as a step it is cached, and `seed` follows")
+        draft.template.set(
+            "migrate.run", services[migrators[0]]["command"], "as a step it is cached, and `seed` follows"
+        )
         draft.guessed.append(f"`migrate` is the command of the service `{migrators[0]}`.")
 
 
@@ -182,7 +184,7 @@ def _settle(draft: Draft, project: Project, section: Entries) -> Entries:
             continue
         for key, fix in fixes.items():
             for new, value in (fix or {}).items():
-                draft.sheet.set((*place, new), value, f"in place of the Compose file's `{key}`")
+                draft.template.set((*place, new), value, f"in place of the Compose file's `{key}`")
                 parent = document.setdefault("services", {}) if len(place) > 1 else document
                 parent.setdefault(place[-1], {})[new] = value
                 draft.todo.append(f"Check `{'.'.join(place)}.{new}`, which replaces `{name}.{key}`: {keys[key]}.")

@@ -27,21 +27,21 @@ def detect(folder: Folder) -> Draft | None:
     version = max(24, int(folder.first(r"^go 1\.(\d{1,3})", MANIFESTS) or 0))  # A later Go builds an earlier module.
     draft.serve(f"golang:1.{version}", f"go run -buildvcs=false {shlex.quote(f'./{main}' if main else '.')}")
 
-    run = draft.sheet.keys["install"].keys["run"].value
+    run = draft.template.keys["install"].keys["run"].value
     goose = [file for file, _ in folder.search(r"\+goose Up", r".*\.sql")]
     migrations = shlex.quote(posixpath.dirname([*goose, *folder.matching(r".*\.up\.sql"), "."][0]) or ".")
     if goose:
         run = f"go mod download && go install {_GOOSE}"
-        draft.sheet.set("migrate.run", f'goose -dir {migrations} postgres "$DATABASE_URL" up')
+        draft.template.set("migrate.run", f'goose -dir {migrations} postgres "$DATABASE_URL" up')
     elif folder.matching(r".*\.up\.sql"):
-        draft.sheet.set("migrate.run", f'migrate -path {migrations} -database "$DATABASE_URL" up')
+        draft.template.set("migrate.run", f'migrate -path {migrations} -database "$DATABASE_URL" up')
     else:
         run = "go mod download"
-        draft.sheet.drop("migrate")
+        draft.template.drop("migrate")
     if folder.read("vendor/modules.txt"):  # The modules are in the repository.
         run = run.removeprefix("go mod download").removeprefix(" && ")
     if not run:
-        draft.sheet.drop("install")
+        draft.template.drop("install")
         return draft
     draft.install(run, None if re.search(r"=>\s*\.", module) else folder.present("go.mod", "go.sum"))
     return draft

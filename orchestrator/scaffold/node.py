@@ -35,7 +35,7 @@ def detect(folder: Folder) -> Draft | None:
         command += f" -- {_HOST_FLAGS[server[1]]} 0.0.0.0 --port {draft.port}"
     draft.serve(f"node:{_version(folder, package)}", command)
     if server or re.search(r"nodemon|\bwatch\b|node-dev", line):
-        draft.sheet.set("app.reload", True, "the server picks up edits by itself")
+        draft.template.set("app.reload", True, "the server picks up edits by itself")
     _install(draft, scripts, packages, schemas)
     _fixture(draft, package, packages, schemas)
     return draft
@@ -102,32 +102,32 @@ def _install(draft: Draft, scripts: dict[str, str], packages: dict[str, str], sc
         not re.fullmatch(r"(npx )?(husky|prisma generate|patch-package|only-allow)[^&]*", each) for each in hooks
     )
     draft.install(run, None if needs_source else inputs)
-    draft.sheet.set("install.outputs", outputs)
+    draft.template.set("install.outputs", outputs)
 
 
 def _fixture(draft: Draft, package: dict[str, Any], packages: dict[str, str], schemas: list[str]) -> None:
-    folder, sheet, scripts = draft.folder, draft.sheet, _table(package, "scripts")
+    folder, template, scripts = draft.folder, draft.template, _table(package, "scripts")
     own = next((name for name in ("db:migrate", "migrate", "migration:run") if name in scripts), None)
     if schemas:
         draft.framework = "Node with Prisma"
         if not folder.matching(r".*migrations/.*\.sql"):
-            sheet.set("migrate.run", "npx prisma db push", "there are no migrations yet")
-            sheet.drop("migrate.status")
+            template.set("migrate.run", "npx prisma db push", "there are no migrations yet")
+            template.drop("migrate.status")
     elif "drizzle-kit" in packages:
         draft.framework = "Node with Drizzle"
         if not folder.matching(r".*\.sql"):
-            sheet.set("migrate.run", "npx drizzle-kit push", "there are no migrations yet")
+            template.set("migrate.run", "npx drizzle-kit push", "there are no migrations yet")
         elif own:
-            sheet.set("migrate.run", f"npm run {own}")
+            template.set("migrate.run", f"npm run {own}")
     elif own:
-        sheet.set("migrate.run", f"npm run {own}")
+        template.set("migrate.run", f"npm run {own}")
     elif folder.matching(r"knexfile\.\w+"):
-        sheet.set("migrate.run", "npx knex migrate:latest")
+        template.set("migrate.run", "npx knex migrate:latest")
     elif "sequelize-cli" in packages:
-        sheet.set("migrate.run", "npx sequelize-cli db:migrate")
+        template.set("migrate.run", "npx sequelize-cli db:migrate")
     else:
-        sheet.drop("migrate")
+        template.drop("migrate")
     if seed := next((name for name in ("db:seed", "seed") if name in scripts), None):
-        sheet.set("seed.run", f"npm run {seed}")
+        template.set("seed.run", f"npm run {seed}")
     elif schemas and ("seed" in _table(package, "prisma") or folder.first(r"\bseed:", r"prisma\.config\.\w+")):
-        sheet.set("seed.run", "npx prisma db seed")
+        template.set("seed.run", "npx prisma db seed")

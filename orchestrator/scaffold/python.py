@@ -28,7 +28,7 @@ def detect(folder: Folder) -> Draft | None:
     draft.serve(_image(holder, dependencies))
     python_install.add(draft, holder)
     if draft.folder.matching(r"src/.*\.py"):
-        draft.sheet.set("app.environment.PYTHONPATH", "src")
+        draft.template.set("app.environment.PYTHONPATH", "src")
     return draft
 
 
@@ -65,7 +65,7 @@ def _django(folder: Folder) -> Draft:
         draft.checks = [{"name": "login", "http": request, "expect": {"path": f"/{admin}"}}]
         draft.guessed.append(f"The login is the admin site's, at /{admin}, with a superuser that `seed` makes.")
     else:
-        draft.sheet.drop("seed")
+        draft.template.drop("seed")
     hosts = folder.first(r"""^ALLOWED_HOSTS = \[(\s*["'][^\]]*)\]""", r"(.*/)?settings\.py")
     if hosts and not re.search(r"""["'](\*|\.localhost)["']""", hosts):
         draft.todo.append("Add `.localhost` to Django's ALLOWED_HOSTS: an environment's address is <id>.localhost.")
@@ -82,19 +82,19 @@ def _server(folder: Folder, framework: str, dependencies: str) -> Draft:
         draft.todo.append(f"Check `app.command`: no {name} app was found in the source.")
     elif framework == "fastapi":
         server = f"python -m uvicorn {target}{' --factory' * factory}"
-        draft.sheet.set("app.command", f"{server} --host 0.0.0.0 --port {draft.port}")
+        draft.template.set("app.command", f"{server} --host 0.0.0.0 --port {draft.port}")
     else:
-        draft.sheet.set("app.command", f"python -m flask --app {target} run --host 0.0.0.0 --port {draft.port}")
+        draft.template.set("app.command", f"python -m flask --app {target} run --host 0.0.0.0 --port {draft.port}")
 
     settings = folder.matching(r"(.*/)?alembic\.ini")[:1]
     if settings and target and re.search("flask[-_]migrate", dependencies):
         place = posixpath.dirname(settings[0])
         option = "" if place in ("", "migrations") else f" --directory {shlex.quote(place)}"
-        draft.sheet.set("migrate.run", f"python -m flask --app {target} db upgrade{option}")
+        draft.template.set("migrate.run", f"python -m flask --app {target} db upgrade{option}")
     elif settings and settings != ["alembic.ini"]:
-        draft.sheet.set("migrate.run", f"python -m alembic -c {shlex.quote(settings[0])} upgrade head")
+        draft.template.set("migrate.run", f"python -m alembic -c {shlex.quote(settings[0])} upgrade head")
     elif not settings and "[tool.alembic]" not in dependencies:
-        draft.sheet.drop("migrate")
+        draft.template.drop("migrate")
     if re.search("sqlalchemy|sqlmodel|alembic", dependencies):
         written = folder.first(r"postgresql\+(\w+)://", rf"\.env.*|{_PY}")
         if driver := written or next((driver for driver in python_install.DRIVERS if driver in dependencies), None):

@@ -5,8 +5,8 @@ import re
 import shlex
 import tomllib
 
-from orchestrator import pins
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
+from orchestrator.lifecycle.images import pins
 from orchestrator.scaffold.draft import Draft
 from orchestrator.scaffold.folder import Folder
 
@@ -33,7 +33,7 @@ def add(draft: Draft, holder: Folder) -> None:
         run = f"{uv}{export} && uv pip install --system --no-cache -r /tmp/pins.txt"
         way = posixpath.relpath(f"/{top.path}", f"/{draft.folder.path}")
         inputs = ["uv.lock", *top.matching(r"(.*/)?pyproject\.toml")]
-        draft.sheet.set("install.check", f"{uv}uv lock --check")
+        draft.template.set("install.check", f"{uv}uv lock --check")
     elif holder.present("poetry.lock"):
         run = f"{poetry}POETRY_VIRTUALENVS_CREATE=false poetry install --no-root --no-interaction"
         run += extra.replace("--extra", "--extras", 1)
@@ -43,11 +43,11 @@ def add(draft: Draft, holder: Folder) -> None:
     elif files := holder.present(*_REQUIREMENTS) or holder.matching(r"requirements[\w./-]*\.txt"):
         run, inputs = f"{enter}{_PIP} -r {shlex.quote(files[0])}", _read_by_pip(holder, files[0])
         if _is_hash_pinned(holder.read(files[0])):
-            draft.sheet.set("install.wheels", holder.from_root(files[0]), "fetched by the host, and checked")
+            draft.template.set("install.wheels", holder.from_root(files[0]), "fetched by the host, and checked")
     elif holder.present("pyproject.toml"):
         run, inputs = f"{uv}uv pip install --system --no-cache -r pyproject.toml{extra}", ["pyproject.toml"]
     else:
-        draft.sheet.drop("install")
+        draft.template.drop("install")
         draft.todo.append("Add `install`: no list of Python dependencies was found.")
         return
     draft.install(run, inputs and [posixpath.join(way, name) for name in inputs])

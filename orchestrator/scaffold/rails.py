@@ -23,5 +23,5 @@ def detect(folder: Folder) -> Draft | None:
     inputs += ["vendor/cache"] * (folder.root / folder.from_root("vendor/cache")).is_dir()
     draft.install("bundle install", None if is_local else inputs)
     if not folder.first(r"^\s*[^#\s]", r"db/seeds\.rb"):
-        draft.sheet.drop("seed")
+        draft.template.drop("seed")
     return draft

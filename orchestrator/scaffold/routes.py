@@ -33,8 +33,8 @@ def add_checks(draft: Draft) -> None:
             "so far it only opens pages, and the app must use its database to count as ready."
         )
     else:
-        draft.sheet.keys["verify"].above = ["# Ready means that these pass, in order. Add the first real task."]
-    draft.sheet.set("verify", checks)
+        draft.template.keys["verify"].above = ["# Ready means that these pass, in order. Add the first real task."]
+    draft.template.set("verify", checks)
 
 
 def _pages(folder: Folder) -> list[str]:

@@ -25,13 +25,13 @@ def inline(start: Folder) -> Draft:
         todo = ["Fill in `app`, and add `install`, `migrate` and `seed`: no known framework or Dockerfile was found."]
         return Draft.start(start, "blank", todo=todo)
     if draft is stack:
-        image = draft.sheet.keys["app"].keys["image"].value
+        image = draft.template.keys["app"].keys["image"].value
         draft.guessed.insert(0, f"The app is {draft.framework}, on {image}, and listens on port {draft.port}.")
         if draft.folder.path != ".":
-            draft.sheet.set("app.working_dir", draft.folder.path)
+            draft.template.set("app.working_dir", draft.folder.path)
     if folder.path != ".":
         draft.guessed.append(f"The app is in {folder.path}" + (f", not in {' or '.join(others)}." if others else "."))
-    if "migrate" not in draft.sheet:
+    if "migrate" not in draft.template:
         draft.todo.append("Add `migrate`, unless the app makes its own tables: no migrations were recognised.")
     wiring.connect(draft)
     return draft
@@ -53,7 +53,7 @@ def _find(start: Folder) -> tuple[Folder, Draft | None, list[str]]:
     def rank(candidate: tuple[Folder, Draft | None]) -> tuple[bool, ...]:
         folder, stack = candidate
         uses_database = bool(
-            stack and ("migrate" in stack.sheet or re.search(r"\bpgx?\b|postg|psycopg", stack.dependencies))
+            stack and ("migrate" in stack.template or re.search(r"\bpgx?\b|postg|psycopg", stack.dependencies))
         )
         is_workspace = bool(folder.present("pnpm-workspace.yaml")) or '"workspaces"' in folder.read("package.json")
         return (uses_database, not is_workspace, folder.path == start.path, stack is not None)

@@ -10,22 +10,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from orchestrator import dockerfile, settings, standins, subnets
 from orchestrator.checks import browser
 from orchestrator.contract.compose.project import compose_program
 from orchestrator.contract.loader import load
 from orchestrator.contract.locate import NAMES
 from orchestrator.contract.model import Contract
-from orchestrator.engine.client import Engine
-from orchestrator.engine.endpoint import Endpoint
-from orchestrator.errors import Code, OrchError
-from orchestrator.failures import explained
+from orchestrator.core import settings
+from orchestrator.core.errors import Code, OrchError
+from orchestrator.core.failures import explained
+from orchestrator.core.paths import summary
+from orchestrator.core.records import Record
 from orchestrator.git.run import git
 from orchestrator.git.worktree import Worktree
-from orchestrator.paths import summary
-from orchestrator.records import Record
+from orchestrator.plan import dockerfile
+from orchestrator.runtime import subnets
+from orchestrator.runtime.docker import standins
+from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.docker.endpoint import Endpoint
 from orchestrator.upkeep import gc
-from orchestrator.upkeep.stock import SLOW_DRIVERS
+from orchestrator.upkeep.survey import SLOW_DRIVERS
 
 OLDEST_GIT = (2, 34)
 LOW_DISK, FULL_DISK = 5 * 10**9, 5 * 10**8

@@ -6,9 +6,10 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-from orchestrator import destroy, locks, settings
+from orchestrator.core import locks, settings
+from orchestrator.runtime import destroy
 from orchestrator.upkeep.garbage import BUSY, DAY, Find, Item, Kind, disk_bytes
-from orchestrator.upkeep.stock import folder_named
+from orchestrator.upkeep.survey import folder_named
 
 _CACHES: dict[Kind, str] = {"download": "downloads", "wheel": "wheels", "verdict": "verdicts", "use-mark": "used"}
 

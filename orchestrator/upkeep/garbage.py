@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.inventory import Thing
-from orchestrator.receipt import Failure, Target
-from orchestrator.records import Record
+from orchestrator.core.receipt import Failure, Target
+from orchestrator.core.records import Record
+from orchestrator.runtime.inventory import Resource
 
 Kind = Literal[
     "environment",
@@ -67,9 +67,9 @@ class Collection(Record):
     items: list[Item] = field(default_factory=list)
 
 
-def targets_of(things: Iterable[Thing]) -> list[Target]:
+def targets_of(resources: Iterable[Resource]) -> list[Target]:
     """For the plan only. What is removed is resolved afresh, under the environment's lock."""
-    return [Target(thing.kind, thing.name, thing.id, thing.owner.environment) for thing in things]
+    return [Target(resource.kind, resource.name, resource.id, resource.owner.environment) for resource in resources]
 
 
 def disk_bytes(path: Path) -> int:

@@ -5,14 +5,14 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Literal
 
-from orchestrator import cache, locks
-from orchestrator.errors import OrchError
-from orchestrator.events import Event, Listener, ignore
-from orchestrator.failures import explained, failure_of
+from orchestrator.core import cache, locks
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import Event, Listener, ignore
+from orchestrator.core.failures import explained, failure_of
 from orchestrator.upkeep import environments, files, images, snapshots
 from orchestrator.upkeep.drill import remains
 from orchestrator.upkeep.garbage import Collection, Find, Item
-from orchestrator.upkeep.stock import Stock, state_folders, taken
+from orchestrator.upkeep.survey import Survey, state_folders, taken
 
 FILE_DAYS = 30
 AT_ONCE = 8
@@ -34,18 +34,18 @@ def collect(
             with ThreadPoolExecutor(at_once) as pool:
                 list(pool.map(partial(_carry_out, listener=listener), finds))
 
-    with taken() as stock:
+    with taken() as survey:
         old_records = list(files.records(days))  # Listed first, so that what this run archives is not among them.
-        result.items += _unreachable(stock)
-        sweep(list(remains.find(stock, listener)))
-        lost = list(environments.find(stock, listener, missing=missing))
+        result.items += _unreachable(survey)
+        sweep(list(remains.find(survey, listener)))
+        lost = list(environments.find(survey, listener, missing=missing))
         with ThreadPoolExecutor(AT_ONCE) as pool:
-            list(pool.map(partial(environments.measure, stock=stock), [find.item for find in lost]))
+            list(pool.map(partial(environments.measure, survey=survey), [find.item for find in lost]))
         sweep(lost, AT_ONCE)
         leaving = {each.id for item in result.items if item.action == "remove" and dry_run for each in item.targets}
         with nullcontext() if dry_run else locks.held(cache.GATE):
             busy = {folder.repository for folder in state_folders() if locks.is_held(folder.lock_name)}
-            for engine in stock.holdings:
+            for engine in survey.inventories:
                 sweep(list(images.find(engine, older_than or 0, busy, leaving)))
                 sweep(list(snapshots.find(engine, older_than or 0, busy, leaving)))
             sweep(list(files.caches(days, busy=bool(busy))))
@@ -53,9 +53,9 @@ def collect(
     return _concluded(result)
 
 
-def _unreachable(stock: Stock) -> list[Item]:
+def _unreachable(survey: Survey) -> list[Item]:
     reason = "it does not answer, so what is on it was not judged"
-    return [Item("engine", each.url, reason, "keep", result="kept", engine=each.url) for each in stock.unreachable]
+    return [Item("engine", each.url, reason, "keep", result="kept", engine=each.url) for each in survey.unreachable]
 
 
 def _carry_out(find: Find, listener: Listener) -> None:

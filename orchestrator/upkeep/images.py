@@ -7,14 +7,14 @@ from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
 
-from orchestrator import destroy
-from orchestrator.cache import STAGE, CachedImage, use_mark
-from orchestrator.engine.client import Engine
+from orchestrator.core.cache import STAGE, CachedImage, use_mark
+from orchestrator.core.records import Json
 from orchestrator.git.worktree import known_key
-from orchestrator.labels import CacheEntry
-from orchestrator.records import Json
+from orchestrator.runtime import destroy
+from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.labels import CacheEntry
 from orchestrator.upkeep.garbage import DAY, Find, Item
-from orchestrator.upkeep.stock import ours
+from orchestrator.upkeep.survey import ours
 
 _PER_EDIT = ("build", "install")
 

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 
-from orchestrator import destroy, labels
-from orchestrator.cache import use_mark
-from orchestrator.engine.client import Engine
+from orchestrator.core.cache import use_mark
 from orchestrator.git.worktree import known_key
-from orchestrator.labels import CacheEntry
+from orchestrator.runtime import destroy, labels
+from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.labels import CacheEntry
 from orchestrator.upkeep.garbage import Find, Item, is_recent
-from orchestrator.upkeep.stock import ours
+from orchestrator.upkeep.survey import ours
 
 
 def find(engine: Engine, days: float, busy: Collection[str], leaving: Collection[str]) -> Iterator[Find]:

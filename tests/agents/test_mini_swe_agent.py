@@ -6,7 +6,8 @@ import pytest
 import yaml
 from support.trees import Tree, git, remove_labelled
 
-from orchestrator import OrchError, example
+from orchestrator import OrchError
+from orchestrator.scaffold import example
 
 pytestmark = pytest.mark.engine
 

@@ -6,7 +6,7 @@ import pytest
 from support.trees import Tree
 
 from orchestrator.agents.memory import Memory
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.git.worktree import Worktree
 
 

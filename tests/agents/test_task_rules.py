@@ -6,7 +6,7 @@ from support.trees import Tree, git
 from orchestrator.agents import watch
 from orchestrator.agents.assignment import assignment_of, read_file
 from orchestrator.agents.rules import Rules
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.git.worktree import Worktree
 
 FILES = ["check.sh", "app.py", "manage.py", "ci/run.sh", "Makefile", "settings.env"]

@@ -11,7 +11,7 @@ from support.site import URL, check, serve, target
 
 from orchestrator.checks import browser
 from orchestrator.checks.runner import Checker
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 
 FILL = "{goto: /login}, {fill: {Email: reviewer@example.test, Password: %s}}"
 LOGIN = f"browser: [{FILL % 'fixture'}, {{click: Sign in}}, {{see: Requests}}, {{screenshot: requests}}]\n"

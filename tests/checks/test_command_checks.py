@@ -5,7 +5,7 @@ import pytest
 from support.site import check, target
 
 from orchestrator.checks.runner import Checker
-from orchestrator.output import TIMED_OUT, Output
+from orchestrator.core.output import TIMED_OUT, Output
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from orchestrator.shell import argv, with_pipefail
+from orchestrator.core.shell import argv, with_pipefail
 
 CHATTY = f"{sys.executable} -uc 'for line in range(50000): print(line)'"
 

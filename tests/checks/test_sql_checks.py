@@ -8,7 +8,7 @@ import pytest
 from support.site import check, target
 
 from orchestrator.checks.runner import Checker
-from orchestrator.settings import Settings
+from orchestrator.core.settings import Settings
 
 pytestmark = pytest.mark.engine
 

@@ -7,7 +7,7 @@ from support.projects import repository
 
 from orchestrator.contract.compose.project import compose_program
 from orchestrator.contract.loader import load
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 
 HEAD = "version: 1\nverify: [{name: home, http: /}]\n"
 WEB = "services:\n  web: {build: ., ports: ['8000:8000']}\n"

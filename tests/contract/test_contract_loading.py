@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from orchestrator.contract.loader import load, parse
 from orchestrator.contract.locate import protected_branches
 from orchestrator.contract.schema import contract_schema
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 
 SMALL = "version: 1\napp: {image: python}\nverify: [{name: home, http: /}]\n"
 FULL = f"""\

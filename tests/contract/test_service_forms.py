@@ -4,8 +4,8 @@ import yaml
 
 from orchestrator.contract.loader import parse
 from orchestrator.contract.schema import contract_schema
-from orchestrator.errors import OrchError
-from orchestrator.identity import digest
+from orchestrator.core.errors import OrchError
+from orchestrator.core.identity import digest
 
 SHORT = """
   build: ./web

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.clones import WITH_SUBMODULE, attempt_sh, files, linked, own_git_config, project, sh
 
-from orchestrator.errors import OrchError
-from orchestrator.events import ignore
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import ignore
 from orchestrator.git.adding import MAKING, add, existing, resolve_base
 from orchestrator.git.removing import remove
 from orchestrator.git.unsaved import keepsakes, unsaved

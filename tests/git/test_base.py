@@ -3,7 +3,7 @@ import socket
 import pytest
 from support.clones import project, sh
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.git import base
 from orchestrator.git.adding import resolve_base
 from orchestrator.git.worktree import Worktree

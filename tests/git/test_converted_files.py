@@ -5,7 +5,7 @@ from support.projects import repository
 from support.trees import git
 
 from orchestrator.git import files
-from orchestrator.source import Source
+from orchestrator.git.source import Source
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 from support.clones import files, linked, own_git_config, project, sh
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.git.checkpoints import find, restore, save, snapshot_commit
 
 WORK = """

@@ -1,7 +1,7 @@
 import pytest
 from support.clones import linked, project, sh
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.git.listing import check_not_copy, whereabouts
 from orchestrator.git.worktree import Worktree
 

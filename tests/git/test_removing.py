@@ -3,8 +3,8 @@ import shutil
 import pytest
 from support.clones import WITH_SUBMODULE, files, linked, own_git_config, project, sh
 
-from orchestrator.errors import OrchError
-from orchestrator.events import ignore
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import ignore
 from orchestrator.git import removing
 from orchestrator.git.adding import add
 from orchestrator.git.listing import whereabouts

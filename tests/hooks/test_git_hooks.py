@@ -3,8 +3,8 @@ import os
 import pytest
 from support.clones import attempt_sh, files, linked, own_git_config, project, sh
 
-from orchestrator.errors import OrchError
-from orchestrator.events import ignore
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import ignore
 from orchestrator.git.adding import add
 from orchestrator.hooks import install, uninstall
 

@@ -6,13 +6,13 @@ import subprocess
 import pytest
 from support.clones import linked, project, sh
 
-from orchestrator.errors import OrchError
-from orchestrator.events import ignore
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import ignore
+from orchestrator.core.identity import checked
 from orchestrator.git.adding import add
 from orchestrator.hooks import install
 from orchestrator.hooks.claude_events import id_for
 from orchestrator.hooks.handlers import Reply, handle
-from orchestrator.identity import checked
 
 
 @pytest.fixture(scope="module")

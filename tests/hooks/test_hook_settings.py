@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from support.clones import files, project
 
 from orchestrator.cli.hooks import hooks
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.hooks import install, uninstall
 from orchestrator.hooks.installing import SETTINGS
 

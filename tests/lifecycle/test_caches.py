@@ -9,11 +9,11 @@ from support.trees import ORCH, engine, git
 
 from orchestrator import Environment
 from orchestrator.contract import loader
+from orchestrator.git.source import Source
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle import inspect
 from orchestrator.lifecycle.job import Request
+from orchestrator.lifecycle.phases import inspect
 from orchestrator.lifecycle.run import Run
-from orchestrator.source import Source
 
 ALL = {"install", "migrate", "seed"}
 CHANGES = {
@@ -44,9 +44,9 @@ CHANGES = {
 
 def keys(tree):
     with tree.environment() as environment:
-        run, site = Run(environment.site, ()), environment.site
+        run, site = Run(environment.handle, ()), environment.handle
         plan = inspect.draft(
-            run, Worktree.at(tree.path), loader.load(tree.path), Source.scan(tree.path), Request(), site.holding()
+            run, Worktree.at(tree.path), loader.load(tree.path), Source.scan(tree.path), Request(), site.inventory()
         )
         recipes = inspect.recipes_of(run, plan, pull=False)
     return {"install": recipes.image_key(plan.app), "migrate": recipes.migrate_key, "seed": recipes.seed_key}
@@ -76,7 +76,7 @@ def test_environments_share_a_snapshot_and_nothing_else(branch):
     assert two.notes() == ["first"]
     assert one.json("env")["PGPASSWORD"] != two.json("env")["PGPASSWORD"]
     with engine() as api, two.environment() as environment:
-        for layer in environment.site.holding().dataset.layers[1:]:
+        for layer in environment.handle.inventory().dataset.layers[1:]:
             assert all(name.startswith("orch.cache.") for name in api.inspect_volume(layer)["Labels"])
 
 

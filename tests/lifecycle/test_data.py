@@ -89,7 +89,7 @@ def test_a_failed_restore_or_reset_leaves_all_as_it_was(tree):
     assert state() == mine
 
     with engine() as api, tree.environment() as environment:
-        (broken,) = (each for each in environment.site.holding().checkpoints if each.number == 2)
+        (broken,) = (each for each in environment.handle.inventory().checkpoints if each.number == 2)
         api.remove_volume(broken.layers[0])
     assert "damaged" in tree.json("restore", "before-restore", code=19)["error"]["message"]
 

@@ -7,8 +7,8 @@ import pytest
 from support.strangers import name_for, remains, state_folder
 from support.trees import Tree, engine, git, prune, remove_all_of
 
-from orchestrator import cache
-from orchestrator.identity import digest
+from orchestrator.core import cache
+from orchestrator.core.identity import digest
 from orchestrator.lifecycle.data import datasets, layers
 
 
@@ -64,7 +64,7 @@ def test_a_tall_stack_is_flattened_and_only_the_last_few_replacements_are_kept(t
             tree.sql("drop table if exists dropped")
             tree.add_note(number)
         assert tree.notes() == ["first", "0", "1", "2"]
-        assert len(environment.site.holding().dataset.layers) < 5
+        assert len(environment.handle.inventory().dataset.layers) < 5
         assert tree.sql("select to_regclass('dropped')") == [None]
 
         for number in range(3):
@@ -73,7 +73,7 @@ def test_a_tall_stack_is_flattened_and_only_the_last_few_replacements_are_kept(t
         assert [each.name for each in environment.checkpoints()] == ["one", "before-reset-2", "before-reset"]
         environment.restore("before-reset-2")
         assert tree.notes() == ["first", "before reset 1"]
-        holding = environment.site.holding()
+        holding = environment.handle.inventory()
     named = {layer for each in (holding.dataset, *holding.checkpoints) for layer in each.layers}
     assert {volume.name for volume in holding.of("volume", "layer.")} <= named
 
@@ -84,7 +84,7 @@ def test_an_engine_that_refuses_overlays_gets_copies(tmp_path, monkeypatch, requ
     request.addfinalizer(lambda: remove_all_of(tmp_path / "home"))
     tree = Tree.repository(tmp_path / "notes")
     with tree.environment() as environment:
-        cache.keep_verdict(digest("overlay volumes", environment.site.engine.identity), "fail")
+        cache.keep_verdict(digest("overlay volumes", environment.handle.engine.identity), "fail")
     tree.up()
     tree.add_note("saved")
     tree.orch("checkpoint", "one")

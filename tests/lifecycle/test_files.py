@@ -10,7 +10,7 @@ from support.file_server import file_server
 from support.trees import Tree, git, image
 
 from orchestrator import Environment
-from orchestrator.packing import Packer
+from orchestrator.git.packing import Packer
 
 
 def archived(receipt, name):

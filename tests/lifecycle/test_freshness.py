@@ -9,7 +9,7 @@ from urllib.request import Request, urlopen
 import pytest
 from support.trees import container_ids, engine, git, statuses
 
-from orchestrator import state
+from orchestrator.core import state
 
 DOCKERFILE = """
 FROM python:3.13-slim

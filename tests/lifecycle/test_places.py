@@ -6,8 +6,8 @@ import shutil
 import pytest
 from support.trees import Tree, engine, git
 
+from orchestrator.core.state import StateFolder
 from orchestrator.git.worktree import Worktree
-from orchestrator.state import StateFolder
 
 UNTRUSTED = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"}
 

@@ -8,9 +8,9 @@ from support import released
 from support.strangers import name_for, remains, state_folder
 from support.trees import engine, prune
 
-from orchestrator.errors import OrchError
-from orchestrator.labels import SERVICE, ServiceFacts
+from orchestrator.core.errors import OrchError
 from orchestrator.lifecycle.data.history import History
+from orchestrator.runtime.labels import SERVICE, ServiceFacts
 
 
 @pytest.fixture(scope="module")

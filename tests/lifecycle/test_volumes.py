@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from support.trees import container_ids, engine, git
 
-from orchestrator.engine.client import Engine
-from orchestrator.labels import MOUNT_POINT, ROLE
+from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.labels import MOUNT_POINT, ROLE
 
 DOCKERFILE = "FROM python:3.13-slim\nCOPY shipped /shipped\n"
 
@@ -136,7 +136,7 @@ def test_edits_leave_a_bounded_number_of_images(tree, monkeypatch):
         with engine() as api:
             return api.inspect_container(container)["Image"]
 
-    monkeypatch.setattr("orchestrator.lifecycle.retention.SPARE_EDITS", 1)
+    monkeypatch.setattr("orchestrator.lifecycle.images.retention.SPARE_EDITS", 1)
     built(
         tree, f"{DOCKERFILE.replace('slim', 'slim AS first')}FROM python:3.13-slim\nCOPY --from=first /shipped /s", {}
     )

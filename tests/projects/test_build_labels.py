@@ -3,7 +3,7 @@ import io
 import pytest
 from support.trees import engine
 
-from orchestrator.dockerfile import labelled
+from orchestrator.plan.dockerfile import labelled
 
 pytestmark = pytest.mark.engine
 

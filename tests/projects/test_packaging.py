@@ -66,7 +66,7 @@ def test_the_installed_orch_brings_up_its_example(form, source, tmp_path):
     orch, python, desk = tmp_path / "venv/bin/orch", tmp_path / "venv/bin/python", tmp_path / "desk"
 
     assert str(python) in orch.read_text()
-    where = "from orchestrator.bundled import bundled; print(bundled('images'))"
+    where = "from orchestrator.core.bundled import bundled; print(bundled('images'))"
     assert run(python, "-c", where, cwd=tmp_path).strip() == str(package / "_bundled/images")
     for name in ("images", "examples", "compose-templates"):
         assert files(package / "_bundled" / name) == files(source / name)

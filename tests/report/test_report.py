@@ -15,9 +15,9 @@ from support.trees import Tree, git, remove_labelled
 
 from orchestrator.agents.judgement import Judgement, Ran
 from orchestrator.checks import browser
-from orchestrator.errors import OrchError
-from orchestrator.receipt import Receipt
-from orchestrator.report import dossier, formats, model, text, timeline
+from orchestrator.core.errors import OrchError
+from orchestrator.core.receipt import Receipt
+from orchestrator.report import evidence, formats, model, text, timeline
 
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 HOSTILE = (
@@ -45,7 +45,7 @@ class Record:
             trace.writelines(line if isinstance(line, str) else json.dumps(blank | line) + "\n" for line in lines)
 
     def read(self):
-        return model.read(dossier.locate(self.id, self.clone.path), self.clone.path)
+        return model.read(evidence.locate(self.id, self.clone.path), self.clone.path)
 
     def render(self, form):
         return formats.render(self.read(), form).encode().decode()

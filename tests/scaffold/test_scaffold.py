@@ -6,10 +6,10 @@ import yaml
 from support.projects import repository
 
 from orchestrator import scaffold
-from orchestrator.bundled import bundled
 from orchestrator.contract.loader import load, parse
-from orchestrator.errors import OrchError
-from orchestrator.scaffold.sheet import Sheet
+from orchestrator.core.bundled import bundled
+from orchestrator.core.errors import OrchError
+from orchestrator.scaffold.template import Template
 
 TEMPLATES = bundled("compose-templates")
 DJANGO = {
@@ -57,7 +57,7 @@ def test_a_starter_loads_as_it_is_and_with_every_sidecar(tmp_path, name):
     (tmp_path / "compose.yaml").write_text("services: {web: {build: .}}")
     text = (TEMPLATES / f"starters/{name}.yml").read_text()
     assert pages(parse(text.encode(), tmp_path).contract) == ["/"]
-    sheet = Sheet().add(f"starters/{name}")
+    sheet = Template().add(f"starters/{name}")
     assert sheet.text() == text
     for file in TEMPLATES.glob("sidecars/*.yml"):
         sheet.add(f"sidecars/{file.stem}")

@@ -13,9 +13,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
-from orchestrator.engine.connection import Connection
-from orchestrator.engine.endpoint import Endpoint
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
+from orchestrator.runtime.docker.connection import Connection
+from orchestrator.runtime.docker.endpoint import Endpoint
 from support.observer import observer
 
 INSIDE = "/run/engine"

@@ -22,15 +22,15 @@ from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import orchestrator.cli
-from orchestrator.engine import images
-from orchestrator.engine.stream import Stream
-from orchestrator.engine.transport import Client
+from orchestrator.runtime.docker import images
+from orchestrator.runtime.docker.stream import Stream
+from orchestrator.runtime.docker.transport import Client
 
 CODECS = ("ascii", "idna", "latin_1", "utf_8_sig")
 LAZILY_LOADED = ("psycopg", "concurrent.futures.thread", *(f"encodings.{name}" for name in CODECS))
 """A fork that has dropped its rights may be unable to read the interpreter's files."""
-PACKAGES = ("checks", "cli", "contract", "engine", "git", "lifecycle")
-MODULES = ("copying", "downloads", "environment", "overview", "worktrees")
+PACKAGES = ("checks", "cli", "contract", "core", "git", "lifecycle", "plan", "runtime")
+MODULES = ("api", "worktrees")
 GIT_READS = re.compile(
     r"(rev-parse|rev-list|for-each-ref|ls-files|ls-tree|ls-remote|status|diff-\w+|check-\w+|cat-file|log|remote"
     r"|symbolic-ref -q \S+$|config (--get\S*|\S+$)|hash-object(?!.* -w))"
@@ -142,7 +142,7 @@ def serve():
     own = [f"orchestrator.{name}" for name in MODULES]
     for package in PACKAGES:
         folder = Path(orchestrator.__file__).with_name(package)
-        own += [module.name for module in pkgutil.iter_modules([str(folder)], f"orchestrator.{package}.")]
+        own += [module.name for module in pkgutil.walk_packages([str(folder)], f"orchestrator.{package}.")]
     for name in (*LAZILY_LOADED, *own):
         importlib.import_module(name)
     for line in sys.stdin:

@@ -1,6 +1,6 @@
 """docker-py on every kind of endpoint, for tests that look at an engine or disturb it without orch's own methods."""
 
-from orchestrator.engine.transport import Client
+from orchestrator.runtime.docker.transport import Client
 
 
 def observer(connection):

@@ -35,7 +35,7 @@ def target(folder, **given):
     return Target(**{**unused, **parts, **given})
 
 
-class Site(ThreadingHTTPServer):
+class Handle(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.pages = {}
@@ -49,7 +49,7 @@ class Site(ThreadingHTTPServer):
 
 @contextmanager
 def serve():
-    with Site() as site:
+    with Handle() as site:
         threading.Thread(target=site.serve_forever, args=(0.005,), daemon=True).start()
         yield site
         site.shutdown()

@@ -1,4 +1,4 @@
-"""Objects that are not orch's, and proof of what orch has left behind."""
+"""Provisioner that are not orch's, and proof of what orch has left behind."""
 
 import os
 import re

@@ -13,7 +13,7 @@ import docker
 import yaml
 
 from orchestrator import Environment
-from orchestrator.settings import Settings
+from orchestrator.core.settings import Settings
 
 NOTES = Path(__file__).with_name("notes")
 ORCH = str(Path(sys.executable).with_name("orch"))

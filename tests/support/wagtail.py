@@ -4,8 +4,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from orchestrator import cache, wheels
-from orchestrator.packing import tar_of
+from orchestrator.core import cache
+from orchestrator.git.packing import tar_of
+from orchestrator.lifecycle.images import wheels
 from support.trees import git, image
 
 LOCK = Path(__file__).with_suffix(".lock")

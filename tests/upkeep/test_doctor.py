@@ -6,8 +6,8 @@ import pytest
 from support.projects import repository
 from support.trees import Tree
 
-from orchestrator.settings import Settings
-from orchestrator.state import StateFolder
+from orchestrator.core.settings import Settings
+from orchestrator.core.state import StateFolder
 
 pytestmark = pytest.mark.engine
 

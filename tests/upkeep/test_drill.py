@@ -9,7 +9,7 @@ import pytest
 from support.background import result_of, started
 from support.trees import LONG, Tree, engine, git, labelled
 
-from orchestrator.errors import OrchError
+from orchestrator.core.errors import OrchError
 from orchestrator.upkeep.drill.run import run
 
 LOGIN = {"method": "POST", "path": "/login", "form": {"password": "fixture"}}

@@ -8,14 +8,14 @@ import pytest
 from support.projects import repository
 from support.trees import Tree, engine, labelled, prune
 
-from orchestrator import cache, locks
-from orchestrator.cache import CachedImage
-from orchestrator.engine.client import Engine
-from orchestrator.engine.endpoint import Endpoint
-from orchestrator.engine.images import import_image
+from orchestrator.core import cache, locks
+from orchestrator.core.cache import CachedImage
+from orchestrator.core.state import StateFolder
+from orchestrator.git.packing import tar_of
 from orchestrator.git.worktree import Worktree
-from orchestrator.packing import tar_of
-from orchestrator.state import StateFolder
+from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.docker.endpoint import Endpoint
+from orchestrator.runtime.docker.images import import_image
 from orchestrator.upkeep.gc import collect
 
 pytestmark = pytest.mark.engine

@@ -7,19 +7,19 @@ import pytest
 from support.engines import second_engine
 from support.trees import LONG, Tree, engine, git, image, labelled, remove_labelled
 
-from orchestrator import locks, records, state
-from orchestrator.engine.client import Engine
-from orchestrator.engine.endpoint import Endpoint
-from orchestrator.engine.images import import_image
+from orchestrator.core import locks, records, state
+from orchestrator.core.identity import host_key
+from orchestrator.core.state import StateFolder
+from orchestrator.git.packing import tar_of
 from orchestrator.git.worktree import Worktree
-from orchestrator.identity import host_key
-from orchestrator.inventory import Holding
-from orchestrator.labels import Owner
-from orchestrator.objects import Objects
-from orchestrator.packing import tar_of
-from orchestrator.site import Site
-from orchestrator.state import StateFolder
-from orchestrator.upkeep import environments, stock
+from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.docker.endpoint import Endpoint
+from orchestrator.runtime.docker.images import import_image
+from orchestrator.runtime.handle import Handle
+from orchestrator.runtime.inventory import Inventory
+from orchestrator.runtime.labels import Owner
+from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.upkeep import environments, survey
 
 
 @pytest.fixture
@@ -32,10 +32,10 @@ def claim(home):
             where = {"worktree": worktree.key, "path": str(tree.path), "git_dir": str(worktree.common_dir)}
             own = {"host": host_key(), "home": str(home), "created": records.now(), "purpose": "work"} | where
             owner = Owner(tree.id, worktree.repository, os.urandom(6).hex(), **own | changes)
-            objects = Objects(Site(tree.id, worktree.repository, client, None), owner, Holding())
+            objects = Provisioner(Handle(tree.id, worktree.repository, client, None), owner, Inventory())
             objects.volume("data.files")
-            objects.site.folder.create()
-            objects.site.folder.remember(
+            objects.handle.folder.create()
+            objects.handle.folder.remember(
                 engine={"url": client.endpoint.url},
                 engineIdentity=client.identity,
                 worktree=worktree.key,
@@ -117,7 +117,7 @@ def test_an_id_that_a_new_worktree_has_taken_meanwhile_is_kept(notes, branch, ho
     old, new = branch(), branch()
     claim(old)
     forget(notes, old)
-    with stock.taken() as found:
+    with survey.taken() as found:
         (find,) = environments.find(found, lambda _: None, missing=True)
         remove_labelled(f"orch.home={home}")
         claim(Tree(new.path, old.id))
@@ -128,7 +128,7 @@ def test_an_id_that_a_new_worktree_has_taken_meanwhile_is_kept(notes, branch, ho
 
 def test_leftovers_go_unless_a_command_is_at_work_or_a_failure_is_kept_for_inspection(notes, tree, home, claim):
     objects = claim(tree)
-    folder, lasting = objects.site.folder, tree.objects()
+    folder, lasting = objects.handle.folder, tree.objects()
     objects.container("builder", {"Image": image("python:3.13-slim"), "Cmd": ["true"]})
     with locks.held(folder.lock_name):
         assert not notes.json("gc")["items"]
@@ -146,7 +146,7 @@ def test_leftovers_go_unless_a_command_is_at_work_or_a_failure_is_kept_for_inspe
 
 def test_state_folders_go_only_when_nothing_can_need_them(notes, branch, home, claim, tmp_path):
     trees = dict(zip(("gone", "present", "engine-off", "other-engine"), iter(branch, None), strict=False))
-    folders = {name: claim(tree).site.folder for name, tree in trees.items()}
+    folders = {name: claim(tree).handle.folder for name, tree in trees.items()}
     remove_labelled(f"orch.home={home}")
     folders["engine-off"].remember(engine={"url": (off := f"unix://{tmp_path}/off.sock")})
     folders["other-engine"].remember(engineIdentity="another")

@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
-from orchestrator import dotenv
 from orchestrator.contract.document import MAX_BYTES
-from orchestrator.errors import OrchError
+from orchestrator.core import dotenv
+from orchestrator.core.errors import OrchError
 
 NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
 HOME = "/~"

@@ -13,8 +13,8 @@ from orchestrator.contract.compose.project import Entries, Project
 from orchestrator.contract.compose.service import MERGED, Translation, host_names, host_of
 from orchestrator.contract.references import RESERVED
 from orchestrator.contract.section import suggest
-from orchestrator.errors import OrchError
-from orchestrator.templates import REFERENCE
+from orchestrator.core.errors import OrchError
+from orchestrator.core.templates import REFERENCE
 
 Refusals = dict[str, dict[str, str]]
 """By Compose service and key, why it cannot be used."""

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.contract.compose.files import HOME, Sources, default_files, inside
-from orchestrator.errors import OrchError
-from orchestrator.templates import expand
+from orchestrator.core.errors import OrchError
+from orchestrator.core.templates import expand
 
 TIMEOUT = 60
 

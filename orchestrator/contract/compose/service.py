@@ -6,11 +6,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from orchestrator import dotenv
 from orchestrator.contract.compose import mounts, syntax
 from orchestrator.contract.compose.mounts import only
 from orchestrator.contract.compose.options import Options, ServiceOptions
 from orchestrator.contract.compose.project import Entries, Project, literal
+from orchestrator.core import dotenv
 
 MERGED = ("build", "environment", "depends_on", "settings", "init")
 """The mappings that the contract adds to. Any other key of its own replaces the Compose file's."""

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from orchestrator import labels
-from orchestrator.errors import OrchError
-from orchestrator.inventory import Holding, Thing, record_role
-from orchestrator.labels import Checkpoint, Dataset, Stored, Transaction, Verb
+from orchestrator.core.errors import OrchError
+from orchestrator.core.records import Json
 from orchestrator.lifecycle.data import layers
-from orchestrator.objects import Objects, volume_mount
-from orchestrator.records import Json
+from orchestrator.runtime import labels
+from orchestrator.runtime.inventory import Inventory, Resource, record_role
+from orchestrator.runtime.labels import Checkpoint, Dataset, Stored, Transaction, Verb
+from orchestrator.runtime.provisioner import Provisioner, volume_mount
 
 S = TypeVar("S", bound=Stored)
 
@@ -34,80 +34,84 @@ def layer_role(id: str) -> str:
     return f"layer.{id}"
 
 
-def put(objects: Objects, record: S) -> S:
-    objects.labelled_volume(record_role(type(record), record.id), record.labels())
+def put(provisioner: Provisioner, record: S) -> S:
+    provisioner.labelled_volume(record_role(type(record), record.id), record.labels())
     return record
 
 
-def begin(objects: Objects, verb: Verb, *, adopts_volumes: bool = False, commit: str | None = None) -> Transaction:
-    return put(objects, Transaction(id=new_id(), verb=verb, adopts_volumes=adopts_volumes, commit=commit))
+def begin(
+    provisioner: Provisioner, verb: Verb, *, adopts_volumes: bool = False, commit: str | None = None
+) -> Transaction:
+    return put(provisioner, Transaction(id=new_id(), verb=verb, adopts_volumes=adopts_volumes, commit=commit))
 
 
-def commit(objects: Objects, transaction: Transaction) -> None:
-    objects.remove([_volume_of(objects.holding, transaction)], routine=True)
+def commit(provisioner: Provisioner, transaction: Transaction) -> None:
+    provisioner.remove([_volume_of(provisioner.inventory, transaction)], routine=True)
     with suppress(OrchError):  # It has happened, and the next command tries this again.
-        drop_superseded(objects)
+        drop_superseded(provisioner)
 
 
-def abort(objects: Objects, transaction: Transaction) -> None:
+def abort(provisioner: Provisioner, transaction: Transaction) -> None:
     """Removes all that it has made. No container may have any of that."""
-    _drop(objects, *_made_by(objects.holding, transaction))
-    objects.remove([_volume_of(objects.holding, transaction)], routine=True)
+    _drop(provisioner, *_made_by(provisioner.inventory, transaction))
+    provisioner.remove([_volume_of(provisioner.inventory, transaction)], routine=True)
 
 
-def on_trial(holding: Holding, transaction: Transaction) -> list[Thing]:
+def on_trial(owned: Inventory, transaction: Transaction) -> list[Resource]:
     """The volumes that `abort` would remove."""
-    records, kept_prefixes = _made_by(holding, transaction)
-    return [*_content(holding, records, kept_prefixes), *(_volume_of(holding, each) for each in records)]
+    records, kept_prefixes = _made_by(owned, transaction)
+    return [*_content(owned, records, kept_prefixes), *(_volume_of(owned, each) for each in records)]
 
 
 @contextmanager
-def transaction(objects: Objects, verb: Verb, *, adopts_volumes: bool = False) -> Iterator[Transaction]:
+def transaction(provisioner: Provisioner, verb: Verb, *, adopts_volumes: bool = False) -> Iterator[Transaction]:
     """For a change that no service runs on until it is committed."""
-    begun = begin(objects, verb, adopts_volumes=adopts_volumes)
+    begun = begin(provisioner, verb, adopts_volumes=adopts_volumes)
     try:
         yield begun
     except BaseException:
         with suppress(OrchError):  # The next command does it otherwise.
-            abort(objects, begun)
+            abort(provisioner, begun)
         raise
-    commit(objects, begun)
+    commit(provisioner, begun)
 
 
-def create(objects: Objects, id: str, frozen: Sequence[str], prefix: str, *, is_fixture: bool = False) -> Dataset:
+def create(
+    provisioner: Provisioner, id: str, frozen: Sequence[str], prefix: str, *, is_fixture: bool = False
+) -> Dataset:
     """A dataset whose cluster starts as the frozen layers are. It becomes the present one."""
-    previous = objects.holding.dataset
-    top = objects.owner.name(layer_role(id))
-    stack = layers.stack(objects, top, frozen)
+    previous = provisioner.inventory.dataset
+    top = provisioner.owner.name(layer_role(id))
+    stack = layers.stack(provisioner, top, frozen)
     number = previous.number + 1 if previous else 1
-    dataset = put(objects, Dataset(id=id, number=number, layers=stack, prefix=prefix, is_fixture=is_fixture))
-    objects.labelled_volume(layer_role(id))
+    dataset = put(provisioner, Dataset(id=id, number=number, layers=stack, prefix=prefix, is_fixture=is_fixture))
+    provisioner.labelled_volume(layer_role(id))
     if frozen and not stack[1:]:
-        layers.fill(objects, top, objects, frozen)
+        layers.fill(provisioner, top, provisioner, frozen)
     return dataset
 
 
-def mounts(objects: Objects, dataset: Dataset, image: Json) -> list[Json]:
+def mounts(provisioner: Provisioner, dataset: Dataset, image: Json) -> list[Json]:
     """What the server mounts. The record's volume is the overlay's work folder, and stands in for the image's own."""
-    work = _volume_of(objects.holding, dataset)
+    work = _volume_of(provisioner.inventory, dataset)
     places = image["Config"].get("Volumes") or ["/orch/work"]
-    stack = layers.mounts(objects, dataset.layers, work, f"overlay.{dataset.id}")
+    stack = layers.mounts(provisioner, dataset.layers, work, f"overlay.{dataset.id}")
     return [*stack, *(volume_mount(work, place, from_image=True) for place in places)]
 
 
-def copy_volumes(source: Objects, old_prefix: str, target: Objects, prefix: str) -> None:
+def copy_volumes(source: Provisioner, old_prefix: str, target: Provisioner, prefix: str) -> None:
     """Copies the services' volumes, which nothing may be writing to."""
     pairs = {}
-    for volume in source.holding.of("volume", old_prefix):
+    for volume in source.inventory.of("volume", old_prefix):
         kept = {name: value for name, value in volume.labels.items() if name == labels.MOUNT_POINT}
         pairs[volume.name] = target.labelled_volume(prefix + volume.role.removeprefix(old_prefix), kept).name
     layers.copy(source, target, pairs)
 
 
-def named_checkpoints(holding: Holding) -> dict[str, Checkpoint]:
+def named_checkpoints(owned: Inventory) -> dict[str, Checkpoint]:
     """By the name that is listed. The newest that orch made has the bare name, unless the user has taken that."""
-    named = {each.name: each for each in holding.checkpoints if each.number is None}
-    automatic = [each for each in holding.checkpoints if each.number is not None]
+    named = {each.name: each for each in owned.checkpoints if each.number is None}
+    automatic = [each for each in owned.checkpoints if each.number is not None]
     for name in {each.name for each in automatic}:
         newest_first = sorted((each for each in automatic if each.name == name), key=lambda each: -(each.number or 0))
         for each in newest_first[:KEPT]:
@@ -120,53 +124,53 @@ def numbered_name(checkpoint: Checkpoint) -> str:
     return f"{checkpoint.name}-{checkpoint.number}"
 
 
-def next_number(holding: Holding, name: str) -> int:
-    return max((each.number or 0 for each in holding.checkpoints if each.name == name), default=0) + 1
+def next_number(owned: Inventory, name: str) -> int:
+    return max((each.number or 0 for each in owned.checkpoints if each.name == name), default=0) + 1
 
 
-def drop_superseded(objects: Objects) -> None:
+def drop_superseded(provisioner: Provisioner) -> None:
     """Earlier datasets and replaced checkpoints. What a later one is built on stays."""
-    holding = objects.holding
-    if holding.stored(Transaction):
+    owned = provisioner.inventory
+    if owned.stored(Transaction):
         return
-    wanted = [holding.dataset, *named_checkpoints(holding).values()]
-    _drop(objects, [each for each in _records(holding) if each not in wanted], [])
+    wanted = [owned.dataset, *named_checkpoints(owned).values()]
+    _drop(provisioner, [each for each in _records(owned) if each not in wanted], [])
 
 
-def _records(holding: Holding) -> list[Dataset | Checkpoint]:
-    return [*holding.stored(Dataset), *holding.stored(Checkpoint)]
+def _records(owned: Inventory) -> list[Dataset | Checkpoint]:
+    return [*owned.stored(Dataset), *owned.stored(Checkpoint)]
 
 
-def _made_by(holding: Holding, transaction: Transaction) -> tuple[list[Dataset | Checkpoint], list[str]]:
+def _made_by(owned: Inventory, transaction: Transaction) -> tuple[list[Dataset | Checkpoint], list[str]]:
     """Its records, and the prefixes among theirs that are not its own."""
-    records = [each for each in _records(holding) if each.id == transaction.id]
+    records = [each for each in _records(owned) if each.id == transaction.id]
     return records, [each.prefix for each in records if transaction.adopts_volumes]
 
 
-def _drop(objects: Objects, records: Sequence[Dataset | Checkpoint], kept_prefixes: Sequence[str]) -> None:
-    holding = objects.holding
-    objects.remove(_content(holding, records, kept_prefixes), routine=True)
-    objects.remove([_volume_of(holding, each) for each in records], routine=True)
+def _drop(provisioner: Provisioner, records: Sequence[Dataset | Checkpoint], kept_prefixes: Sequence[str]) -> None:
+    owned = provisioner.inventory
+    provisioner.remove(_content(owned, records, kept_prefixes), routine=True)
+    provisioner.remove([_volume_of(owned, each) for each in records], routine=True)
 
 
-def _content(holding: Holding, records: Sequence[Dataset | Checkpoint], kept_prefixes: Sequence[str]) -> list[Thing]:
+def _content(owned: Inventory, records: Sequence[Dataset | Checkpoint], kept_prefixes: Sequence[str]) -> list[Resource]:
     """The volumes that these records name and no other does."""
 
-    def names(record: Dataset | Checkpoint, volume: Thing) -> bool:
+    def names(record: Dataset | Checkpoint, volume: Resource) -> bool:
         own = record.large_files if isinstance(record, Checkpoint) else f"overlay.{record.id}"
         return volume.name in record.layers or volume.role.startswith(record.prefix) or volume.role == own
 
-    others = [each for each in _records(holding) if each not in records]
+    others = [each for each in _records(owned) if each not in records]
     return [
         volume
-        for volume in holding.of("volume")
+        for volume in owned.of("volume")
         if any(names(each, volume) for each in records)
         and not any(names(each, volume) for each in others)
         and not volume.role.startswith(tuple(kept_prefixes))
     ]
 
 
-def _volume_of(holding: Holding, record: Stored) -> Thing:
-    volume = holding.get("volume", record_role(type(record), record.id))
+def _volume_of(owned: Inventory, record: Stored) -> Resource:
+    volume = owned.get("volume", record_role(type(record), record.id))
     assert volume
     return volume

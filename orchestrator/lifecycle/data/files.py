@@ -5,53 +5,56 @@ import tarfile
 from collections.abc import Collection
 from dataclasses import replace
 
-from orchestrator import paths
-from orchestrator.errors import OrchError
+from orchestrator.core import paths
+from orchestrator.core.errors import OrchError
+from orchestrator.core.identity import digest
 from orchestrator.git import checkpoints
 from orchestrator.git.files import describe
 from orchestrator.git.includes import blocking_parent
+from orchestrator.git.packing import Packer, streamed
 from orchestrator.git.worktree import Worktree
-from orchestrator.identity import digest
-from orchestrator.labels import Checkpoint
 from orchestrator.lifecycle.data import datasets
-from orchestrator.objects import Objects, volume_mount
-from orchestrator.packing import Packer, streamed
+from orchestrator.runtime.labels import Checkpoint
+from orchestrator.runtime.provisioner import Provisioner, volume_mount
 
 _ROOT = "/files"
 
 
-def save(objects: Objects, worktree: Worktree, checkpoint: Checkpoint) -> Checkpoint:
+def save(provisioner: Provisioner, worktree: Worktree, checkpoint: Checkpoint) -> Checkpoint:
     """Records the checkpoint, with the present files. Those that have the same large files share a volume."""
-    commit = checkpoints.save(worktree, objects.site.id, checkpoint.name)
+    commit = checkpoints.save(worktree, provisioner.handle.id, checkpoint.name)
     large = checkpoints.large_files(worktree, commit)
     role = f"files.{digest(large)[:12]}" if large else None
-    checkpoint = datasets.put(objects, replace(checkpoint, commit=commit, large_files=role))
-    if not role or objects.get("volume", role):
+    checkpoint = datasets.put(provisioner, replace(checkpoint, commit=commit, large_files=role))
+    if not role or provisioner.get("volume", role):
         return checkpoint
 
     def pack(packer: Packer) -> None:
         for name in large:
             packer.file(worktree.path / name, _ROOT, name)
 
-    with objects.reader([volume_mount(objects.labelled_volume(role), _ROOT)]) as writer, streamed(pack, (0, 0)) as tar:
-        objects.engine.put(writer, "/", tar)
+    with (
+        provisioner.reader([volume_mount(provisioner.labelled_volume(role), _ROOT)]) as writer,
+        streamed(pack, (0, 0)) as tar,
+    ):
+        provisioner.engine.put(writer, "/", tar)
     if moved := [name for name, entry in large.items() if describe(worktree.path, name) != entry]:
         raise OrchError("not-ready", f"{paths.summary(moved)} changed while it was saved.", "Run the command again.")
     return checkpoint
 
 
-def restore(objects: Objects, worktree: Worktree, checkpoint: Checkpoint, leave: Collection[str] = ()) -> None:
+def restore(provisioner: Provisioner, worktree: Worktree, checkpoint: Checkpoint, leave: Collection[str] = ()) -> None:
     assert checkpoint.commit
     checkpoints.restore(worktree, checkpoint.commit, leave)
     large = checkpoints.large_files(worktree, checkpoint.commit)
     wanted = {
         name: entry for name, entry in large.items() if name not in leave and describe(worktree.path, name) != entry
     }
-    volume = objects.get("volume", checkpoint.large_files or "")
+    volume = provisioner.get("volume", checkpoint.large_files or "")
     if wanted and volume:
         with (
-            objects.reader([volume_mount(volume, _ROOT, read_only=True)]) as reader,
-            objects.engine.get(reader, _ROOT) as stream,
+            provisioner.reader([volume_mount(volume, _ROOT, read_only=True)]) as reader,
+            provisioner.engine.get(reader, _ROOT) as stream,
             tarfile.open(fileobj=stream, mode="r|") as tar,
         ):
             for member in tar:
@@ -60,7 +63,7 @@ def restore(objects: Objects, worktree: Worktree, checkpoint: Checkpoint, leave:
                     del wanted[name]
     if wanted:
         message = f"These large files of {checkpoint.name} are no longer kept: {paths.summary(list(wanted))}."
-        objects.site.emit("note", message)
+        provisioner.handle.emit("note", message)
 
 
 def _unpack(tar: tarfile.TarFile, member: tarfile.TarInfo, worktree: Worktree, name: str, entry: str) -> bool:

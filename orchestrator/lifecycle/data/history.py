@@ -3,11 +3,11 @@
 import json
 from dataclasses import asdict, dataclass, field
 
-from orchestrator import records
-from orchestrator.access import Access
-from orchestrator.engine.client import Engine
+from orchestrator.core import records
+from orchestrator.git.packing import tar_of
 from orchestrator.lifecycle.data.layers import FOLDER
-from orchestrator.packing import tar_of
+from orchestrator.runtime.access import Access
+from orchestrator.runtime.docker.client import Engine
 
 FILE = "record.json"
 UNKNOWN = "unknown"

@@ -1,44 +1,44 @@
 """What comes before any change to an environment: rolling back what a killed command left on trial."""
 
 from orchestrator.git.worktree import Worktree
-from orchestrator.inventory import DATABASE
-from orchestrator.labels import Checkpoint, Transaction
 from orchestrator.lifecycle.data import datasets, server, upgrade
-from orchestrator.objects import Objects
-from orchestrator.site import Site
+from orchestrator.runtime.handle import Handle
+from orchestrator.runtime.inventory import DATABASE
+from orchestrator.runtime.labels import Checkpoint, Transaction
+from orchestrator.runtime.provisioner import Provisioner
 
 INTERRUPTED = "interrupted"
 
 
-def recover(site: Site, worktree: Worktree | None = None) -> list[str]:
+def recover(handle: Handle, worktree: Worktree | None = None) -> list[str]:
     """Returns notes on what it has done. The caller holds the lock. Given a worktree, it leaves any other's alone."""
-    holding = site.holding()
-    if not holding or (worktree and any(thing.owner.worktree != worktree.key for thing in holding.things)):
+    owned = handle.inventory()
+    if not owned or (worktree and any(resource.owner.worktree != worktree.key for resource in owned.resources)):
         return []
-    objects = Objects(site, holding.owner, holding)
+    provisioner = Provisioner(handle, owned.owner, owned)
     notes = []
-    for transaction in reversed(holding.stored(Transaction)):
+    for transaction in reversed(owned.stored(Transaction)):
         from orchestrator.lifecycle.data.replacement import roll_back
 
         if transaction.verb in ("reset", "restore"):
-            kept = f" What it had put in place is kept as `{INTERRUPTED}`." if _keep(objects, transaction) else ""
+            kept = f" What it had put in place is kept as `{INTERRUPTED}`." if _keep(provisioner, transaction) else ""
             notes.append(f"A {transaction.verb} was cut short, and has been undone.{kept}")
-        roll_back(objects, transaction)
-    notes += upgrade.to_volumes(objects)
-    datasets.drop_superseded(objects)
+        roll_back(provisioner, transaction)
+    notes += upgrade.to_volumes(provisioner)
+    datasets.drop_superseded(provisioner)
     return notes
 
 
-def _keep(objects: Objects, transaction: Transaction) -> bool:
+def _keep(provisioner: Provisioner, transaction: Transaction) -> bool:
     """The services may have run on that data for days, with someone at work in them."""
-    dataset, thing = objects.holding.dataset, objects.get("container", DATABASE)
-    if not (dataset and thing and dataset.id == transaction.id and server.serves(thing, dataset)):
+    dataset, resource = provisioner.inventory.dataset, provisioner.get("container", DATABASE)
+    if not (dataset and resource and dataset.id == transaction.id and server.serves(resource, dataset)):
         return False
-    if thing.state == "created":
+    if resource.state == "created":
         return False
-    number = datasets.next_number(objects.holding, INTERRUPTED)
+    number = datasets.next_number(provisioner.inventory, INTERRUPTED)
     kept = Checkpoint(
         id=datasets.new_id(), name=INTERRUPTED, number=number, layers=dataset.layers, prefix=dataset.prefix
     )
-    datasets.put(objects, kept)
+    datasets.put(provisioner, kept)
     return True

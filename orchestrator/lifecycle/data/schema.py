@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from orchestrator.access import Access
-from orchestrator.engine import commands
-from orchestrator.engine.client import Engine
-from orchestrator.errors import OrchError
-from orchestrator.variables import CLIENT_NAME, Credentials
+from orchestrator.core.errors import OrchError
+from orchestrator.plan.variables import CLIENT_NAME, Credentials
+from orchestrator.runtime.access import Access
+from orchestrator.runtime.docker import commands
+from orchestrator.runtime.docker.client import Engine
 
 Schema = dict[str, str]
 """Each object's definition, by its kind and name."""

@@ -5,16 +5,16 @@ import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator import destroy, labels
-from orchestrator.cache import CachedImage
-from orchestrator.engine import commands
-from orchestrator.errors import OrchError
-from orchestrator.inventory import DATABASE, Thing
-from orchestrator.labels import Dataset
+from orchestrator.core.cache import CachedImage
+from orchestrator.core.errors import OrchError
+from orchestrator.core.records import Json
 from orchestrator.lifecycle.data import datasets
 from orchestrator.lifecycle.data.layers import FOLDER
-from orchestrator.objects import Objects, step_role
-from orchestrator.records import Json
+from orchestrator.runtime import destroy, labels
+from orchestrator.runtime.docker import commands
+from orchestrator.runtime.inventory import DATABASE, Resource
+from orchestrator.runtime.labels import Dataset
+from orchestrator.runtime.provisioner import Provisioner, step_role
 
 PGDATA = f"{FOLDER}/data"
 
@@ -28,37 +28,43 @@ def entrypoint(arguments: Sequence[str]) -> list[str]:
     return ["sh", "-c", script("gather", "serve"), "postgres", *arguments]
 
 
-def serves(thing: Thing | None, dataset: Dataset) -> bool:
-    return thing is not None and thing.labels.get(labels.SERVES) == dataset.id
+def serves(resource: Resource | None, dataset: Dataset) -> bool:
+    return resource is not None and resource.labels.get(labels.SERVES) == dataset.id
 
 
-def stop(objects: Objects) -> Json | None:
+def stop(provisioner: Provisioner) -> Json | None:
     """Stops the server with its whole cluster in the dataset, so that its container may go. Returns its inspection."""
-    thing = objects.get("container", DATABASE)
-    objects.stop([thing])
-    found = objects.engine.inspect("container", thing.id) if thing else None
-    if thing and found and labels.SERVES in thing.labels and found["State"]["ExitCode"] and _links_out(objects, thing):
-        salvage(objects, found, found["HostConfig"]["Mounts"])  # It was killed before it could.
+    resource = provisioner.get("container", DATABASE)
+    provisioner.stop([resource])
+    found = provisioner.engine.inspect("container", resource.id) if resource else None
+    if (
+        resource
+        and found
+        and labels.SERVES in resource.labels
+        and found["State"]["ExitCode"]
+        and _links_out(provisioner, resource)
+    ):
+        salvage(provisioner, found, found["HostConfig"]["Mounts"])  # It was killed before it could.
     return found
 
 
-def move(objects: Objects, inspection: Json, dataset: Dataset) -> None:
+def move(provisioner: Provisioner, inspection: Json, dataset: Dataset) -> None:
     """Makes the container again, as it was but for its data."""
     config, host = inspection["Config"], inspection["HostConfig"]
-    image = objects.engine.existing("image", inspection["Image"])
-    mounts = datasets.mounts(objects, dataset, image)
+    image = provisioner.engine.existing("image", inspection["Image"])
+    mounts = datasets.mounts(provisioner, dataset, image)
     taken = {mount["Target"] for mount in mounts}
     memory = {path: options for path, options in (host.get("Tmpfs") or {}).items() if path not in taken}
     config = config | {
         "Entrypoint": entrypoint(_arguments(inspection)),
         "Labels": config["Labels"] | {labels.SERVES: dataset.id},
     }
-    objects.recreate(inspection | {"Config": config, "HostConfig": host | {"Mounts": mounts, "Tmpfs": memory}})
+    provisioner.recreate(inspection | {"Config": config, "HostConfig": host | {"Mounts": mounts, "Tmpfs": memory}})
 
 
-def salvage(objects: Objects, inspection: Json, mounts: Sequence[Json], then: str = ":") -> None:
+def salvage(provisioner: Provisioner, inspection: Json, mounts: Sequence[Json], then: str = ":") -> None:
     """Gathers the cluster from the files that a stopped container has outside its volumes. `then` runs as root."""
-    engine, owner = objects.engine, objects.owner
+    engine, owner = provisioner.engine, provisioner.owner
     image = CachedImage.named(engine, owner.repository, owner.git_dir, "salvage", datasets.new_id())
     image.commit(inspection["Id"], inspection, is_idle=True)
     image_id = engine.existing("image", image.tag)["Id"]
@@ -70,16 +76,16 @@ def salvage(objects: Objects, inspection: Json, mounts: Sequence[Json], then: st
         "Labels": {labels.SERVICE: ""},
         "HostConfig": host,
     }
-    thing = None
+    resource = None
     try:
-        thing = objects.container(step_role("salvage"), body)
-        engine.start(thing.id)
+        resource = provisioner.container(step_role("salvage"), body)
+        engine.start(resource.id)
         argv = ["sh", "-c", f'{script("gather")}\ngather "$@"', "gather", *_arguments(inspection)]
-        output = commands.capture(engine.connection, thing.id, argv, user="postgres")
+        output = commands.capture(engine.connection, resource.id, argv, user="postgres")
         if not output.exit_code:
-            output = commands.capture(engine.connection, thing.id, ["sh", "-c", then], user="0")
+            output = commands.capture(engine.connection, resource.id, ["sh", "-c", then], user="0")
     finally:
-        objects.remove([thing], routine=True)
+        provisioner.remove([resource], routine=True)
         destroy.remove_image(engine, image_id, image.entry, image.tag)
     if output.exit_code:
         raise OrchError(
@@ -94,9 +100,9 @@ def _arguments(inspection: Json) -> list[str]:
     return list(inspection["Config"]["Entrypoint"][len(entrypoint([])) :])
 
 
-def _links_out(objects: Objects, thing: Thing) -> bool:
+def _links_out(provisioner: Provisioner, resource: Resource) -> bool:
     """Whether a tablespace lies outside the dataset."""
-    with objects.engine.get(thing.id, f"{PGDATA}/pg_tblspc") as stream:
+    with provisioner.engine.get(resource.id, f"{PGDATA}/pg_tblspc") as stream:
         if stream is None:
             return False
         with tarfile.open(fileobj=io.BytesIO(stream.read())) as tar:

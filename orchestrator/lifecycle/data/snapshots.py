@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
 
-from orchestrator import cache, destroy, labels, locks
-from orchestrator.engine.client import Engine
-from orchestrator.errors import OrchError
-from orchestrator.labels import CacheEntry
-from orchestrator.lifecycle import steps, withheld
-from orchestrator.lifecycle.data import datasets
+from orchestrator.core import cache, locks
+from orchestrator.core.errors import OrchError
+from orchestrator.lifecycle.data import datasets, steps
+from orchestrator.lifecycle.data.steps import PHASE
 from orchestrator.lifecycle.job import Job
-from orchestrator.lifecycle.steps import PHASE
+from orchestrator.plan import withheld
+from orchestrator.runtime import destroy, labels
+from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.labels import CacheEntry
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def _why_not(job: Job, stage: str, cached: CachedStage) -> str | None:
         return None
     if choice is False:
         return "the contract says so"
-    if stage == "seed" and not all(member.is_code for member in job.plan.members.values()):
+    if stage == "seed" and not all(service.is_code for service in job.plan.services.values()):
         return "it may write to a sidecar (`snapshot: true` says that it does not)"
     if reason := withheld.why_not_cached(job, stage):
         return reason

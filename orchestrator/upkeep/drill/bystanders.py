@@ -6,9 +6,9 @@ import sys
 from contextlib import ExitStack, closing, suppress
 
 from orchestrator.checks.target import Outcome
-from orchestrator.engine import commands
-from orchestrator.errors import OrchError
-from orchestrator.inventory import APP, DATABASE
+from orchestrator.core.errors import OrchError
+from orchestrator.runtime.docker import commands
+from orchestrator.runtime.inventory import APP, DATABASE
 from orchestrator.upkeep.drill.remains import Remains
 from orchestrator.upkeep.drill.side import Side
 
@@ -27,9 +27,9 @@ class Bystanders:
     """The listener ends with `stack`. The container and the folder are among the drill's `Remains`."""
 
     def __init__(self, remains: Remains, beside: Side, stack: ExitStack) -> None:
-        holding = beside.site.existing()
-        self._engine, self._name = beside.site.engine, holding.owner.name(f"{APP}-1")
-        self._port = self._listen(holding.facts[APP].ports[0][1], stack)
+        owned = beside.handle.existing()
+        self._engine, self._name = beside.handle.engine, owned.owner.name(f"{APP}-1")
+        self._port = self._listen(owned.facts[APP].ports[0][1], stack)
 
         image = beside.inspections()[DATABASE]["Image"]
         body = {"Image": image, "Entrypoint": ["tail", "-f", "/dev/null"], "Cmd": [], "Labels": remains.decoy.labels()}
@@ -39,7 +39,7 @@ class Bystanders:
 
         remains.decoy_folder.mkdir()
         self._file = remains.decoy_folder / "receipt.json"
-        self._content = beside.site.folder.receipt.read_bytes()
+        self._content = beside.handle.folder.receipt.read_bytes()
         self._file.write_bytes(self._content)
 
     def check(self) -> Outcome:

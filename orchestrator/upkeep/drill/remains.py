@@ -7,19 +7,20 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
-from orchestrator import destroy, locks, settings, state, tasks
-from orchestrator.engine.client import Engine
-from orchestrator.engine.endpoint import Endpoint
-from orchestrator.errors import OrchError
-from orchestrator.events import Event, Listener
-from orchestrator.inventory import name_of
-from orchestrator.labels import Decoy
+from orchestrator.core import concurrency, locks, settings, state
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import Event, Listener
+from orchestrator.core.receipt import Target
+from orchestrator.core.state import StateFolder
 from orchestrator.lifecycle.down import down
-from orchestrator.receipt import Target
-from orchestrator.site import Site, remembered_endpoint
-from orchestrator.state import StateFolder
+from orchestrator.runtime import destroy
+from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.docker.endpoint import Endpoint
+from orchestrator.runtime.handle import Handle, remembered_endpoint
+from orchestrator.runtime.inventory import name_of
+from orchestrator.runtime.labels import Decoy
 from orchestrator.upkeep.garbage import BUSY, Find, Item, targets_of
-from orchestrator.upkeep.stock import Stock, folder_named, is_ours
+from orchestrator.upkeep.survey import Survey, folder_named, is_ours
 
 SIDES = ("a", "b")
 _UNFINISHED = "unfinished.json"
@@ -69,9 +70,9 @@ class Remains:
             for found in engine.search("container", label=self.decoy.select()):  # First, as it uses their image.
                 listener(Event("target", f"remove container {name_of(found)}"))
                 targets.append(destroy.remove_decoy(engine, found["Id"], self.decoy))
-            sites = [self._site(side, engine, listener) for side in SIDES]
-            targets += [target for removed in tasks.each(_take_down, sites) for target in removed]
-        for path in (self.decoy_folder, *(site.folder.archives for site in sites)):
+            handles = [self._handle(side, engine, listener) for side in SIDES]
+            targets += [target for removed in concurrency.each(_take_down, handles) for target in removed]
+        for path in (self.decoy_folder, *(handle.folder.archives for handle in handles)):
             targets.append(destroy.path_target(path, path, owner))
             destroy.remove_path(targets[-1], path)
         destroy.require_complete(targets, "orch gc")
@@ -83,18 +84,20 @@ class Remains:
     def listed(self, engine: Engine, listener: Listener) -> list[Target]:
         """What it has on the engine."""
         planted = engine.search("container", label=self.decoy.select())
-        things = [thing for side in SIDES for thing in self._site(side, engine, listener).holding().things]
+        resources = [
+            resource for side in SIDES for resource in self._handle(side, engine, listener).inventory().resources
+        ]
         decoys = [Target("container", name_of(each), each["Id"], self.own.environment) for each in planted]
-        return [*decoys, *targets_of(things)]
+        return [*decoys, *targets_of(resources)]
 
-    def _site(self, side: str, engine: Engine, listener: Listener) -> Site:
-        return Site(self.folder(side).environment, self.own.repository, engine, None, listener)
+    def _handle(self, side: str, engine: Engine, listener: Listener) -> Handle:
+        return Handle(self.folder(side).environment, self.own.repository, engine, None, listener)
 
 
-def find(stock: Stock, listener: Listener) -> Iterator[Find]:
+def find(survey: Survey, listener: Listener) -> Iterator[Find]:
     for remains in Remains.abandoned():
         item = Item("drill", remains.own.environment, "it was killed", engine=remains.endpoint.url)
-        if engine := stock.engines.get(remains.endpoint):
+        if engine := survey.engines.get(remains.endpoint):
             item.targets = remains.listed(engine, listener)
         else:
             item.keep(f"it was killed, on {remains.endpoint.url}, which was not reached")
@@ -109,9 +112,9 @@ def _collect(remains: Remains, listener: Listener, item: Item) -> None:
             item.keep(BUSY)
 
 
-def _take_down(site: Site) -> list[Target]:
-    with site.locked():
-        holding = site.holding()
-        if not is_ours(holding) or any(thing.owner.purpose != "aside" for thing in holding.things):
-            raise OrchError("ownership-conflict", f"{site.id} was not made by a drill.", "Run `orch ls`, and look.")
-        return down(site).targets if holding or site.folder.path.exists() else []
+def _take_down(handle: Handle) -> list[Target]:
+    with handle.locked():
+        owned = handle.inventory()
+        if not is_ours(owned) or any(resource.owner.purpose != "aside" for resource in owned.resources):
+            raise OrchError("ownership-conflict", f"{handle.id} was not made by a drill.", "Run `orch ls`, and look.")
+        return down(handle).targets if owned or handle.folder.path.exists() else []

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from orchestrator import state
-from orchestrator.receipt import Failure, Result, Target
-from orchestrator.records import Record, now
+from orchestrator.core import state
+from orchestrator.core.receipt import Failure, Result, Target
+from orchestrator.core.records import Record, now
 from orchestrator.version import __version__
 
 

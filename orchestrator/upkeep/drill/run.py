@@ -7,15 +7,15 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from orchestrator import locks, tasks
 from orchestrator.checks.target import Outcome
 from orchestrator.contract.loader import Loaded, load
-from orchestrator.engine.client import Engine
-from orchestrator.errors import Code, OrchError
-from orchestrator.events import Event, Listener, ignore
-from orchestrator.failures import explained, failure_of
+from orchestrator.core import concurrency, locks
+from orchestrator.core.errors import Code, OrchError
+from orchestrator.core.events import Event, Listener, ignore
+from orchestrator.core.failures import explained, failure_of
+from orchestrator.core.receipt import ResourceMap, Result
 from orchestrator.git.worktree import Worktree
-from orchestrator.receipt import ResourceMap, Result
+from orchestrator.runtime.docker.client import Engine
 from orchestrator.upkeep.drill import separation
 from orchestrator.upkeep.drill.bystanders import Bystanders
 from orchestrator.upkeep.drill.remains import SIDES, Remains
@@ -106,7 +106,7 @@ class _Drill:
 
     def _masked(self, text: str) -> str:
         for side in self._sides:
-            text = side.site.mask(text)
+            text = side.handle.mask(text)
         return text
 
     def _concluded(self) -> Report:
@@ -123,12 +123,12 @@ class _Drill:
         raise error
 
     def _up(self) -> Outcome:
-        futures = [tasks.spawn(side.environment.up) for side in self._sides]
+        futures = [concurrency.spawn(side.environment.up) for side in self._sides]
         try:
             wait(futures)
         except BaseException:  # Only this thread hears of Ctrl-C, and a run that has not begun cannot be told yet.
             while wait(futures, timeout=0.05).not_done:
-                tasks.each(lambda side: side.site.interrupt(), self._sides)
+                concurrency.each(lambda side: side.handle.interrupt(), self._sides)
             raise
         self._maps = [resources for future in futures if (resources := future.result().resources)]
         return Outcome(True, f"{' and '.join(side.id for side in self._sides)} are ready")
@@ -146,11 +146,11 @@ class _Drill:
 
     def _down_first(self) -> Outcome:
         first = self._sides[0]
-        things, engine = first.site.existing().things, first.site.engine
+        resources, engine = first.handle.existing().resources, first.handle.engine
         first.end_checks()
         self._save_receipt(first)
         self._report.removed += (targets := first.environment.down().targets)
-        left = [thing.name for thing in things if engine.inspect(thing.kind, thing.id)]
+        left = [resource.name for resource in resources if engine.inspect(resource.kind, resource.id)]
         left += [path for path in self._maps[0].paths.values() if Path(path).exists()]
         summary = f"{', '.join(left)} is still there" if left else f"{len(targets)} targets are gone"
         return Outcome(not left, summary, "\n".join(f"{each.result} {each.kind} {each.name}" for each in targets))

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from orchestrator import tasks
 from orchestrator.checks.target import Outcome
-from orchestrator.engine import commands
-from orchestrator.errors import OrchError
-from orchestrator.inventory import APP, DATABASE, NETWORK
-from orchestrator.receipt import ResourceMap
+from orchestrator.core import concurrency
+from orchestrator.core.errors import OrchError
+from orchestrator.core.receipt import ResourceMap
+from orchestrator.runtime.docker import commands
+from orchestrator.runtime.inventory import APP, DATABASE, NETWORK
 from orchestrator.upkeep.drill.side import Side
 
 CONNECT_SECONDS = 2
@@ -71,7 +71,7 @@ def cannot_reach(sides: Sequence[Side]) -> Outcome:
     doors = {side: list(_doors(side)) for side in sides}
     every = [door for own in doors.values() for door in own]
     problems, lines, attempts = [], [], 0
-    for side, opened in zip(sides, tasks.each(lambda side: _knock(side, every), sides), strict=True):
+    for side, opened in zip(sides, concurrency.each(lambda side: _knock(side, every), sides), strict=True):
         for owner, door in ((owner, door) for owner, own in doors.items() for door in own):
             where = f"{owner.name}'s {door.role} at {door.host}:{door.port}"
             lines.append(f"{side.name} to {where}: {'connected' if door in opened else 'no connection'}")
@@ -96,10 +96,10 @@ def _doors(side: Side) -> Iterator[_Door]:
 
 def _knock(side: Side, doors: Sequence[_Door]) -> set[_Door]:
     """The doors that open from the database's container, the one whose image is known to have bash."""
-    database, network = side.inspections()[DATABASE], side.site.existing().owner.name(NETWORK)
+    database, network = side.inspections()[DATABASE], side.handle.existing().owner.name(NETWORK)
     gateway = database["NetworkSettings"]["Networks"].get(network, {}).get("Gateway", "")
     argv = ["bash", "-c", _PROBE, "probe", *(door.seen_from(gateway) for door in doors)]
-    output = commands.capture(side.site.engine.connection, database["Id"], argv, timeout=60)
+    output = commands.capture(side.handle.engine.connection, database["Id"], argv, timeout=60)
     if output.exit_code:
         message, repair = "The probe did not run in the database's container.", "Use an image with bash and `timeout`."
         raise OrchError("runtime-missing", message, repair, output=output.text)

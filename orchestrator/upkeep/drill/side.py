@@ -7,20 +7,20 @@ from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.access import Access
+from orchestrator.api import Environment
 from orchestrator.checks.runner import Checker
 from orchestrator.checks.target import Outcome
 from orchestrator.contract.checks import Check
 from orchestrator.contract.loader import Loaded
-from orchestrator.environment import Environment
-from orchestrator.events import Listener
+from orchestrator.core.events import Listener
+from orchestrator.core.records import Json
+from orchestrator.git.packing import tar_of
 from orchestrator.git.worktree import Worktree
-from orchestrator.inventory import APP, WORKSPACE
 from orchestrator.lifecycle.job import Request
+from orchestrator.lifecycle.phases.verify import target_of
 from orchestrator.lifecycle.up import lend
-from orchestrator.lifecycle.verify import target_of
-from orchestrator.packing import tar_of
-from orchestrator.records import Json
+from orchestrator.runtime.access import Access
+from orchestrator.runtime.inventory import APP, WORKSPACE
 
 _FILE = "orch-drill.txt"
 # In a schema of its own, so that a tool which compares the app's schema with its models sees no difference.
@@ -32,13 +32,13 @@ class Side:
         self.name, self.id = name, environment_id
         self._worktree, self._loaded = worktree, loaded
         self.environment = Environment(self.id, folder=worktree.path, listener=listener, aside=True, contract=loaded)
-        self.site = self.environment.site
+        self.handle = self.environment.handle
         self._open = ExitStack()
 
     def inspections(self) -> dict[str, Json]:
         """Its services by role, as the engine has them now."""
-        services = self.site.existing().services
-        return {role: self.site.engine.existing("container", thing.id) for role, thing in services.items()}
+        services = self.handle.existing().services
+        return {role: self.handle.engine.existing("container", resource.id) for role, resource in services.items()}
 
     def change(self) -> Outcome:
         if drill := self._loaded.contract.drill:
@@ -48,7 +48,7 @@ class Side:
             connection.execute("insert into orch_drill.changes values (%s)", [self.id])
         if file := self._file:
             with tar_of({f"/{_FILE}": self.id.encode()}) as tar:
-                self.site.engine.put(file[0], file[1], tar)
+                self.handle.engine.put(file[0], file[1], tar)
         return Outcome(True, f"added a row{' and a file' if file else ''}")
 
     def has_only_its_change(self) -> Outcome:
@@ -58,7 +58,7 @@ class Side:
             rows = [row[0] for row in connection.execute("select made_in from orch_drill.changes")]
         files = []
         if file := self._file:
-            files.append((self.site.engine.read_file(file[0], posixpath.join(file[1], _FILE)) or b"").decode())
+            files.append((self.handle.engine.read_file(file[0], posixpath.join(file[1], _FILE)) or b"").decode())
         is_own = rows == [self.id] and all(text == self.id for text in files)
         summary = (
             "holds its own change alone" if is_own else f"holds the changes of {', '.join(rows + files) or 'none'}"
@@ -75,7 +75,7 @@ class Side:
 
     def save(self, folder: Path) -> Path | None:
         """Copies the receipt and the evidence that it cites, unless the environment has gone."""
-        own = self.site.folder
+        own = self.handle.folder
         if not own.receipt.exists():
             return None
         for name in ("logs", "screenshots"):
@@ -85,7 +85,7 @@ class Side:
     @cached_property
     def _file(self) -> tuple[str, str] | None:
         """The app's container, and a folder that it can write to: its copy of the worktree, if it has one."""
-        app, copy = self.inspections()[APP], self.site.existing().get("volume", WORKSPACE)
+        app, copy = self.inspections()[APP], self.handle.existing().get("volume", WORKSPACE)
         folders = [
             each["Destination"] for each in app["Mounts"] if copy and each.get("Name") == copy.name and each["RW"]
         ]
@@ -95,10 +95,10 @@ class Side:
     @cached_property
     def _checker(self) -> Checker:
         """One for the whole drill, so that later checks have the earlier ones' cookies and captured values."""
-        with self.site.locked(), lend(self.site, self._worktree, Request(self._loaded, aside=True)) as job:
-            holding, urls, known = job.objects.holding, job.plan.resource_map().urls, job.plan.real.known()
-        access = self._open.enter_context(closing(Access(self.site.engine, lambda: holding)))
-        return self._open.enter_context(Checker(target_of(self.site, access, urls, known)))
+        with self.handle.locked(), lend(self.handle, self._worktree, Request(self._loaded, aside=True)) as job:
+            owned, urls, known = job.provisioner.inventory, job.plan.resource_map().urls, job.plan.real.known()
+        access = self._open.enter_context(closing(Access(self.handle.engine, lambda: owned)))
+        return self._open.enter_context(Checker(target_of(self.handle, access, urls, known)))
 
     def _run(self, checks: Sequence[Check]) -> Outcome:
         outcomes = dict(self._until_one_fails(checks))

@@ -1,1 +1,0 @@
-"""The one package that speaks to the Docker Engine."""

@@ -1,0 +1,1 @@
+"""The images that services run: built, installed and cached."""

@@ -1,0 +1,109 @@
+"""`ls`: the environments on every engine that this user has any on."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from orchestrator.core import concurrency, state
+from orchestrator.core.errors import OrchError
+from orchestrator.core.identity import host_key
+from orchestrator.core.records import Record
+from orchestrator.core.state import StateFolder
+from orchestrator.git.listing import read_line, whereabouts
+from orchestrator.git.place import Place
+from orchestrator.git.unsaved import changed_count
+from orchestrator.runtime import inventory
+from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.docker.endpoint import Endpoint
+from orchestrator.runtime.handle import remembered_endpoint
+from orchestrator.runtime.inventory import APP, DATABASE, NETWORK, Inventory
+
+
+@dataclass
+class Summary(Record):
+    environment_id: str
+    status: str
+    """`ready`, `failed` or `blocked` as the last run found; else `running`, `stopped`, `degraded` or `unreachable`."""
+    engine: str
+    worktree: str | None
+    worktree_state: str | None = None
+    """`present`, `missing` (perhaps moved or unmounted) or `removed`."""
+    branch: str | None = None
+    url: str | None = None
+    created: str | None = None
+    unsaved: int | None = None
+    """How many entries `git status` shows."""
+
+
+def environments(folder: Path | None = None, *, everywhere: bool = False) -> list[Summary]:
+    """Those of the clone that `folder` is in. Outside one, or with `everywhere`, all of this user's."""
+    here = None if everywhere else Place.find(folder or Path.cwd())
+    repository = here.repository if here else "*"
+    owner = {"repository": repository} if here else {"host": host_key()}
+    records = {each: each.recall() for each in StateFolder.every(repository)}
+    current = Endpoint.current()
+    endpoints = {each.url: each for each in map(remembered_endpoint, records.values()) if each}
+
+    def on(endpoint: Endpoint) -> list[Summary]:
+        engine = Engine(endpoint)
+        try:
+            with closing(engine.connection):
+                found = inventory.find(engine, inventory.KINDS, **owner)
+        except OrchError:
+            if endpoint == current:
+                raise
+            made_there = {each: record for each, record in records.items() if remembered_endpoint(record) == endpoint}
+            return [
+                Summary(each.environment, "unreachable", endpoint.url, made.get("path"))
+                for each, made in made_there.items()
+            ]
+        return [_summary(owned, endpoint, here) for owned in found]
+
+    with ThreadPoolExecutor((os.cpu_count() or 1) + 1) as pool:
+        count = cache(lambda path: pool.submit(changed_count, Path(path)))
+        for path in (record.get("path") for record in records.values()):
+            if isinstance(path, str):
+                count(path)  # Git need not wait for the engines.
+        summaries = [
+            each for found in concurrency.each(on, (endpoints | {current.url: current}).values()) for each in found
+        ]
+        counts = [(each, count(each.worktree)) for each in summaries if each.worktree_state == "present"]
+    for each, counted in counts:
+        each.unsaved = counted.result()
+    return summaries
+
+
+def _summary(owned: Inventory, endpoint: Endpoint, here: Place | None) -> Summary:
+    owner, app = owned.owner, owned.facts.get(APP)
+    found = whereabouts(
+        here.common_dir if here else Path(owner.git_dir), owner.repository, owner.worktree, Path(owner.path)
+    )
+    head = read_line(found.worktree.git_dir / "HEAD") if found.worktree else None
+    branch = head.removeprefix("ref: refs/heads/") if head and head.startswith("ref: ") else None
+    if branch == ".invalid" and found.worktree:  # A repository in the reftable format.
+        branch = found.worktree.branch()
+    url = app.url if app else None
+    return Summary(
+        owner.environment, _status(owned), endpoint.url, str(found.path), found.state, branch, url, owner.created
+    )
+
+
+def _status(owned: Inventory) -> str:
+    verdict = state.read_json(StateFolder(owned.owner.environment, owned.owner.repository).receipt).get("status")
+    lasting = {
+        role: resource.running
+        for role, resource in owned.services.items()
+        if resource.facts and not resource.facts.once
+    }
+    is_pruned = not owned.of("container") and not owned.get("network", NETWORK)
+    has_only_data = owned.of("volume") and not lasting and (is_pruned or verdict not in ("failed", "blocked"))
+    if has_only_data or (lasting and not any(lasting.values())):
+        return "stopped"
+    if verdict in ("failed", "blocked"):
+        return str(verdict)
+    if not all(lasting.values()) or not {APP, DATABASE} <= lasting.keys():
+        return "degraded"
+    return "ready" if verdict == "ready" else "running"

@@ -1,0 +1,145 @@
+"""Runs a user's command in a service, or on the host with the environment's variables."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+from orchestrator.core.errors import OrchError
+from orchestrator.core.events import ignore
+from orchestrator.core.masking import StreamMasker
+from orchestrator.core.output import TIMED_OUT, Output
+from orchestrator.core.transcript import Transcript
+from orchestrator.plan import variables
+from orchestrator.plan.variables import EXEC_ROLE, PLACEHOLDER, READ_ROLE
+from orchestrator.runtime.access import Access
+from orchestrator.runtime.docker import commands
+from orchestrator.runtime.handle import Handle
+from orchestrator.runtime.inventory import APP, BUILDER, DATABASE, Inventory, Resource
+
+Write = Callable[[int, bytes], None]
+"""Takes 1 or 2, for standard output or error, and a piece of it."""
+_EVIDENCE_BYTES = 1 << 16
+_CONTAINER_ONLY = ("HOME", "USER", "PATH")
+_DATABASE_SETTING = re.compile(r"PG[A-Z_]*|(\w+_)?(DATABASE|POSTGRES(QL)?|DB)_\w+")
+
+
+def in_service(
+    handle: Handle, resource: Resource, argv: Sequence[str], write: Write | None, **options: Unpack[commands.Options]
+) -> Output:
+    """`write` gets the exact bytes. With none, the result has the masked text. The masked end is kept as evidence."""
+    if not resource.running:
+        raise OrchError("not-ready", f"{resource.role} of {handle.id} is {resource.state}.", f"orch up {handle.id}")
+    maskers = {stream: StreamMasker(handle.mask) for stream in (1, 2)}
+    transcript = Transcript(ignore)
+    tail = bytearray()
+
+    def keep(stream: int, masked: bytes) -> None:
+        tail.extend(masked)
+        del tail[: -2 * _EVIDENCE_BYTES]
+        if not write:
+            transcript.write(stream, masked)
+
+    def receive(stream: int, piece: bytes) -> None:
+        keep(stream, maskers[stream].feed(piece))
+        if write:
+            write(stream, piece)
+
+    began = time.monotonic()
+    output = None
+    try:
+        output = commands.execute(handle.engine.connection, resource.id, argv, write=receive, **options)
+        for stream, masker in maskers.items():
+            keep(stream, masker.flush())
+        return replace(output, text=handle.mask(transcript.finish()))
+    finally:
+        evidence = handle.mask(tail.decode(errors="replace"))[-_EVIDENCE_BYTES:]
+        _trace(handle, f"{resource.role}$", argv, output, began, evidence)
+
+
+def psql(handle: Handle, owned: Inventory, access: Access, *, read_only: bool) -> tuple[Resource, dict[str, str]]:
+    """Where to run `psql`, and its variables. After a failed first build, that is the database that was kept."""
+    resource = owned.get("container", BUILDER)
+    if resource and not owned.get("container", DATABASE):
+        name, password = handle.folder.recall().get("builderDatabase", "postgres"), PLACEHOLDER
+    else:
+        resource, name, password = access.service(DATABASE), access.credentials.name, access.credentials.password
+    return resource, {"PGUSER": READ_ROLE if read_only else EXEC_ROLE, "PGDATABASE": name, "PGPASSWORD": password}
+
+
+def host_variables(owned: Inventory, address: variables.Address, inside: Mapping[str, str]) -> dict[str, str]:
+    """The app's variables, with the addresses that work on this host."""
+    app = owned.facts[APP]
+    declared = {name: inside[name] for name in app.variables if name in inside and name not in _CONTAINER_ONLY}
+    result = variables.redirect(declared, owned.facts, address)
+    if "PORT" in result:
+        result["PORT"] = str(address(APP, app.ports[0][0])[1])
+    for role, facts in owned.facts.items():
+        if facts.web_url:
+            here = host_url(facts.web_url, address(role, facts.ports[0][0]))
+            result = {name: value.replace(facts.web_url, here) for name, value in result.items()}
+    return result
+
+
+def host_url(url: str, address: tuple[str, int]) -> str:
+    name, (host, port) = url.removeprefix("http://").rpartition(":")[0], address
+    return f"http://{name if host == '127.0.0.1' and variables.resolves_to_loopback(name) else host}:{port}"
+
+
+def host_environment(own: Mapping[str, str]) -> dict[str, str]:
+    """This process's variables, less any that could lead to the developer's database, beneath the environment's."""
+
+    def leads_elsewhere(name: str, value: str) -> bool:
+        return bool(_DATABASE_SETTING.fullmatch(name) or re.match(r"(jdbc:)?postg\w+(\+\w+)?://", value))
+
+    return {name: value for name, value in os.environ.items() if not leads_elsewhere(name, value)} | dict(own)
+
+
+def on_host(handle: Handle, argv: Sequence[str], own: Mapping[str, str], folder: Path, timeout: float | None) -> Output:
+    """The command has this process's terminal and streams."""
+    began, output = time.monotonic(), None
+    try:
+        # A process group lets its children be ended too, but would cost it the terminal.
+        is_apart = timeout is not None or not os.isatty(0)
+        with subprocess.Popen(argv, cwd=folder, env=host_environment(own), start_new_session=is_apart) as process:
+            try:
+                code = process.wait(timeout)
+                output = Output(128 - code if code < 0 else code)
+            except subprocess.TimeoutExpired:
+                output = Output(TIMED_OUT, timed_out=True)
+            finally:
+                if process.poll() is None:
+                    _end(process, os.killpg if is_apart else os.kill)
+    except (FileNotFoundError, PermissionError) as error:
+        output = Output(127 if isinstance(error, FileNotFoundError) else 126, f"{argv[0]}: {error.strerror}\n")
+    finally:
+        _trace(handle, "host$", argv, output, began, None)
+    assert output
+    return output
+
+
+def _end(process: "subprocess.Popen[bytes]", send: Callable[[int, int], None]) -> None:
+    for sign in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            send(process.pid, sign)
+            process.wait(3)
+        if process.poll() is not None and send is os.kill:
+            return
+
+
+def _trace(
+    handle: Handle, prompt: str, argv: Sequence[str], output: Output | None, began: float, text: str | None
+) -> None:
+    result = "interrupted" if not output else "timed out" if output.timed_out else f"exit {output.exit_code}"
+    name = f"{prompt} {shlex.join(map(handle.mask, argv))}"[:2000]
+    with suppress(OSError):  # The command's own result matters more than its record.
+        if handle.folder.path.is_dir():  # It may have outlived its environment.
+            evidence_id = None if text is None else handle.folder.save_evidence("command", f"{name}\n{text}")
+            handle.folder.trace("command", name, result, seconds=time.monotonic() - began, evidence_id=evidence_id)

@@ -1,0 +1,1 @@
+"""The containers of an environment's services: making them, waiting for them and judging them current."""

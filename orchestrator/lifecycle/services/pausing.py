@@ -1,0 +1,70 @@
+"""Stops an environment's services and starts them again, from their labels alone."""
+
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager, suppress
+
+from orchestrator.core.errors import OrchError
+from orchestrator.lifecycle.guard import check_mounted
+from orchestrator.lifecycle.services import readiness
+from orchestrator.runtime.access import Access
+from orchestrator.runtime.inventory import APP, DATABASE, Resource
+from orchestrator.runtime.provisioner import Provisioner
+
+_RESUME_SECONDS = 120
+_LIVE = ("running", "paused", "restarting")
+
+
+@contextmanager
+def paused(provisioner: Provisioner) -> Iterator[None]:
+    """The database and the sidecars agree while all are stopped. What was running runs again afterwards."""
+    stopped = halt(provisioner)
+    try:
+        yield
+    except BaseException:
+        with suppress(OrchError):
+            resume(provisioner, stopped)
+        raise
+    resume(provisioner, stopped)
+
+
+def speaks_http(resource: Resource) -> bool:
+    return bool(resource.facts and resource.facts.web_url)
+
+
+def running(provisioner: Provisioner) -> list[str]:
+    return [role for role, resource in provisioner.inventory.services.items() if resource.state in _LIVE]
+
+
+def halt(provisioner: Provisioner) -> list[str]:
+    """Those that write go first, then those that they write to. Returns the roles that were running."""
+    code, stores = _split(provisioner, running(provisioner))
+    provisioner.stop(code)
+    provisioner.stop(stores)
+    return [resource.role for resource in (*code, *stores)]
+
+
+def resume(provisioner: Provisioner, roles: Collection[str]) -> None:
+    handle, engine = provisioner.handle, provisioner.engine
+    code, stores = _split(provisioner, roles)
+    with closing(Access(engine, lambda: provisioner.inventory)) as access:
+        for database in (resource for resource in stores if resource.role == DATABASE):
+            provisioner.start([database])
+            readiness.wait(engine, database, readiness.database_probe(access), readiness.DATABASE_SECONDS)
+        provisioner.start(resource for resource in stores if resource.role != DATABASE)
+        try:
+            check_mounted(handle, provisioner.inventory)
+        except OrchError as error:
+            handle.emit("note", f"The app stays stopped. {error.message} {error.repair}")
+            return
+        provisioner.start(code)
+        for app in (resource for resource in code if resource.role == APP and speaks_http(resource)):
+            try:
+                readiness.wait(engine, app, readiness.http_probe(access, app, _RESUME_SECONDS), _RESUME_SECONDS)
+            except OrchError as error:  # The data is safe; it is the present code that does not start.
+                handle.emit("note", f"{error.message} {error.repair}")
+
+
+def _split(provisioner: Provisioner, roles: Collection[str]) -> tuple[list[Resource], list[Resource]]:
+    resources = [resource for role, resource in provisioner.inventory.services.items() if role in roles]
+    code = [resource for resource in resources if resource.facts and resource.facts.code]
+    return code, [resource for resource in resources if resource not in code]

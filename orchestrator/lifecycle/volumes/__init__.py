@@ -1,0 +1,1 @@
+"""What services mount: the worktree or its copy, dependencies and data."""

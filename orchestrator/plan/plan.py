@@ -1,0 +1,176 @@
+"""Everything that one run decides before it acts. A plan is a value: it changes nothing and calls no engine."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote
+
+from orchestrator.contract.checks import BUILT_IN
+from orchestrator.contract.loader import Loaded
+from orchestrator.contract.model import Contract
+from orchestrator.core import dotenv, secrets
+from orchestrator.core.errors import OrchError
+from orchestrator.core.receipt import Mode, ResourceMap
+from orchestrator.core.settings import Settings
+from orchestrator.core.state import StateFolder
+from orchestrator.git.source import Selection, Source
+from orchestrator.git.worktree import Worktree
+from orchestrator.plan import resource_map, services, variables
+from orchestrator.plan.scope import Scope
+from orchestrator.plan.services import ServicePlan
+from orchestrator.plan.variables import DATABASE_PORT, PLACEHOLDER, Credentials
+from orchestrator.runtime.inventory import APP, DATABASE, WORKSPACE
+from orchestrator.runtime.labels import Owner, ServiceFacts
+
+
+@dataclass(frozen=True)
+class Plan:
+    owner: Owner
+    worktree: Worktree
+    loaded: Loaded
+    source: Source
+    settings: Settings
+    mode: Mode
+    live: Mapping[str, ServiceFacts]
+    """The services that were there when the run began."""
+    taken_ports: frozenset[int]
+    random_password: str
+    secrets: Mapping[str, str]
+    """The values of the `passEnv` variables that are set."""
+
+    @property
+    def contract(self) -> Contract:
+        return self.loaded.contract
+
+    @cached_property
+    def services(self) -> dict[str, ServicePlan]:
+        def holds_source(path: str) -> bool:
+            return bool(self.source.select([path]).manifest)
+
+        return services.resolve(self.contract, holds_source)
+
+    @property
+    def app(self) -> ServicePlan:
+        return self.services[APP]
+
+    @property
+    def database_hosts(self) -> list[str]:
+        return [DATABASE, *self.contract.database.aliases]
+
+    @cached_property
+    def ports(self) -> resource_map.Ports:
+        wanted = {role: service.ports for role, service in self.services.items()} | {DATABASE: [DATABASE_PORT]}
+        return resource_map.choose_ports(self.owner.name(""), wanted, self.live, self.taken_ports)
+
+    def urls(self, *, placeholders: bool = False) -> dict[str, str]:
+        name = PLACEHOLDER if placeholders else self.owner.environment
+        return {
+            role: resource_map.url(name, role, service.scheme, port, port if placeholders else self.ports[role][port])
+            for role, service in self.services.items()
+            for port in service.ports[:1]
+        }
+
+    def resource_map(self) -> ResourceMap:
+        hosts = {role: service.hosts for role, service in self.services.items()} | {DATABASE: self.database_hosts}
+        volumes = {role for service in self.services.values() for role in service.data.values()}
+        volumes |= {WORKSPACE} if self.mode == "copy" else set()
+        folder = StateFolder(self.owner.environment, self.owner.repository)
+        return resource_map.resource_map(folder, hosts, self.ports, self.urls(), volumes)
+
+    @cached_property
+    def real(self) -> Scope:
+        """What this environment's containers see."""
+        return self._scope(self.owner.environment, self.random_password, self.secrets, self.urls())
+
+    @cached_property
+    def cached(self) -> Scope:
+        """What a cached step sees. A database password that the project declares stays: its settings may repeat it."""
+        placeholders = dict.fromkeys(self.secrets, PLACEHOLDER)
+        scope = self._scope(PLACEHOLDER, PLACEHOLDER, placeholders, self.urls(placeholders=True))
+        password = scope.credentials.password
+        return replace(
+            scope, withheld=frozenset(each for each in self.file_secrets if password not in (each, unquote(each)))
+        )
+
+    @cached_property
+    def secret_files(self) -> dict[str, set[str]]:
+        """The env files and dotenv files that hold secrets, with those secrets."""
+        unnamed = [name for name in self.dotenv_files if not dotenv.is_example(name)]
+        files = {name: dict(dotenv.entries(self.worktree.path / name)) for name in unnamed} | self.env_files
+        return {name: found for name, file in files.items() if (found := secrets.among(file))}
+
+    @cached_property
+    def file_secrets(self) -> set[str]:
+        """As they are written, and as the app gets them once Compose has expanded a `$`."""
+        from_files = {name for file in self.app.spec.env_file for name in self.env_files[file]}
+        expanded = {name: value for name, value in self.real.variables(self.app).items() if name in from_files}
+        return secrets.among(expanded).union(*self.secret_files.values()) - {self.random_password}
+
+    @cached_property
+    def withheld(self) -> list[str]:
+        """The app's variables whose secrets a cached step does not get."""
+        real = self.real.variables(self.app)
+        without = replace(self.real, withheld=self.cached.withheld).variables(self.app)
+        passed = secrets.among(self.secrets, declared=self.secrets)
+        given = {
+            name for name, value in real.items() if name not in self.real.own and any(each in value for each in passed)
+        }
+        return sorted(given | {name for name in real if real[name] != without[name]})
+
+    def _scope(self, environment: str, password: str, values: Mapping[str, str], urls: Mapping[str, str]) -> Scope:
+        passed = dict.fromkeys(passed_names(self.contract), "") | dict(values)
+        declared = self.contract.database
+        user, name = (Scope.expand_in(each, passed) for each in (declared.user, declared.name))
+        credentials = Credentials(user, Scope.expand_in(declared.password or "", passed) or password, name)
+        own = variables.own(environment, credentials, urls, self.app.ports[0])
+        if clash := sorted(own.keys() & passed.keys()):
+            raise OrchError(
+                "invalid-contract",
+                f"`passEnv` names {clash[0]}, which orch sets itself. The host's value leads elsewhere.",
+                f"Take {clash[0]} out of `passEnv`.",
+            )
+        return Scope(own, passed, values, credentials, self.env_files)
+
+    @cached_property
+    def env_files(self) -> dict[str, dict[str, str]]:
+        names = {name for service in self.services.values() for name in service.spec.env_file}
+        return {name: dotenv.read(self.path(name)) for name in sorted(names)}
+
+    def path(self, relative: str) -> Path:
+        """A path that the contract names, which no link may lead out of the worktree."""
+        resolved = (self.worktree.path / relative).resolve()
+        if not resolved.is_relative_to(self.worktree.path):
+            raise OrchError(
+                "unsafe-target",
+                f"{relative} leads to {resolved}, outside the worktree.",
+                "Put a copy there instead of the link. `.worktreeinclude` copies it to new worktrees.",
+            )
+        return resolved
+
+    @cached_property
+    def dotenv_files(self) -> list[str]:
+        """Those that the app may load by itself, from the root or from where it works."""
+        folders = {".", *(each.in_worktree(each.workdir) or "." for each in self.services.values() if each.is_code)}
+        folders |= {bind.source for each in self.services.values() if each.is_code for bind in each.binds}
+        return dotenv.find(self.worktree.path, folders)
+
+    @cached_property
+    def copied(self) -> Selection:
+        """What a copy of the worktree holds: the files that a new worktree would have, and those that are mounted."""
+        mounted = [bind.source for service in self.services.values() for bind in service.binds]
+        return self.source.select(also=[*self.source.included, *mounted])
+
+
+def passed_names(contract: Contract) -> list[str]:
+    return sorted({name for spec in (contract.app, *contract.services.values()) for name in spec.pass_env})
+
+
+def check_names(contract: Contract) -> list[str]:
+    """In the order that they run: isolation comes last, once the app has been used."""
+    return [*BUILT_IN[:-1], *(check.name for check in contract.verify), BUILT_IN[-1]]
+
+
+def host_user() -> tuple[int, int]:
+    return os.getuid(), os.getgid()
