@@ -35,18 +35,38 @@ def default(field, required):
     return f"`{value if isinstance(value, str) else json.dumps(value)}{'s' * (field.get('title') == 'duration')}`"
 
 
+def row(key, section, linked):
+    field = section["properties"][key]
+    cells = (kind(field, linked), default(field, key in section.get("required", ())), field["description"])
+    return f"| `{key}` | {' | '.join(cells)} |"
+
+
+def table(rows, earlier):
+    """A long run of keys that an earlier section has explained is only named."""
+    head = ["| Key | Type | Default | Meaning |", "|---|---|---|---|"]
+    for name, others in earlier.items():
+        shared = [key for key in rows if rows[key] == others.get(key)]
+        if len(shared) > 10:
+            keys = ", ".join(f"`{key}`" for key in shared)
+            own = [rows[key] for key in rows if key not in shared]
+            return [*head, *own, "", f"As in [{name}](#{name.lower()}): {keys}."]
+    return [*head, *rows.values()]
+
+
 def page():
     schema = contract_schema()
     sections = {"Contract": schema, **schema["$defs"]}
-    names, lines = ["Contract"], []
+    names = ["Contract"]
+    lines = []
+    earlier = {}
     for name in names:
-        section, linked = sections[name], []
+        section = sections[name]
+        linked = []
+        rows = {key: row(key, section, linked) for key in section["properties"]}
         lines += ["", f"### {name}", ""]
         lines += [section["description"], ""] if "description" in section else []
-        lines += ["| Key | Type | Default | Meaning |", "|---|---|---|---|"]
-        for key, field in section["properties"].items():
-            cells = (kind(field, linked), default(field, key in section.get("required", ())), field["description"])
-            lines.append(f"| `{key}` | {' | '.join(cells)} |")
+        lines += table(rows, earlier)
+        earlier[name] = rows
         names += [each for each in dict.fromkeys(linked) if each not in names]
     return PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER + "\n".join(lines) + "\n"
 
