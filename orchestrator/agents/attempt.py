@@ -3,19 +3,21 @@
 import os
 import signal
 import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from orchestrator.agents import launching, memory, processes, watch
+from orchestrator.agents import launching, processes, watch
 from orchestrator.agents.assignment import Assignment
-from orchestrator.agents.journal import Journal, Stage
 from orchestrator.agents.judge import Judge
-from orchestrator.agents.judgement import Judgement, NotDone
-from orchestrator.agents.memory import Memory
+from orchestrator.agents.record import TaskRecord, pin_commit
 from orchestrator.agents.rules import Rules
 from orchestrator.api import Environment
 from orchestrator.core import paths, shell
 from orchestrator.core.errors import OrchError
-from orchestrator.core.failures import failure_of
+from orchestrator.core.events import Listener
+from orchestrator.core.failures import explained, failure_of
+from orchestrator.core.judgement import Execution, Judgement, NotDone
 from orchestrator.core.output import Output
 from orchestrator.core.records import Json
 from orchestrator.core.transcript import Transcript
@@ -31,52 +33,86 @@ CHECKPOINT = "after-agent"
 
 
 @dataclass(frozen=True)
-class Options:
+class Batch:
+    """What the tasks of one command share."""
+
     stdin: int | None
     """The agent's input: a file descriptor, or None for this process's."""
     watch_primary: bool
+    starting_point: Callable[[str | None], str]
+    check_cancelled: Callable[[], None]
+    """Raises once the command has been interrupted."""
+    listener: Listener
+
+
+@dataclass
+class Stage:
+    detail: str = ""
+    evidence_id: str | None = None
 
 
 @dataclass
 class Attempt:
     assignment: Assignment
-    options: Options
+    batch: Batch
     worktree: Worktree
     environment: Environment
-    memory: Memory
+    record: TaskRecord
     rules: Rules
     judge: Judge
-    journal: Journal
     judgement: Judgement
 
-    def run(self) -> None:
-        """Returns with the work committed on the task's branch, or raises."""
-        with self.journal.stage("dispatch"):
+    def run(self) -> str:
+        """Returns the commit that passed, which is then on the task's branch, or raises."""
+        branch = self.judgement.branch
+        with self._stage("dispatch"):
             self._dispatch()
-        with self.journal.stage("agent") as stage:
+        with self._stage("agent") as stage:
             output = self._run_agent(stage)
             head, candidate = self._collect()
             self._check_agent(output)
-        with self.journal.stage("judge") as stage:
+        with self._stage("judge") as stage:
             self._judge(candidate, stage)
-        with self.journal.stage("commit") as stage:
-            git(self.worktree.path, "update-ref", "-m", "orch task", f"refs/heads/{self._branch}", candidate, head)
+        with self._stage("commit") as stage:
+            git(self.worktree.path, "update-ref", "-m", "orch task", f"refs/heads/{branch}", candidate, head)
             git(self.worktree.path, "reset", "-q")
-            stage.detail = f"{candidate} on {self._branch}"
+            stage.detail = f"{candidate} on {branch}"
+        return candidate
 
-    @property
-    def _branch(self) -> str:
-        return self.judgement.branch
+    @contextmanager
+    def _stage(self, name: str) -> Iterator[Stage]:
+        """Tells the listener of a stage, and keeps it in the environment's trace."""
+        self.batch.check_cancelled()
+        handle = self.environment.handle
+        stage = Stage()
+        result = "failed"
+        began = time.monotonic()
+        handle.emit("start", phase=name)
+        try:
+            yield stage
+            result = "passed"
+        except BaseException as error:
+            stage.detail = explained(error).message
+            if isinstance(error, OrchError):
+                error.evidence_id = stage.evidence_id or error.evidence_id
+            raise
+        finally:
+            seconds = time.monotonic() - began
+            detail = handle.mask(stage.detail)
+            handle.emit("done" if result == "passed" else "fail", result, name, seconds)
+            handle.folder.trace("task", name, result, seconds=seconds, evidence_id=stage.evidence_id, detail=detail)
 
-    def _remember(self) -> None:
-        self.memory.save(self.worktree, self.assignment.id)
+    def _save_execution(self, name: str, argv: Sequence[str], output: Output, seconds: float) -> Execution:
+        handle = self.environment.handle
+        evidence_id = handle.folder.save_evidence(name, handle.mask(output.text))
+        return Execution([handle.mask(word) for word in argv], output.exit_code, round(seconds, 3), evidence_id)
 
     def _tree(self) -> str:
         with plain_index(self.worktree) as index:
             return index.add_everything()
 
     def _is_untouched(self, tree: str) -> bool:
-        return tree in (self.memory.untouched, git(self.worktree.path, "rev-parse", f"{self.memory.base}^{{tree}}"))
+        return tree in (self.record.untouched, git(self.worktree.path, "rev-parse", f"{self.record.base}^{{tree}}"))
 
     def _dispatch(self) -> None:
         """Lets the agent start only in a healthy environment, or in one that the task's own changes broke."""
@@ -90,55 +126,53 @@ class Attempt:
                 raise _not_the_task("The task has changed nothing yet.", error) from error
             self._blame(error)
         if is_untouched:
-            self.memory.untouched = self._tree()
+            self.record.untouched = self._tree()
 
     def _blame(self, error: OrchError) -> None:
         self._require_healthy_base()
-        with self.judge.checkout(self._candidate()) as checkout:
-            trial = self.judge.try_out(checkout, self.rules, to_completion=False)
-        if not trial.failure:
+        if not self.judge.failure_at(self._candidate(), self.rules):
             repair = f"Run `orch repair {self.assignment.id}`; if its data is at fault, `orch checkpoint` and `reset`."
             raise _not_the_task("The task's files work in a fresh environment.", error, repair) from error
-        self.judgement.handed_over, self.memory.failure = failure_of(error), describe(error)
-        self.environment.handle.emit(
-            "note", f"The base commit is healthy, so the task's own changes are at fault: {error.message}"
-        )
+        self.judgement.handed_over = failure_of(error)
+        self.record.failure = describe(error)
+        note = f"The base commit is healthy, so the task's own changes are at fault: {error.message}"
+        self.environment.handle.emit("note", note)
 
     def _require_healthy_base(self) -> None:
-        with self.judge.checkout(self.memory.base) as checkout:
-            failure = self.judge.try_out(checkout, self.rules, to_completion=False).failure
-        if failure:
-            raise _not_the_task(
-                "The base commit fails too.", failure, "Run `orch doctor`, and `orch up` on that commit."
-            )
+        if failure := self.judge.failure_at(self.record.base, self.rules):
+            repair = "Run `orch doctor`, and `orch up` on that commit."
+            raise _not_the_task("The base commit fails too.", failure, repair)
 
     def _run_agent(self, stage: Stage) -> Output:
-        handle, argv, began = self.environment.handle, shell.argv(self.assignment.run), time.monotonic()
+        handle = self.environment.handle
+        argv = shell.argv(self.assignment.run)
+        began = time.monotonic()
         handle.mask.learn(os.environ)
-        self.memory.mark, self.memory.watched = os.urandom(12).hex(), self.memory.watched or self._look()
-        self._remember()
+        self.record.mark = os.urandom(12).hex()
+        self.record.watched = self.record.watched or self._observe()
+        self.record.save(self.worktree, self.assignment.id)
         transcript = Transcript(lambda line: handle.emit("progress", line, "agent"))
         output = Output(128 + signal.SIGINT)
         try:
             output = launching.launch(
                 argv,
                 self.worktree.path,
-                self._variables(self.memory.mark),
+                self._variables(self.record.mark),
                 timeout=self.assignment.timeout,
-                stdin=self.options.stdin,
+                stdin=self.batch.stdin,
                 write=transcript.write,
-                pause=self.journal.pause,
+                check_cancelled=self.batch.check_cancelled,
             )
         finally:
             handle.learn_dotenv()
-            text = transcript.finish()
-            self.judgement.agent = self.journal.ran("agent", argv, output.exit_code, time.monotonic() - began, text)
+            output = Output(output.exit_code, transcript.finish(), output.timed_out)
+            self.judgement.agent = self._save_execution("agent", argv, output, time.monotonic() - began)
             stage.evidence_id = self.judgement.agent.evidence_id
-            end_agent(self.environment, self.memory)
-            if self._look() == self.memory.watched:  # Otherwise it is reported, if need be by the next attempt.
-                self.memory.watched = None
-            self._remember()
-        return Output(output.exit_code, text, output.timed_out)
+            end_agent(self.environment, self.record)
+            if self._observe() == self.record.watched:  # Otherwise it is reported, if need be by the next attempt.
+                self.record.watched = None
+            self.record.save(self.worktree, self.assignment.id)
+        return output
 
     def _variables(self, mark: str) -> dict[str, str]:
         own = {"ORCH_ENVIRONMENT_ID": self.assignment.id}
@@ -147,19 +181,21 @@ class Attempt:
         except OrchError:
             if not self.judgement.handed_over:  # That failure may have come before there was an app.
                 raise
-        own |= {"PWD": str(self.worktree.path), "ORCH_TASK_FAILURE": self.memory.failure, processes.MARK_VARIABLE: mark}
+        own |= {"PWD": str(self.worktree.path), "ORCH_TASK_FAILURE": self.record.failure, processes.MARK_VARIABLE: mark}
         return {name: value for name, value in running.host_environment(own).items() if name not in LOCAL_VARIABLES}
 
-    def _look(self) -> Json:
+    def _observe(self) -> Json:
         patterns = self.rules.loaded.contract.protected_branches
-        return watch.look(self.worktree, patterns, at_primary=self.options.watch_primary)
+        return watch.observe(self.worktree, patterns, at_primary=self.batch.watch_primary)
 
     def _collect(self) -> tuple[str, str]:
         """Saves the agent's work, whatever becomes of it. Returns HEAD and the candidate."""
         checkpoints.save(self.worktree, self.assignment.id, CHECKPOINT)
-        head, candidate = git(self.worktree.path, "rev-parse", "HEAD"), self._candidate()
-        changed = entries(self.worktree.path, "diff-tree", "-r", "-z", "--name-only", self.memory.base, candidate)
-        self.judgement.candidate, self.judgement.changed = candidate, changed
+        head = git(self.worktree.path, "rev-parse", "HEAD")
+        candidate = self._candidate()
+        changed = entries(self.worktree.path, "diff-tree", "-r", "-z", "--name-only", self.record.base, candidate)
+        self.judgement.candidate = candidate
+        self.judgement.changed = changed
         self.judgement.review = self.rules.to_review(changed)
         return head, candidate
 
@@ -168,22 +204,24 @@ class Attempt:
         commit = checkpoints.snapshot_commit(self.worktree, self.assignment.message or f"Task {self.assignment.id}")
         if not git(root, "diff-tree", "--name-only", "HEAD", commit):
             commit = git(root, "rev-parse", "HEAD")
-        memory.keep(self.worktree, self.assignment.id, "candidate", commit)
+        pin_commit(self.worktree, self.assignment.id, "candidate", commit)
         return commit
 
     def _check_agent(self, output: Output) -> None:
-        before, self.memory.watched = self.memory.watched, None
-        if before is not None and (written := watch.differences(before, self._look())):
+        written = [] if self.record.watched is None else watch.differences(self.record.watched, self._observe())
+        self.record.watched = None
+        if written:
             raise NotDone(
                 "protected-write",
                 f"While the agent ran, this changed: {paths.summary(written)}.",
                 "Look at that, and undo it if it was the agent's. If it was your own work, add --ignore-primary.",
             )
-        if self.worktree.branch() != self._branch or unfinished_operation(self.worktree.git_dir):
+        branch = self.judgement.branch
+        if self.worktree.branch() != branch or unfinished_operation(self.worktree.git_dir):
             raise NotDone(
                 "ownership-conflict",
-                f"The agent left {self.worktree.path} off {self._branch}, or in the middle of a merge or rebase.",
-                f"Run `git status` there, get back to {self._branch}, then run the same command again.",
+                f"The agent left {self.worktree.path} off {branch}, or in the middle of a merge or rebase.",
+                f"Run `git status` there, get back to {branch}, then run the same command again.",
             )
         code = output.exit_code
         if output.timed_out:
@@ -212,21 +250,22 @@ class Attempt:
             message = f"The base commit is healthy, and with the task's changes it is not: {failure.message}"
             raise NotDone("user-path-broken", message, AGAIN, output=failure.output)
         assert trial.completion
-        output, argv = trial.completion, shell.argv(self.rules.verify)
-        self.judgement.completion = self.journal.ran("completion", argv, output.exit_code, trial.seconds, output.text)
+        output = trial.completion
+        argv = shell.argv(self.rules.verify)
+        self.judgement.completion = self._save_execution("completion", argv, output, trial.seconds)
         stage.evidence_id = self.judgement.completion.evidence_id
         if output.exit_code:
             result = "ran out of time" if output.timed_out else f"exited with {output.exit_code}"
             raise NotDone("completion-failed", f"The completion command {result}.", AGAIN, output=output.text)
 
 
-def end_agent(environment: Environment, memory: Memory) -> None:
+def end_agent(environment: Environment, record: TaskRecord) -> None:
     """Ends what is left of the last agent. In the containers, only a stop is sure to reach all that it started."""
-    if mark := memory.mark:
-        processes.end(lambda: processes.marked(mark))
+    if record.mark:
+        processes.end(record.mark)
         if environment.handle.inventory():
             environment.stop()
-        memory.mark = None
+        record.mark = None
 
 
 def describe(error: OrchError) -> str:

@@ -42,16 +42,17 @@ class Judge:
     """Its names follow from the task's, so that the next attempt finds what a killed one left."""
 
     origin: Worktree
-    task: StateFolder
+    folder: StateFolder
+    """The task's."""
     listener: Listener
 
     @property
     def id(self) -> str:
-        return f"judge-{identity.slug(self.task.environment, 34)}-{identity.digest(self.task.environment)[:6]}"
+        return f"judge-{identity.slug(self.folder.environment, 34)}-{identity.digest(self.folder.environment)[:6]}"
 
     @property
     def path(self) -> Path:
-        return state.root("judges").resolve() / self.task.path.name
+        return state.root("judges").resolve() / self.folder.path.name
 
     @contextmanager
     def checkout(self, commit: str) -> Iterator[Worktree]:
@@ -81,16 +82,23 @@ class Judge:
                 except OrchError as error:
                     if error.code == "interrupted":
                         raise
-                    trial.receipt, trial.failure = error.receipt, error
+                    trial.receipt = error.receipt
+                    trial.failure = error
                 if to_completion and not trial.failure:
                     began = time.monotonic()
-                    trial.completion, trial.seconds = _complete(own, checkout, rules), time.monotonic() - began
+                    trial.completion = _complete(own, checkout, rules)
+                    trial.seconds = time.monotonic() - began
             finally:
-                gone = _take_down(own)
-        if gone and gone.archive and trial.receipt:
-            trial.receipt.cleanup = replace(trial.receipt.cleanup, status="done", targets=gone.targets)
-            self._adopt_evidence(Path(gone.archive), trial.receipt)
+                teardown = _take_down(own)
+        if teardown and teardown.archive and trial.receipt:
+            trial.receipt.cleanup = replace(trial.receipt.cleanup, status="done", targets=teardown.targets)
+            self._adopt_evidence(Path(teardown.archive), trial.receipt)
         return trial
+
+    def failure_at(self, commit: str, rules: Rules) -> OrchError | None:
+        """Why a fresh environment at the commit does not become ready."""
+        with self.checkout(commit) as checkout:
+            return self.try_out(checkout, rules, to_completion=False).failure
 
     def clear(self) -> None:
         """Removes what a killed attempt left."""
@@ -110,17 +118,17 @@ class Judge:
             destroy.require_complete([target], f"git worktree remove --force {self.path}")
 
     def _adopt_evidence(self, archive: Path, receipt: Receipt) -> None:
-        self.task.create()
+        self.folder.create()
         for log in archive.glob("logs/*.log"):
-            shutil.copyfile(log, self.task.log_path(log.stem))
+            shutil.copyfile(log, self.folder.log_path(log.stem))
         prefix = f"screenshots/judge-{state.stamp()}-"
         for check in receipt.checks:
             copies = {name: prefix + Path(name).name for name in check.screenshots}
             for name, copy in copies.items():
-                shutil.copyfile(archive / name, self.task.path / copy)
+                shutil.copyfile(archive / name, self.folder.path / copy)
             check.screenshots = list(copies.values())
         if receipt.error and receipt.error.evidence_id:
-            receipt.error.log = str(self.task.log_path(receipt.error.evidence_id))
+            receipt.error.log = str(self.folder.log_path(receipt.error.evidence_id))
 
 
 def _complete(environment: Environment, checkout: Worktree, rules: Rules) -> Output:

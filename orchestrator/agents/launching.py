@@ -25,14 +25,14 @@ def launch(
     timeout: float,
     stdin: int | None,
     write: Callable[[int, bytes], None],
-    pause: Callable[[], None],
+    check_cancelled: Callable[[], None],
 ) -> Output:
-    """However this ends, the command and its descendants have. `pause` raises to end it early.
+    """However this ends, the command and its descendants have. `check_cancelled` raises to end it early.
 
     `variables` must have the run's mark. The exit code is a shell's: 128 and up for a signal.
     """
-    link, theirs = socket.socketpair()
-    with link:
+    channel, theirs = socket.socketpair()
+    with channel:
         with theirs:
             supervisor = subprocess.Popen(
                 [sys.executable, "-P", "-m", "orchestrator.agents.supervisor", str(theirs.fileno())],
@@ -43,20 +43,23 @@ def launch(
                 start_new_session=True,
             )
         reading = concurrency.spawn(lambda: _pass_on(supervisor, write))
-        answer, deadline = concurrency.spawn(lambda: link.recv(16)), time.monotonic() + timeout
+        answer = concurrency.spawn(lambda: channel.recv(16))
+        deadline = time.monotonic() + timeout
         try:
-            order = {"argv": list(argv), "folder": str(folder), "variables": dict(variables)}
-            link.sendall(json.dumps(order).encode() + b"\n")
-            while not (is_over := bool(wait([answer], 0.1).done)) and time.monotonic() < deadline:
-                pause()
+            spec = {"argv": list(argv), "folder": str(folder), "variables": dict(variables)}
+            channel.sendall(json.dumps(spec).encode() + b"\n")
+            while wait([answer], 0.1).not_done:
+                if time.monotonic() >= deadline:
+                    return Output(TIMED_OUT, timed_out=True)
+                check_cancelled()
         finally:
             with suppress(OSError):
-                link.shutdown(socket.SHUT_WR)
+                channel.shutdown(socket.SHUT_WR)
             if supervisor.wait():  # The supervisor itself was killed.
-                processes.end(lambda: processes.marked(variables[processes.MARK_VARIABLE]))
+                processes.end(variables[processes.MARK_VARIABLE])
             wait([reading], processes.GRACE_SECONDS)
         code = int(answer.result() or -signal.SIGKILL)
-    return Output(128 - code if code < 0 else code) if is_over else Output(TIMED_OUT, timed_out=True)
+    return Output(128 - code if code < 0 else code)
 
 
 def _pass_on(supervisor: "subprocess.Popen[bytes]", write: Callable[[int, bytes], None]) -> None:

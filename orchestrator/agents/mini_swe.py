@@ -1,5 +1,6 @@
 """An environment for mini-swe-agent: `environment_class: orchestrator.agents.mini_swe.OrchEnvironment`."""
 
+from contextlib import closing
 from typing import Any
 
 from minisweagent.exceptions import Submitted
@@ -31,16 +32,14 @@ class OrchEnvironment:
 
     def __init__(self, **settings: Any) -> None:
         self.config = OrchEnvironmentConfig(**settings)
-        found = Environment(self.config.id, folder=self.config.folder)
-        try:
+        with closing(Environment(self.config.id, folder=self.config.folder)) as found:
             root = assert_writable(cwd=found.worktree.path)
-        finally:
-            found.close()
         self.environment = Environment(found.id, folder=root)
         self._uname: dict[str, str] = {}
 
     def execute(self, action: dict[str, Any], cwd: str = "", *, timeout: float | None = None) -> dict[str, Any]:
-        config, limit = self.config, timeout or self.config.timeout
+        config = self.config
+        limit = timeout or config.timeout
         argv = [*config.interpreter, action.get("command", "")]
         if folder := cwd or config.cwd:
             argv = ["sh", "-c", 'cd -- "$0" && exec "$@"', folder, *argv]
@@ -56,8 +55,8 @@ class OrchEnvironment:
     def get_template_vars(self, **more: Any) -> dict[str, Any]:
         """The stock prompts describe the machine, which here is the container. No host variable is offered."""
         if not self._uname:
-            said = self.environment.exec("for part in s n r v m; do uname -$part; done", service=self.config.service)
-            self._uname = dict(zip(_UNAME, said.text.splitlines(), strict=False))
+            uname = self.environment.exec("for part in s n r v m; do uname -$part; done", service=self.config.service)
+            self._uname = dict(zip(_UNAME, uname.text.splitlines(), strict=False))
         return self.config.model_dump() | self._uname | {"id": self.environment.id} | more
 
     def serialize(self) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Finds and ends the processes of one run of an agent."""
 
 import os
+import signal
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
@@ -12,7 +12,7 @@ GRACE_SECONDS = 3
 _GIVE_UP_SECONDS = 15
 
 
-def marked(mark: str) -> list[psutil.Process]:
+def _marked(mark: str) -> list[psutil.Process]:
     """Those that have the run's mark in their environment, and their descendants."""
     found = []
     for process in psutil.process_iter():
@@ -22,16 +22,20 @@ def marked(mark: str) -> list[psutil.Process]:
     return found
 
 
-def end(find: Callable[[], list[psutil.Process]]) -> None:
+def end(mark: str, *, own_descendants: bool = False) -> None:
     """SIGTERM, and after a grace SIGKILL, until no more are found. psutil never signals a PID that was reused."""
     began = time.monotonic()
-    asked: set[psutil.Process] = set()
-    while (alive := set(filter(_is_alive, {*find(), *asked}))) and time.monotonic() < began + _GIVE_UP_SECONDS:
+    signalled: set[psutil.Process] = set()
+    while time.monotonic() < began + _GIVE_UP_SECONDS:
+        descendants = psutil.Process().children(recursive=True) if own_descendants else []
+        alive = set(filter(_is_alive, {*descendants, *_marked(mark), *signalled}))
+        if not alive:
+            return
         is_late = time.monotonic() > began + GRACE_SECONDS
-        for process in alive if is_late else alive - asked:
+        for process in alive if is_late else alive - signalled:
             with suppress(psutil.Error):
-                process.kill() if is_late else process.terminate()
-        asked |= alive
+                process.send_signal(signal.SIGKILL if is_late else signal.SIGTERM)
+        signalled |= alive
         time.sleep(0.05)
 
 

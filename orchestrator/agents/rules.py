@@ -42,7 +42,8 @@ class Rules:
         """`base` is a checkout of the base commit."""
         loaded = loader.load(base.path)
         contract = loaded.contract
-        if not (verify := verify or contract.task.verify):
+        verify = verify or contract.task.verify
+        if not verify:
             raise OrchError(
                 "usage",
                 "There is no completion command, so nothing could show that the task is done.",
@@ -60,7 +61,8 @@ class Rules:
 
     def broken_by(self, changed: Sequence[str], candidate: Worktree) -> list[str]:
         """What the candidate changed of the contract and of the files that belong with it."""
-        is_protected, is_allowed = paths.matcher(self.protected), paths.matcher(self.may_edit)
+        is_protected = paths.matcher(self.protected)
+        is_allowed = paths.matcher(self.may_edit)
         found = [name for name in changed if is_protected(name) and not is_allowed(name)]
         name = self.loaded.path.name
         if not is_allowed(name) and name not in found and _digest(candidate) != self.loaded.digest:
@@ -81,7 +83,8 @@ def _digest(checkout: Worktree) -> str | None:
 
 def _scripts(command: Command, folders: set[str]) -> Iterator[str]:
     """The paths of what a command may run, as against the files that it hands to a program."""
-    is_program, previous = True, ""
+    is_program = True
+    previous = ""
     for word in _words(command):
         if previous == "cd":
             folders = folders | {f"{folder}/{_in_worktree(word)}" for folder in folders}
@@ -101,7 +104,9 @@ def _words(command: Command) -> list[str]:
     if not isinstance(command, str):
         return command
     lexer = shlex.shlex(command.replace("\\\n", " "), posix=True, punctuation_chars=";&|()\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    lexer.whitespace = " \t\r"
+    lexer.whitespace_split = True
+    lexer.commenters = ""
     try:
         return [word for word in lexer if word]
     except ValueError:  # The shell takes more than this lexer does, such as a comment with an apostrophe in it.

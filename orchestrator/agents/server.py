@@ -33,9 +33,9 @@ def serve(environment_id: str | None) -> None:
     toolbox = Toolbox(environment_id, Path.cwd())
     with closing(toolbox.environment), ThreadPoolExecutor(32) as threads:
         calls = _Calls(toolbox, threads)
-        for sign in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(sign) != signal.SIG_IGN:
-                signal.signal(sign, calls.quit)
+        for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(signum) != signal.SIG_IGN:
+                signal.signal(signum, calls.quit)
         _server(toolbox, calls).run("stdio")
 
 
@@ -51,56 +51,58 @@ def _server(toolbox: Toolbox, calls: "_Calls") -> MCPServer[object]:
     @server.tool()
     async def health(timeout: Seconds = 300) -> CallToolResult:
         """Run every check, from the processes to the user's login. Starts and repairs nothing."""
-        return await calls.in_turn("health", "", toolbox.health, timeout)
+        return await calls.run_queued("health", "", toolbox.health, timeout)
 
     @server.tool()
     async def exec(command: str, service: str = "app", timeout: Seconds = 120) -> CallToolResult:
         """Run a shell command in a service's container, where the worktree is the working directory."""
         tag = os.urandom(8).hex()
-        work, end = partial(toolbox.exec, command, service, timeout, tag), partial(toolbox.end_command, service, tag)
-        return await calls.make("exec", command, work, end, timeout + _SPARE_SECONDS)
+        work = partial(toolbox.exec, command, service, timeout, tag)
+        end = partial(toolbox.end_command, service, tag)
+        return await calls.run("exec", command, work, end, timeout + _SPARE_SECONDS)
 
     @server.tool(annotations=_READS)
     async def logs(service: str | None = None, tail: Annotated[int, Field(ge=1, le=2000)] = 100) -> CallToolResult:
         """The last lines of one service's output (such as `app` or `db`), or of each."""
         work = partial(toolbox.logs, [service] if service else [], tail)
-        return await calls.make("logs", service or "", work, None, _SPARE_SECONDS)
+        return await calls.run("logs", service or "", work, None, _SPARE_SECONDS)
 
     @server.tool(
         annotations=_READS, description=f"Run one SQL statement that only reads. Gives {MOST_ROWS} rows at most."
     )
     async def sql(query: str, timeout: Seconds = 30) -> CallToolResult:
         tag = os.urandom(8).hex()
-        work, end = partial(toolbox.sql, query, timeout, tag), partial(toolbox.end_query, tag)
-        return await calls.make("sql", query, work, end, timeout + _SPARE_SECONDS)
+        work = partial(toolbox.sql, query, timeout, tag)
+        return await calls.run("sql", query, work, partial(toolbox.end_query, tag), timeout + _SPARE_SECONDS)
 
     @server.tool(annotations=_READS)
     async def screenshot(path: str = "/", service: str = "app", timeout: Seconds = 120) -> CallToolResult:
         """A picture of one of the app's pages, logged in as the last browser check left it."""
-        return await calls.in_turn("screenshot", path, partial(toolbox.screenshot, path, service), timeout)
+        return await calls.run_queued("screenshot", path, partial(toolbox.screenshot, path, service), timeout)
 
     @server.tool()
     async def checkpoint(name: str, overwrite: bool = False, timeout: Seconds = 600) -> CallToolResult:
         """Save the database and the worktree's uncommitted files under a name."""
-        return await calls.in_turn("checkpoint", name, partial(toolbox.checkpoint, name, overwrite), timeout)
+        return await calls.run_queued("checkpoint", name, partial(toolbox.checkpoint, name, overwrite), timeout)
 
     @server.tool()
     async def restore(name: str, files: bool = True, timeout: Seconds = 900) -> CallToolResult:
         """Go back to a checkpoint. What it replaces is first saved as `before-restore`."""
-        return await calls.in_turn("restore", name, partial(toolbox.restore, name, files), timeout)
+        return await calls.run_queued("restore", name, partial(toolbox.restore, name, files), timeout)
 
     @server.tool()
     async def repair(timeout: Seconds = 900) -> CallToolResult:
         """Restart what is broken or has older code, apply new migrations, and run every check. Keeps the data."""
-        return await calls.in_turn("repair", "", toolbox.repair, timeout)
+        return await calls.run_queued("repair", "", toolbox.repair, timeout)
 
     return server
 
 
 class _Calls:
     def __init__(self, toolbox: Toolbox, threads: ThreadPoolExecutor) -> None:
-        self._toolbox, self._handle, self._threads = toolbox, toolbox.handle, threads
-        self._turn = asyncio.Lock()
+        self._toolbox = toolbox
+        self._threads = threads
+        self._queue = asyncio.Lock()
         self._running: dict[Future[str | Path], Callable[[], None]] = {}
 
     def quit(self, *_: object) -> NoReturn:
@@ -109,16 +111,18 @@ class _Calls:
             _end(running, end)
         os._exit(EXIT_CODES["interrupted"])
 
-    async def in_turn(self, tool: str, subject: str, work: Work, timeout: float) -> CallToolResult:
+    async def run_queued(self, tool: str, subject: str, work: Work, timeout: float) -> CallToolResult:
         """For work under the environment's lock. It is queued here, so that an interrupt reaches no other call."""
-        async with self._turn:
-            return await self.make(tool, subject, work, lambda: self._handle.interrupt(), timeout)
+        async with self._queue:
+            return await self.run(tool, subject, work, lambda: self._toolbox.handle.interrupt(), timeout)
 
-    async def make(
+    async def run(
         self, tool: str, subject: str, work: Work, end: Callable[[], None] | None, timeout: float
     ) -> CallToolResult:
         """Runs `work` on a thread. `end` stops it when the time is up, or the call is cancelled."""
-        began, result, running = time.monotonic(), "cancelled", self._threads.submit(work)
+        began = time.monotonic()
+        result = "cancelled"
+        running = self._threads.submit(work)
         if end:
             self._running[running] = end
             running.add_done_callback(self._running.pop)
@@ -143,11 +147,10 @@ class _Calls:
         return CallToolResult(content=[TextContent(type="text", text=self._toolbox.shown(text))], is_error=is_error)
 
     def _trace(self, tool: str, subject: str, result: str, seconds: float) -> None:
+        handle = self._toolbox.handle
         with suppress(OSError):  # The call's own result matters more than its record.
-            if self._handle.folder.path.is_dir():
-                self._handle.folder.trace(
-                    "tool", tool, result, seconds=seconds, detail=self._handle.mask(subject)[:2000]
-                )
+            if handle.folder.path.is_dir():
+                handle.folder.trace("tool", tool, result, seconds=seconds, detail=handle.mask(subject)[:2000])
 
 
 def _end(running: Future[str | Path], end: Callable[[], None]) -> None:

@@ -14,28 +14,26 @@ import sys
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import suppress
 
-import psutil
-
 from orchestrator.agents import processes
 from orchestrator.core import concurrency
 
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def keep(link: socket.socket) -> int:
+def supervise(channel: socket.socket) -> int:
     """The agent's exit code; for a signal, its negative."""
-    order = json.loads(link.makefile("rb").readline())
+    spec = json.loads(channel.makefile("rb").readline())
     if sys.platform == "linux":  # A daemon that has left its session and its environment then stays a descendant.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
-        agent = subprocess.Popen(order["argv"], cwd=order["folder"], env=order["variables"], start_new_session=True)
+        agent = subprocess.Popen(spec["argv"], cwd=spec["folder"], env=spec["variables"], start_new_session=True)
     except OSError as error:
-        sys.stderr.write(f"{order['argv'][0]}: {error.strerror}\n")
+        sys.stderr.write(f"{spec['argv'][0]}: {error.strerror}\n")
         return 127 if isinstance(error, FileNotFoundError) else 126
-    mark, exited = order["variables"][processes.MARK_VARIABLE], concurrency.spawn(lambda: _reap_until(agent.pid))
+    exited = concurrency.spawn(lambda: _reap_until(agent.pid))
     with suppress(KeyboardInterrupt):
-        wait([exited, concurrency.spawn(lambda: len(link.recv(1)))], return_when=FIRST_COMPLETED)
-    processes.end(lambda: [*psutil.Process().children(recursive=True), *processes.marked(mark)])
+        wait([exited, concurrency.spawn(lambda: len(channel.recv(1)))], return_when=FIRST_COMPLETED)
+    processes.end(spec["variables"][processes.MARK_VARIABLE], own_descendants=True)
     agent.returncode = exited.result()
     return agent.returncode
 
@@ -49,5 +47,5 @@ def _reap_until(pid: int) -> int:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with socket.socket(fileno=int(sys.argv[1])) as lifeline, suppress(ConnectionError):
-        lifeline.sendall(str(keep(lifeline)).encode())
+    with socket.socket(fileno=int(sys.argv[1])) as channel, suppress(ConnectionError):
+        channel.sendall(str(supervise(channel)).encode())

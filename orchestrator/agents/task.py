@@ -2,7 +2,7 @@
 
 import subprocess
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import closing
 from dataclasses import replace
@@ -10,19 +10,17 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator import worktrees
-from orchestrator.agents import memory
 from orchestrator.agents.assignment import Assignment
-from orchestrator.agents.attempt import Attempt, Options, describe, end_agent
-from orchestrator.agents.journal import Journal
+from orchestrator.agents.attempt import Attempt, Batch, describe, end_agent
 from orchestrator.agents.judge import Judge
-from orchestrator.agents.judgement import FILE, Judgement, NotDone, status_of
-from orchestrator.agents.memory import Memory
+from orchestrator.agents.record import TaskRecord, pin_commit
 from orchestrator.agents.rules import Rules
 from orchestrator.api import Environment
 from orchestrator.core import concurrency, identity, locks, state
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import Event, Listener, ignore
 from orchestrator.core.failures import explained, failure_of, masked
+from orchestrator.core.judgement import FILE, Judgement, NotDone, status_of
 from orchestrator.core.state import StateFolder
 from orchestrator.git import adding
 from orchestrator.git.base import commit_of, resolve_base
@@ -41,23 +39,25 @@ def run_tasks(
     listener: Listener = ignore,
 ) -> list[Judgement]:
     """Runs or resumes each task, `jobs` at a time. One that fails stops no other, and raises nothing."""
-    here, shared = Worktree.at(Path(folder or Path.cwd())), concurrency.Background()
+    here = Worktree.at(Path(folder or Path.cwd()))
     origin = adding.primary_of(here) or here  # The caller's own worktree may be one that is about to go.
-    options = Options(None if len(assignments) == 1 else subprocess.DEVNULL, watch_primary)
+    shared = concurrency.Background()
 
     def starting_point(ref: str | None) -> str:
         return shared.once(ref, lambda: resolve_base(here, ref, lambda text: listener(Event("note", text)))).result()
 
-    everyone = [_Task(each, options, origin, starting_point, shared.pause, listener) for each in assignments]
-    if len(everyone) == 1:
-        return [everyone[0].run()]
+    stdin = None if len(assignments) == 1 else subprocess.DEVNULL
+    batch = Batch(stdin, watch_primary, starting_point, shared.pause, listener)
+    tasks = [_Task(each, origin, batch) for each in assignments]
+    if len(tasks) == 1:
+        return [tasks[0].run()]
     slots = threading.Semaphore(jobs)
 
     def in_turn(task: _Task) -> Judgement:
         with slots:
             return task.run()
 
-    futures = [concurrency.spawn(partial(in_turn, each)) for each in everyone]
+    futures = [concurrency.spawn(partial(in_turn, each)) for each in tasks]
     try:
         wait(futures)
     except BaseException:  # Only this thread hears of Ctrl-C.
@@ -68,25 +68,19 @@ def run_tasks(
 
 
 class _Task:
-    def __init__(
-        self,
-        assignment: Assignment,
-        options: Options,
-        origin: Worktree,
-        starting_point: Callable[[str | None], str],
-        pause: Callable[[], None],
-        listener: Listener,
-    ) -> None:
-        self.id, self.assignment, self.options, self.origin = assignment.id, assignment, options, origin
-        self.starting_point, self.pause, self.listener = starting_point, pause, listener
+    def __init__(self, assignment: Assignment, origin: Worktree, batch: Batch) -> None:
+        self.id = assignment.id
+        self.assignment = assignment
+        self.origin = origin
+        self.batch = batch
         self.judgement = Judgement(self.id, adding.branch_for(self.id))
         self.folder = StateFolder(self.id, origin.repository)
-        self.judge = Judge(origin, self.folder, self._hear_judge)
+        self.judge = Judge(origin, self.folder, self._relay_judge)
         self.request = identity.digest(assignment.run, assignment.verify)
 
     def run(self) -> Judgement:
         try:
-            self.pause()
+            self.batch.check_cancelled()
             with locks.held(f"task {self.origin.repository} {self.id}", self._refuse_second_run):
                 self._run()
         except (Exception, KeyboardInterrupt) as error:
@@ -95,65 +89,68 @@ class _Task:
 
     def _run(self) -> None:
         worktrees.refuse_if_in_use(self.origin, self.id)
-        known = Memory.recall(self.origin, self.id)
-        if known and known.mark:  # The last attempt was killed.
+        record = TaskRecord.load(self.origin, self.id)
+        if record and record.mark:  # The last attempt was killed.
             with closing(Environment(self.id, folder=self.origin.path)) as environment:
-                end_agent(environment, known)
-            known.save(self.origin, self.id)
+                end_agent(environment, record)
+            record.save(self.origin, self.id)
         self.judge.clear()
         tip = commit_of(self.origin, f"refs/heads/{self.judgement.branch}")
-        if known and tip and (known.done, known.request) == (tip, self.request):
+        if record and tip and record.done == tip and record.request == self.request:
             self._note("This task was done before, so the agent is not run again.")
-            self._succeed(known.base, tip)
+            self._succeed(record.base, tip)
         else:
-            self._attempt(self._memory(known, tip))
+            self._attempt(self._next_record(record, tip))
         self._clean_up()
 
-    def _memory(self, known: Memory | None, tip: str | None) -> Memory:
+    def _next_record(self, record: TaskRecord | None, tip: str | None) -> TaskRecord:
         """The base is chosen once. A branch that was done starts a new task from its tip."""
-        if known and tip and not known.done:
-            if self.assignment.base and self.starting_point(self.assignment.base) != known.base:
-                self._note(f"This task began at {known.base[:12]}, which stays its base.")
-            return replace(known, verify=self.assignment.verify or known.verify)
-        if known and tip:
-            return Memory(tip, self.assignment.verify)
-        base = self.starting_point(self.assignment.base)
-        return Memory(git(self.origin.path, "merge-base", base, tip) if tip else base, self.assignment.verify)
+        if record and tip and not record.done:
+            if self.assignment.base and self.batch.starting_point(self.assignment.base) != record.base:
+                self._note(f"This task began at {record.base[:12]}, which stays its base.")
+            return replace(record, verify=self.assignment.verify or record.verify)
+        if record and tip:
+            return TaskRecord(tip, self.assignment.verify)
+        base = self.batch.starting_point(self.assignment.base)
+        return TaskRecord(git(self.origin.path, "merge-base", base, tip) if tip else base, self.assignment.verify)
 
-    def _attempt(self, known: Memory) -> None:
-        judgement = self.judgement
-        judgement.base = known.base
-        memory.keep(self.origin, self.id, "base", known.base)
-        with self.judge.checkout(known.base) as checkout:
-            rules = Rules.read(checkout, self.assignment, known.verify)
-        known.save(self.origin, self.id)
-        worktree = adding.add(self.origin, self.id, lambda: known.base, self._note)
-        judgement.worktree = str(worktree.path)
-        environment = Environment(self.id, folder=worktree.path, listener=self.listener, contract=rules.loaded)
-        journal = Journal(environment.handle, self.pause)
-        attempt = Attempt(
-            self.assignment, self.options, worktree, environment, known, rules, self.judge, journal, judgement
-        )
+    def _attempt(self, record: TaskRecord) -> None:
+        self.judgement.base = record.base
+        pin_commit(self.origin, self.id, "base", record.base)
+        with self.judge.checkout(record.base) as checkout:
+            rules = Rules.read(checkout, self.assignment, record.verify)
+        record.save(self.origin, self.id)
+        worktree = adding.add(self.origin, self.id, lambda: record.base, self._note)
+        self.judgement.worktree = str(worktree.path)
+        environment = Environment(self.id, folder=worktree.path, listener=self.batch.listener, contract=rules.loaded)
+        attempt = Attempt(self.assignment, self.batch, worktree, environment, record, rules, self.judge, self.judgement)
         with closing(environment):
             try:
-                attempt.run()
+                candidate = attempt.run()
             except (Exception, KeyboardInterrupt) as cause:
                 error = masked(explained(cause), environment.handle.mask)
                 self._fail(error, self.folder)
-                known.failure = describe(error) if error.code == "task-failed" else known.failure
+                if error.code == "task-failed":
+                    record.failure = describe(error)
             else:
-                assert judgement.candidate
-                known.done, known.request = judgement.candidate, self.request
-                self._succeed(known.base, judgement.candidate)
-            journal.conclude(judgement)
-            known.save(self.origin, self.id)
+                record.done = candidate
+                record.request = self.request
+                self._succeed(record.base, candidate)
+            self._save_judgement()
+            record.save(self.origin, self.id)
+
+    def _save_judgement(self) -> None:
+        judgement = self.judgement
+        evidence_id = judgement.error.evidence_id if judgement.error else None
+        self.folder.trace("task", "judgement", judgement.status, evidence_id=evidence_id, detail=judgement.summary)
+        state.write_json(self.folder.path / FILE, judgement.to_json())
 
     def _clean_up(self) -> None:
         judgement = self.judgement
         # Without a judgement, an environment of this ID is one that the user has made since, to look at the work.
         if judgement.status != "done" or not (self.folder.path / FILE).exists():
             return
-        with closing(Environment(self.id, folder=self.origin.path, listener=self.listener)) as environment:
+        with closing(Environment(self.id, folder=self.origin.path, listener=self.batch.listener)) as environment:
             try:
                 judgement.archive = environment.down(worktree=True).archive
             except OrchError as error:
@@ -165,26 +162,24 @@ class _Task:
             state.write_json(Path(judgement.archive, FILE), judgement.to_json())
 
     def _succeed(self, base: str, candidate: str) -> None:
-        judgement = self.judgement
-        judgement.status, judgement.base, judgement.candidate = "done", base, candidate
-        judgement.summary = f"{candidate[:12]} passed in a fresh environment, and is on {judgement.branch}."
+        self.judgement.status = "done"
+        self.judgement.base = base
+        self.judgement.candidate = candidate
+        self.judgement.summary = f"{candidate[:12]} passed in a fresh environment, and is on {self.judgement.branch}."
 
     def _fail(self, error: OrchError, folder: StateFolder | None = None) -> None:
-        judgement = self.judgement
-        judgement.status, judgement.summary, judgement.error = (
-            status_of(error),
-            error.message,
-            failure_of(error, folder),
-        )
+        self.judgement.status = status_of(error)
+        self.judgement.summary = error.message
+        self.judgement.error = failure_of(error, folder)
 
     def _refuse_second_run(self) -> None:
         raise OrchError("ownership-conflict", f"The task {self.id} is running already.", "Wait for it to end.")
 
     def _note(self, text: str) -> None:
-        self.listener(Event("note", text, environment=self.id))
+        self.batch.listener(Event("note", text, environment=self.id))
 
-    def _hear_judge(self, event: Event) -> None:
+    def _relay_judge(self, event: Event) -> None:
         """Its phases are shown as the progress of one stage, or they would be taken for the task's own."""
         if event.kind in ("check", "fail"):
             text = event.message if event.kind == "check" else f"{event.phase} {event.message}"
-            self.listener(Event("progress", text, "judge", self.id, event.seconds))
+            self.batch.listener(Event("progress", text, "judge", self.id, event.seconds))

@@ -1,4 +1,4 @@
-"""Finds writes to the protected branches and the primary checkout, by a look before the agent runs and one after."""
+"""Finds writes to the protected branches and the primary checkout, by comparing them before and after an agent runs."""
 
 import os
 from collections.abc import Sequence
@@ -9,16 +9,17 @@ from orchestrator.git.run import attempt, entries, git
 from orchestrator.git.worktree import Worktree
 
 
-def look(origin: Worktree, patterns: Sequence[str], *, at_primary: bool) -> Json:
+def observe(origin: Worktree, patterns: Sequence[str], *, at_primary: bool) -> Json:
     """Each thing that an agent may not change, by its description, with a value that changes with it."""
     primary = primary_of(origin)
-    users_own = primary.branch() if primary and not at_primary else None
+    user_branch = primary.branch() if primary and not at_primary else None
     is_protected = origin.protection(patterns)
     seen: Json = {}
-    for commit, ref in _refs(origin, "refs/heads", "refs/remotes"):
+    refs = git(origin.path, "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/remotes")
+    for commit, ref in map(str.split, refs.splitlines()):
         is_local = ref.startswith("refs/heads/")
         branch = ref.split("/", 2 if is_local else 3)[-1]
-        if branch == users_own or not is_protected(branch):
+        if branch == user_branch or not is_protected(branch):
             continue
         if is_local:
             seen[f"the branch {branch}"] = commit
@@ -38,11 +39,6 @@ def differences(before: Json, after: Json) -> list[str]:
         for name in before | after
         if before.get(name) != after.get(name)
     ]
-
-
-def _refs(origin: Worktree, *folders: str) -> list[list[str]]:
-    listed = git(origin.path, "for-each-ref", "--format=%(objectname) %(refname)", *folders)
-    return [line.split() for line in listed.splitlines()]
 
 
 def _last_push(origin: Worktree, ref: str) -> str:

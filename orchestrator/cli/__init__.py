@@ -14,7 +14,7 @@ COMMANDS = {
     "Life cycle": {"lifecycle": ["up", "health", "repair", "stop", "down", "new", "ls"]},
     "Daily use": {"daily": ["exec", "run", "psql", "env", "logs", "open", "screenshot", "cp"]},
     "Data": {"data": ["reset", "checkpoint", "restore"]},
-    "Coding agents": {"guard": ["guard"], "task": ["task"], "mcp": ["mcp"], "hooks": ["hooks"], "report": ["report"]},
+    "Coding agents": {"agents": ["guard", "task", "mcp"], "hooks": ["hooks"], "report": ["report"]},
     "Set-up and upkeep": {"setup": ["init", "images", "schema", "completion"], "upkeep": ["gc", "doctor", "drill"]},
 }
 """By heading, the commands in each module. A module is loaded only when one of them is called."""
@@ -48,9 +48,9 @@ def main() -> NoReturn:
     """The one place where errors become messages and exit codes."""
     gc.set_threshold(100_000)  # Imports make many objects and little garbage.
     sys.setswitchinterval(0.0001)  # A thread that imports must not hold up those that drive the engine.
-    for sign in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(sign) == signal.SIG_DFL:
-            signal.signal(sign, signal.default_int_handler)
+    for signum in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(signum) == signal.SIG_DFL:
+            signal.signal(signum, signal.default_int_handler)
     try:
         code = orch.main(prog_name="orch", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,4 +1,4 @@
-"""What the commands share: the ID, --json, and how a result is printed."""
+"""What the commands share: the ID, its environment, and --json."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ import functools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import click
 
-if TYPE_CHECKING:
-    from orchestrator.api import Environment
-    from orchestrator.core.receipt import Receipt
+import orchestrator
+from orchestrator.cli.progress import display
+from orchestrator.core.records import plain
+from orchestrator.core.state import StateFolder
+from orchestrator.git.place import Place
 
 Command = Callable[..., Any]
 
@@ -35,11 +38,6 @@ class WithCommand(click.Command):
 
 def complete_id(_: click.Context, __: click.Parameter, start: str) -> list[str]:
     """From the state folder, since a shell cannot wait for an engine."""
-    from pathlib import Path
-
-    from orchestrator.core.state import StateFolder
-    from orchestrator.git.place import Place
-
     here = Place.find(Path.cwd())
     folders = StateFolder.every(here.repository if here else "*")
     return [each.environment for each in folders if each.environment.startswith(start)]
@@ -70,16 +68,15 @@ def id_and(operands: Sequence[str], named: str | None, *names: str) -> tuple[str
     """Splits `[ID] OPERAND...`."""
     if len(operands) - len(names) not in (0, 1):
         raise click.UsageError(f"Expected [ID] {' '.join(names)}.")
-    return one_id(operands[0] if len(operands) > len(names) else None, named), operands[len(operands) - len(names) :]
+    if len(operands) == len(names):
+        return named, operands
+    return one_id(operands[0], named), operands[1:]
 
 
 @contextmanager
-def opened(id: str | None) -> Iterator[Environment]:
+def opened(id: str | None) -> Iterator[orchestrator.Environment]:
     """The environment, with its events drawn on standard error."""
-    from orchestrator.api import Environment
-    from orchestrator.cli.progress import display
-
-    with display() as listener, closing(Environment(id, listener=listener)) as environment:
+    with display() as listener, closing(orchestrator.Environment(id, listener=listener)) as environment:
         try:
             yield environment
         except (BrokenPipeError, click.ClickException):
@@ -92,28 +89,4 @@ def opened(id: str | None) -> Iterator[Environment]:
 
 
 def print_json(document: object) -> None:
-    from orchestrator.core.records import plain
-
     click.echo(json.dumps(plain(document), indent=2))
-
-
-def print_ready(receipt: Receipt, as_json: bool) -> None:
-    if as_json:
-        print_json(receipt)
-        return
-    for role, url in (receipt.resources.urls if receipt.resources else {}).items():
-        click.echo(f"{role} {url}")
-    click.echo(f"{click.style('PASS', fg='green', bold=True)} {receipt.name} environment-ready")
-    click.echo(f"environment={receipt.environment_id} userPathReady=true")
-    click.echo(f"isolation=verified cleanupScope={receipt.cleanup.scope}")
-
-
-def print_table(rows: Sequence[Sequence[object]]) -> None:
-    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-
-def size(count: int) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"

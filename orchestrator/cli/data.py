@@ -2,17 +2,8 @@
 
 import click
 
-from orchestrator.cli.common import (
-    environment_option,
-    id_and,
-    json_option,
-    opened,
-    print_json,
-    print_ready,
-    print_table,
-    size,
-    with_id,
-)
+from orchestrator.cli.common import environment_option, id_and, json_option, opened, print_json, with_id
+from orchestrator.cli.results import print_ready, print_table, size
 
 _force = click.option("--force", is_flag=True, help="Keep the new data even if the services or the checks fail on it.")
 
@@ -42,12 +33,8 @@ def checkpoint(operands: tuple[str, ...], named: str | None, force: bool, as_lis
     if as_json:
         print_json(saved if as_list else saved[0])
     else:
-        print_table(
-            [
-                ["NAME", "TIME", "DATA", "FILES"],
-                *([each.name, each.time, size(each.bytes) if each.bytes else None, each.files] for each in saved),
-            ]
-        )
+        rows = [[each.name, each.time, size(each.bytes) if each.bytes else None, each.files] for each in saved]
+        print_table([["NAME", "TIME", "DATA", "FILES"], *rows])
 
 
 @click.command()

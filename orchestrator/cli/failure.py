@@ -12,7 +12,7 @@ from orchestrator.core import state
 from orchestrator.core.errors import OrchError
 from orchestrator.core.failures import explained, failure_of, masked_at
 from orchestrator.core.identity import digest
-from orchestrator.core.receipt import Failure, Receipt
+from orchestrator.core.receipt import Failure
 from orchestrator.core.records import Json
 
 OWN_FAILURE = 125
@@ -22,14 +22,14 @@ _PASSING_ON = ("exec", "run")
 
 def report(cause: BaseException, arguments: Sequence[str]) -> int:
     own = list(itertools.takewhile("--".__ne__, arguments))
-    error = masked_at(as_error(cause), Path())
+    error = masked_at(_as_error(cause), Path())
     if "--json" in own:
         print_json(document_of(error))
     show(error)
     return OWN_FAILURE if own and own[0] in _PASSING_ON and error.code != "interrupted" else error.exit_code
 
 
-def as_error(cause: BaseException) -> OrchError:
+def _as_error(cause: BaseException) -> OrchError:
     if isinstance(cause, click.ClickException):
         command = cause.ctx.command_path if isinstance(cause, click.UsageError) and cause.ctx else "orch"
         return OrchError("usage", cause.format_message(), f"{command} --help")
@@ -45,17 +45,19 @@ def document_of(error: OrchError) -> Json:
 
 
 def show(error: OrchError) -> None:
-    failure, receipt = _failure(error), error.receipt
+    failure = _failure(error)
+    receipt = error.receipt
     subject = " ".join(filter(None, (receipt.environment_id if receipt else None, failure.phase)))
-    lines = [f"{click.style('FAIL', fg='red', bold=True)} {failure.code}" + (f" ({subject})" if subject else "")]
-    lines += [failure.message, *(click.style(f"  | {line}", dim=True) for line in failure.output.splitlines())]
-    lines += [f"blocked: {names}"] if (names := _blocked(receipt)) else []
+    blocked = [check.name for check in receipt.checks if check.status == "blocked"] if receipt else []
+    print_failure(f"{failure.code} ({subject})" if subject else failure.code, failure, blocked)
+
+
+def print_failure(heading: str, failure: Failure, blocked: Sequence[str] = ()) -> None:
+    lines = [f"{click.style('FAIL', fg='red', bold=True)} {heading}", failure.message]
+    lines += [click.style(f"  | {line}", dim=True) for line in failure.output.splitlines()]
+    lines += [f"blocked: {', '.join(blocked)}"] if blocked else []
     lines += [f"log: {failure.log}"] if failure.log else []
     click.echo("\n".join([*lines, f"{click.style('next:', bold=True)} {failure.repair}"]), err=True)
-
-
-def _blocked(receipt: Receipt | None) -> str:
-    return ", ".join(check.name for check in receipt.checks if check.status == "blocked") if receipt else ""
 
 
 def _failure(error: OrchError) -> Failure:

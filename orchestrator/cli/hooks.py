@@ -6,11 +6,12 @@ from pathlib import Path
 
 import click
 
-from orchestrator import hooks as integrations
-from orchestrator.cli.common import json_option, print_json
+from orchestrator.cli.common import json_option
+from orchestrator.cli.results import print_result
 from orchestrator.git.worktree import Worktree
+from orchestrator.hooks import TOOLS
 
-_tool = click.argument("tool", type=click.Choice(integrations.TOOLS))
+_tool = click.argument("tool", type=click.Choice(TOOLS))
 
 
 @click.group()
@@ -24,7 +25,9 @@ def hooks() -> None:
 @json_option
 def install(tool: str, agents_md: bool, as_json: bool) -> None:
     """Add orch to a tool's hooks, keeping those that are there."""
-    changed = integrations.install(Worktree.at(Path.cwd()), tool, agents_md=agents_md)
+    from orchestrator.hooks import installing  # Not loaded for a running hook, which has to be quick.
+
+    changed = installing.install(Worktree.at(Path.cwd()), tool, agents_md=agents_md)
     _report(tool, changed, "Already installed.", as_json)
 
 
@@ -33,7 +36,9 @@ def install(tool: str, agents_md: bool, as_json: bool) -> None:
 @json_option
 def uninstall(tool: str, as_json: bool) -> None:
     """Take orch out of a tool's hooks."""
-    _report(tool, integrations.uninstall(Worktree.at(Path.cwd()), tool), "Not installed.", as_json)
+    from orchestrator.hooks import installing
+
+    _report(tool, installing.uninstall(Worktree.at(Path.cwd()), tool), "Not installed.", as_json)
 
 
 @hooks.command(hidden=True)
@@ -52,7 +57,5 @@ def run(event: str, arguments: tuple[str, ...]) -> None:
 
 
 def _report(tool: str, changed: list[Path], otherwise: str, as_json: bool) -> None:
-    if as_json:
-        print_json({"tool": tool, "changed": changed})
-    else:
-        click.echo("\n".join(f"changed {path}" for path in changed) or otherwise)
+    text = "\n".join(f"changed {path}" for path in changed) or otherwise
+    print_result({"tool": tool, "changed": changed}, text, as_json)

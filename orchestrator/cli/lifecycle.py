@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
+import time
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.common import (
-    environment_option,
-    json_option,
-    opened,
-    print_json,
-    print_ready,
-    print_table,
-    with_id,
-)
+from orchestrator.cli.common import environment_option, json_option, opened, print_json, with_id
+from orchestrator.cli.progress import display
+from orchestrator.cli.results import print_ready, print_result, print_table
+from orchestrator.core.errors import OrchError
 
 if TYPE_CHECKING:
     from orchestrator.lifecycle.preview import Preview
@@ -31,7 +28,7 @@ def up(id: str | None, dry_run: bool, no_cache: bool, as_json: bool) -> None:
     """Bring this worktree to a verified environment. Safe to rerun."""
     with opened(id) as environment:
         if dry_run:
-            (print_json if as_json else _print_preview)(environment.preview())
+            _print_preview(environment.preview(), as_json)
             return
         receipt = environment.up(no_cache=no_cache)
     print_ready(receipt, as_json)
@@ -64,10 +61,8 @@ def stop(id: str | None, as_json: bool) -> None:
     """Free an environment's memory. `up` resumes with the same data."""
     with opened(id) as environment:
         stopped = environment.stop()
-    if as_json:
-        print_json({"environmentId": environment.id, "status": "stopped", "stopped": stopped})
-    else:
-        click.echo(f"stopped {environment.id}")
+    document = {"environmentId": environment.id, "status": "stopped", "stopped": stopped}
+    print_result(document, f"stopped {environment.id}", as_json)
 
 
 @click.command()
@@ -85,12 +80,12 @@ def down(id: str | None, dry_run: bool, worktree: bool, as_json: bool) -> None:
         result = environment.down(worktree=worktree, dry_run=dry_run)
     if as_json:
         print_json(result)
-    elif dry_run:
-        click.echo("\n".join(f"would {describe(target)}" for target in result.targets) or f"nothing is left of {id}")
-    elif result.targets:
-        click.echo(f"removed {id}: {len(result.targets)} targets, each confirmed gone\narchive {result.archive}")
-    else:
+    elif not result.targets:
         click.echo(f"nothing is left of {id}")
+    elif dry_run:
+        click.echo("\n".join(f"would {describe(target)}" for target in result.targets))
+    else:
+        click.echo(f"removed {id}: {len(result.targets)} targets, each confirmed gone\narchive {result.archive}")
 
 
 @click.command()
@@ -105,11 +100,10 @@ def new(
 ) -> int:
     """Make ../wt-ID on the branch agent/ID, and bring it up."""
     from orchestrator.cli import failure
-    from orchestrator.cli.progress import display
-    from orchestrator.core.errors import OrchError
     from orchestrator.worktrees import new_many
 
-    if not (wanted := [*ids, *([] if named is None else [named])]):
+    wanted = ids if named is None else (*ids, named)
+    if not wanted:
         raise click.UsageError("Give at least one ID.")
     with display(with_ids=len(wanted) > 1) as listener:
         made = new_many(wanted, base=base, fork=fork, listener=listener, no_cache=no_cache)
@@ -142,20 +136,14 @@ def ls(everywhere: bool, as_json: bool) -> None:
     several = len({each.engine for each in found}) > 1
     rows: list[list[object]] = [["ID", "STATUS", "BRANCH", "URL", "AGE", "UNSAVED", "WORKTREE", "ENGINE"]]
     for each in found:
-        where = (
-            f"{each.worktree} ({each.worktree_state})"
-            if each.worktree_state in ("missing", "removed")
-            else each.worktree
-        )
+        is_gone = each.worktree_state in ("missing", "removed")
+        where = f"{each.worktree} ({each.worktree_state})" if is_gone else each.worktree
         age = _age(each.created) if each.created else None
         rows.append([each.environment_id, each.status, each.branch, each.url, age, each.unsaved, where, each.engine])
     print_table([row if several else row[:-1] for row in rows])
 
 
 def _age(created: str) -> str:
-    import time
-    from datetime import datetime
-
     seconds = max(time.time() - datetime.fromisoformat(created).timestamp(), 0)
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= length:
@@ -163,7 +151,10 @@ def _age(created: str) -> str:
     return f"{int(seconds)}s"
 
 
-def _print_preview(preview: Preview) -> None:
+def _print_preview(preview: Preview, as_json: bool) -> None:
+    if as_json:
+        print_json(preview)
+        return
     resources = preview.resources
     rows = [["environment", preview.environment_id], ["worktree", f"{preview.worktree.path} ({preview.worktree.mode})"]]
     rows.append(["network", resources.network.name])
@@ -174,13 +165,12 @@ def _print_preview(preview: Preview) -> None:
     print_table(rows + [["path", path] for path in resources.paths.values()])
     for phase in preview.phases:
         click.echo(f"\n{phase.name}")
-        print_table(
-            [
-                ["  inputs", "; ".join(phase.inputs) or None],
-                ["  outputs", "; ".join(phase.outputs) or None],
-                ["  exit codes", ", ".join(f"{number} {code}" for code, number in phase.exit_codes.items())],
-                ["  repair", phase.repair],
-                ["  rerun", phase.rerun],
-                ["  clean-up", phase.cleanup],
-            ]
-        )
+        details = {
+            "inputs": "; ".join(phase.inputs) or None,
+            "outputs": "; ".join(phase.outputs) or None,
+            "exit codes": ", ".join(f"{number} {code}" for code, number in phase.exit_codes.items()),
+            "repair": phase.repair,
+            "rerun": phase.rerun,
+            "clean-up": phase.cleanup,
+        }
+        print_table([[f"  {label}", text] for label, text in details.items()])

@@ -7,7 +7,8 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -26,34 +27,24 @@ _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f]")
 @contextmanager
 def display(*, with_ids: bool = False) -> Iterator[Listener]:
     """`with_ids` starts each line with its environment, for a command that works on several."""
-    screen = _Terminal(with_ids) if sys.stderr.isatty() else _Pipe(with_ids)
-    try:
-        yield screen.show
-    finally:
-        screen.close()
+    if sys.stderr.isatty():
+        with closing(_Terminal(with_ids)) as terminal:
+            yield terminal.show
+    else:
+        yield partial(_log, with_ids=with_ids)
 
 
-class _Pipe:
-    def __init__(self, with_ids: bool) -> None:
-        self._with_ids = with_ids
-
-    def show(self, event: Event) -> None:
-        if event.phase or event.kind != "progress":
-            with suppress(BrokenPipeError):  # The work goes on when no one reads of it.
-                click.echo(self._prefix(event) + _line(event), err=True)
-
-    def close(self) -> None:
-        pass
-
-    def _prefix(self, event: Event) -> str:
-        return f"{event.environment} " if self._with_ids and event.environment else ""
+def _log(event: Event, with_ids: bool) -> None:
+    if event.phase or event.kind != "progress":
+        with suppress(BrokenPipeError):  # The work goes on when no one reads of it.
+            click.echo(_prefix(event, with_ids) + _line(event), err=True)
 
 
-class _Terminal(_Pipe):
+class _Terminal:
     """Finished phases scroll by. Below them, each running phase has a line with its time and what it last said."""
 
     def __init__(self, with_ids: bool) -> None:
-        super().__init__(with_ids)
+        self._with_ids = with_ids
         self._running: dict[str, tuple[float, str]] = {}
         self._live: Live | None = None
         self._lock = threading.RLock()
@@ -61,7 +52,8 @@ class _Terminal(_Pipe):
         self._opening.daemon = True
 
     def show(self, event: Event) -> None:
-        name = self._prefix(event) + event.phase
+        prefix = _prefix(event, self._with_ids)
+        name = prefix + event.phase
         with self._lock:
             if event.kind == "start":
                 self._running[name] = (time.monotonic(), "")
@@ -72,17 +64,18 @@ class _Terminal(_Pipe):
                     self._running[name] = (self._running[name][0], _CONTROLS.sub("", event.message))
             elif event.kind in ("done", "fail"):
                 self._running.pop(name, None)
-                mark = {"passed": ("✓", "green"), "failed": ("✗", "red")}.get(event.message, ("-", "yellow"))
-                self._print(f"{click.style(mark[0], fg=mark[1])} {name:18} {event.seconds:5.2f} s")
+                mark, colour = {"passed": ("✓", "green"), "failed": ("✗", "red")}.get(event.message, ("-", "yellow"))
+                self._print(f"{click.style(mark, fg=colour)} {name:18} {event.seconds:5.2f} s")
             else:
-                self._print(self._prefix(event) + _line(event))
+                self._print(prefix + _line(event))
 
     def close(self) -> None:
         self._opening.cancel()
         if self._opening.ident:
             self._opening.join()
         with self._lock:
-            live, self._live = self._live, None
+            live = self._live
+            self._live = None
         if live:
             live.stop()
 
@@ -111,10 +104,14 @@ class _Terminal(_Pipe):
         now = time.monotonic()
         spinner = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(now * 10) % 10]
         lines = [
-            Text.assemble((spinner, "cyan"), f" {name:18} {now - began:5.1f} s  ", (said, "dim"))
-            for name, (began, said) in self._running.copy().items()
+            Text.assemble((spinner, "cyan"), f" {name:18} {now - began:5.1f} s  ", (message, "dim"))
+            for name, (began, message) in self._running.copy().items()
         ]
         return Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
+
+
+def _prefix(event: Event, with_ids: bool) -> str:
+    return f"{event.environment} " if with_ids and event.environment else ""
 
 
 def _line(event: Event) -> str:

@@ -1,6 +1,7 @@
 """`report`."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -27,7 +28,7 @@ def report(id: str | None, form: str | None, output: Path | None, artifacts: Pat
     here = Path.cwd()
     content = model.read(evidence.locate(id, here), here)
     form = form or next((name for name, ends in FORMATS.items() if output and output.suffix in ends), None)
-    files = export.artifacts(content, artifacts, here, _note) if artifacts else []
+    files = export.artifacts(content, artifacts, here, partial(click.echo, err=True)) if artifacts else []
     if output:
         files.append(export.write(output, formats.render(content, form or "html")))
     elif form in (None, "html") and not (artifacts or as_json) and sys.stdout.isatty():
@@ -38,7 +39,3 @@ def report(id: str | None, form: str | None, output: Path | None, artifacts: Pat
         click.echo("\n".join(str(path) for path in (artifacts, output) if path) or files[0])
     else:
         click.echo(formats.render(content, form or "html").encode(), nl=False)
-
-
-def _note(text: str) -> None:
-    click.echo(text, err=True)

@@ -3,8 +3,11 @@
 from pathlib import Path
 
 import click
+from click.shell_completion import get_completion_class
 
-from orchestrator.cli.common import json_option, print_json, print_table
+from orchestrator.cli.common import json_option, print_json
+from orchestrator.cli.results import print_result, print_table
+from orchestrator.core.receipt import Receipt, ResourceMap
 
 
 @click.command()
@@ -17,16 +20,13 @@ def init(folder: Path | None, example: str | None, as_json: bool) -> None:
         from orchestrator.scaffold.example import write
 
         path = write(example, folder or Path(example))
-        print_json({"path": path}) if as_json else click.echo(f"wrote {path}\nnext: cd {path} && orch up")
+        print_result({"path": path}, f"wrote {path}\nnext: cd {path} && orch up", as_json)
         return
     from orchestrator import scaffold
 
     written = scaffold.write(folder or Path.cwd())
-    if as_json:
-        print_json(written)
-        return
     lines = [*(f"guessed: {each}" for each in written.guessed), *(f"to do: {each}" for each in written.todo)]
-    click.echo("\n".join([f"wrote {written.path}", *lines, "next: orch up"]))
+    print_result(written, "\n".join([f"wrote {written.path}", *lines, "next: orch up"]), as_json)
 
 
 @click.group()
@@ -43,7 +43,10 @@ def build(names: tuple[str, ...], missing: bool, as_json: bool) -> None:
     from orchestrator.runtime.docker import standins
 
     built = standins.build(names, lambda line: click.echo(line, err=True), only_missing=missing)
-    print_json(built) if as_json else print_table([[name, "runs as", tag] for name, tag in built.items()])
+    if as_json:
+        print_json(built)
+    else:
+        print_table([[name, "runs as", tag] for name, tag in built.items()])
 
 
 @click.command()
@@ -54,12 +57,11 @@ def schema(name: str, as_json: bool) -> None:
     from pydantic import TypeAdapter
 
     from orchestrator.contract.schema import DIALECT, contract_schema
-    from orchestrator.core.receipt import Receipt, ResourceMap
 
     if name == "contract":
         print_json(contract_schema())
-        return
-    print_json(DIALECT | TypeAdapter(Receipt if name == "receipt" else ResourceMap).json_schema())
+    else:
+        print_json(DIALECT | TypeAdapter(Receipt if name == "receipt" else ResourceMap).json_schema())
 
 
 @click.command()
@@ -67,8 +69,6 @@ def schema(name: str, as_json: bool) -> None:
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
     """Print a shell's completion script: eval "$(orch completion bash)"."""
-    from click.shell_completion import get_completion_class
-
     kind = get_completion_class(shell)
     assert kind
     click.echo(kind(context.find_root().command, {}, "orch", "_ORCH_COMPLETE").source())

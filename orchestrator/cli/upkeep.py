@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli.common import json_option, print_json, print_table, size
+from orchestrator.cli.common import json_option, print_json
+from orchestrator.cli.progress import display
+from orchestrator.cli.results import print_result, print_table, size
+from orchestrator.core.errors import EXIT_CODES, OrchError
 
 if TYPE_CHECKING:
     from orchestrator.upkeep.garbage import Collection
@@ -37,8 +41,6 @@ def _days(_: click.Context, __: click.Parameter, days: float | None) -> float | 
 @json_option
 def gc(dry_run: bool, missing: bool, older_than: float | None, as_json: bool) -> None:
     """Collect what has lost its worktree, unused caches and old archives."""
-    from orchestrator.cli.progress import display
-    from orchestrator.core.errors import OrchError
     from orchestrator.upkeep.garbage import Collection
     from orchestrator.upkeep.gc import collect
 
@@ -49,14 +51,16 @@ def gc(dry_run: bool, missing: bool, older_than: float | None, as_json: bool) ->
         if isinstance(error.partial, Collection) and not as_json:
             _print_collection(error.partial)
         raise
-    (print_json if as_json else _print_collection)(result)
+    if as_json:
+        print_json(result)
+    else:
+        _print_collection(result)
 
 
 @click.command()
 @json_option
 def doctor(as_json: bool) -> int:
     """Check this machine, with a fix for each problem. Changes nothing."""
-    from orchestrator.core.errors import EXIT_CODES
     from orchestrator.upkeep.doctor import examine
 
     diagnosis = examine()
@@ -76,8 +80,6 @@ def doctor(as_json: bool) -> int:
 @json_option
 def drill(as_json: bool) -> None:
     """Prove that two environments of this project cannot harm each other."""
-    from orchestrator.cli.progress import display
-    from orchestrator.core.errors import OrchError
     from orchestrator.upkeep.drill.report import Report
     from orchestrator.upkeep.drill.run import run
 
@@ -88,26 +90,23 @@ def drill(as_json: bool) -> None:
         if isinstance(error.partial, Report) and not as_json:
             click.echo(error.partial.text())
         raise
-    if as_json:
-        print_json(report)
-    else:
-        click.echo(f"{report.text()}\n{click.style('PASS', fg='green', bold=True)} {report.name} collision-drill")
+    verdict = f"{click.style('PASS', fg='green', bold=True)} {report.name} collision-drill"
+    print_result(report, f"{report.text()}\n{verdict}", as_json)
 
 
 def _print_collection(result: Collection) -> None:
-    rows: dict[tuple[str, str, str, str], list[int | None]] = {}
+    groups: dict[tuple[str, str, str, str], list[int]] = defaultdict(list)
     for item in result.items:
-        word = item.result if not result.dry_run else "keep" if item.action == "keep" else f"would {item.action}"
+        planned = "keep" if item.action == "keep" else f"would {item.action}"
+        outcome = planned if result.dry_run else item.result
         name = "" if item.kind in _COUNTED else item.name
-        rows.setdefault((word, item.kind, name, item.error.message if item.error else item.reason), []).append(
-            item.bytes
-        )
-    print_table(
-        [
-            [word, kind, name or f"({len(sizes)})", size(sum(filter(None, sizes))) if any(sizes) else None, reason]
-            for (word, kind, name, reason), sizes in rows.items()
-        ]
-    )
+        reason = item.error.message if item.error else item.reason
+        groups[outcome, item.kind, name, reason].append(item.bytes or 0)
+    rows = [
+        [outcome, kind, name or f"({len(sizes)})", size(sum(sizes)) if any(sizes) else None, reason]
+        for (outcome, kind, name, reason), sizes in groups.items()
+    ]
+    print_table(rows)
     if any(item.action == "remove" for item in result.items):
         click.echo(f"{'would free' if result.dry_run else 'freed'} {size(result.bytes)}")
     else:

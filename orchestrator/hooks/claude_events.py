@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import Any
 
+import orchestrator
 from orchestrator.core.errors import OrchError
 from orchestrator.core.identity import MAX_LENGTH, digest, slug
 from orchestrator.hooks.reply import Call, Reply, explain, linked_worktree
@@ -15,10 +17,8 @@ REFUSALS = ("unsafe-target", "protected-branch", "ownership-conflict")
 
 
 def worktree_create(call: Call) -> Reply:
-    from orchestrator import new
-
     event = _event(call)
-    environment = new(id_for(_text(event, "name")), folder=_cwd(event))
+    environment = orchestrator.new(id_for(_text(event, "name")), folder=_cwd(event))
     return Reply(stdout=f"{environment.worktree.path}\n")
 
 
@@ -34,9 +34,7 @@ def worktree_remove(call: Call) -> Reply:
     worktree = linked_worktree(path)
     if worktree is None or worktree.path != path.resolve():
         raise OrchError("unsafe-target", f"{path} is not a linked worktree.", "Remove it yourself if it may go.")
-    from orchestrator import Environment
-
-    Environment(folder=worktree.path).down(worktree=True)
+    orchestrator.Environment(folder=worktree.path).down(worktree=True)
     return Reply()
 
 
@@ -58,10 +56,8 @@ def session_start(call: Call) -> Reply:
     worktree = linked_worktree(_cwd(_event(call)))
     if worktree is None:
         return Reply(stdout="orch refuses edits outside a linked worktree. Make one with `orch new ID`; work there.\n")
-    from orchestrator import Environment
-
     try:
-        environment = Environment(folder=worktree.path)
+        environment = orchestrator.Environment(folder=worktree.path)
         variables = environment.variables()
     except OrchError as error:
         return Reply(stdout=f"The orch environment of {worktree.path} is not available.\n{explain(error)}")
@@ -80,12 +76,11 @@ def session_start(call: Call) -> Reply:
 def stop(call: Call) -> Reply:
     """Sends the agent back to work once, if the environment is not ready."""
     event = _event(call)
-    if event.get("stop_hook_active") or not (worktree := linked_worktree(_cwd(event))):
+    worktree = None if event.get("stop_hook_active") else linked_worktree(_cwd(event))
+    if worktree is None:
         return Reply()
-    from orchestrator import Environment
-
     try:
-        Environment(folder=worktree.path).health()
+        orchestrator.Environment(folder=worktree.path).health()
     except OrchError as error:
         if error.code != "not-found":
             return _answer({"decision": "block", "reason": f"The environment is not ready.\n{explain(error)}"})
@@ -97,18 +92,15 @@ def _check_edit(event: dict[str, Any]) -> None:
     cwd = _cwd(event)
     path = cwd / Path(_text(arguments, "notebook_path" if "notebook_path" in arguments else "file_path")).expanduser()
     if not _is_own_note(path):
-        from orchestrator import assert_writable
-
-        assert_writable(path, cwd=cwd)
+        orchestrator.assert_writable(path, cwd=cwd)
 
 
 def _is_own_note(path: Path) -> bool:
     """Whether this is one of the tool's plans or memories, which it keeps in the home folder."""
     home = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").resolve()
-    if not path.resolve().is_relative_to(home):
-        return False
-    parts = path.resolve().relative_to(home).parts
-    return parts[:1] == ("plans",) or (parts[:1], parts[2:3]) == (("projects",), ("memory",))
+    target = path.resolve()
+    name = target.relative_to(home).as_posix() if target.is_relative_to(home) else ""
+    return bool(re.match(r"(plans|projects/[^/]+/memory)(/|\Z)", name))
 
 
 def _event(call: Call) -> dict[str, Any]:
@@ -123,15 +115,15 @@ def _cwd(event: dict[str, Any]) -> Path:
 
 
 def _text(fields: dict[str, Any], key: str) -> str:
-    if not (isinstance(value := fields.get(key), str) and value):
+    value = fields.get(key)
+    if not (isinstance(value, str) and value):
         raise _bad_input(f"has no {key}")
     return value
 
 
 def _bad_input(fault: str) -> OrchError:
-    return OrchError(
-        "usage", f"The hook's input {fault}.", "Run `orch hooks install claude`, and let the tool call it."
-    )
+    repair = "Run `orch hooks install claude`, and let the tool call it."
+    return OrchError("usage", f"The hook's input {fault}.", repair)
 
 
 def _answer(document: object) -> Reply:

@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 from collections.abc import Callable
-from functools import wraps
 from typing import Any, TypeVar
 
 import tomlkit
@@ -28,9 +27,11 @@ CLAUDE_HOOKS = (
     ("Stop", None, "stop", 600),
 )
 CURSOR_KEYS = ("setup-worktree-unix", "setup-worktree")
+CODEX_HOOKS = {"setup": SETUP, "cleanup": TEARDOWN}
 WORKTRUNK_HOOKS = {"pre-start": SETUP, "pre-remove": TEARDOWN}
 
-ADVICE_MARKS = ("<!-- orch:begin -->", "<!-- orch:end -->")
+BEGIN = "<!-- orch:begin -->"
+END = "<!-- orch:end -->"
 ADVICE = """\
 ## Working with orch
 
@@ -42,7 +43,6 @@ ADVICE = """\
 
 
 def _json(change: Callable[[Document], None]) -> Edit:
-    @wraps(change)
     def edit(text: str) -> str:
         document = _as(dict, json.loads(text.strip() or "{}", object_pairs_hook=_without_repeats), "the top level")
         before = json.dumps(document)
@@ -56,7 +56,6 @@ def _json(change: Callable[[Document], None]) -> Edit:
 
 
 def _toml(change: Callable[[Document], None]) -> Edit:
-    @wraps(change)
     def edit(text: str) -> str:
         document = tomlkit.parse(text)
         before = document.unwrap()
@@ -70,9 +69,9 @@ def _toml(change: Callable[[Document], None]) -> Edit:
 def add_claude(settings: Document) -> None:
     events = _as(dict, settings.setdefault("hooks", {}), "hooks")
     # With a second such hook the tool would make two worktrees, so whoever makes them now goes on doing so.
-    theirs = not all(map(_is_orchs, _claude_event(events, "WorktreeCreate")))
+    has_foreign_hook = not all(map(_is_orchs, _claude_event(events, "WorktreeCreate")))
     for event, matcher, rest, timeout in CLAUDE_HOOKS:
-        if any(map(_is_orchs, _claude_event(events, event))) or (theirs and event.startswith("Worktree")):
+        if any(map(_is_orchs, _claude_event(events, event))) or (has_foreign_hook and event.startswith("Worktree")):
             continue
         hook = {"type": "command", "command": CLAUDE_COMMAND + rest, "timeout": timeout}
         events.setdefault(event, []).append(({"matcher": matcher} if matcher else {}) | {"hooks": [hook]})
@@ -101,7 +100,8 @@ def add_cursor(settings: Document) -> None:
 @_json
 def drop_cursor(settings: Document) -> None:
     for key in CURSOR_KEYS:
-        if isinstance(steps := settings.get(key), list) and SETUP in steps:
+        steps = settings.get(key)
+        if isinstance(steps, list) and SETUP in steps:
             steps.remove(SETUP)
 
 
@@ -109,7 +109,7 @@ def drop_cursor(settings: Document) -> None:
 def add_codex(settings: Document) -> None:
     settings.setdefault("version", 1)
     settings.setdefault("name", "orch")
-    for key, command in (("setup", SETUP), ("cleanup", TEARDOWN)):
+    for key, command in CODEX_HOOKS.items():
         settings.setdefault(key, tomlkit.table())
         for table in _codex_tables(settings, key):
             script = _as(str, table.get("script", ""), f"{key}.script")
@@ -121,9 +121,10 @@ def add_codex(settings: Document) -> None:
 
 @_toml
 def drop_codex(settings: Document) -> None:
-    for key, command in (("setup", SETUP), ("cleanup", TEARDOWN)):
+    for key, command in CODEX_HOOKS.items():
         for table in _codex_tables(settings, key):
-            if command in (lines := _as(str, table.get("script", ""), f"{key}.script").split("\n")):
+            lines = _as(str, table.get("script", ""), f"{key}.script").split("\n")
+            if command in lines:
                 _set_script(table, "\n".join(line for line in lines if line != command))
 
 
@@ -162,15 +163,13 @@ def drop_worktrunk(settings: Document) -> None:
 
 
 def add_advice(text: str) -> str:
-    begin, end = ADVICE_MARKS
-    if begin in text:
+    if BEGIN in text:
         return text
-    return (text.rstrip("\n") + "\n\n" if text else "") + f"{begin}\n{ADVICE}{end}\n"
+    return (text.rstrip("\n") + "\n\n" if text else "") + f"{BEGIN}\n{ADVICE}{END}\n"
 
 
 def drop_advice(text: str) -> str:
-    begin, end = ADVICE_MARKS
-    return re.sub(rf"(?:(?<=\n)\n)?{begin}.*?{end}\n?", "", text, flags=re.DOTALL)
+    return re.sub(rf"(?:(?<=\n)\n)?{BEGIN}.*?{END}\n?", "", text, flags=re.DOTALL)
 
 
 def _claude_event(events: Document, event: str) -> list[Any]:
@@ -206,7 +205,8 @@ def _set_script(table: Document, script: str) -> None:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:
-    if len(document := dict(pairs)) != len(pairs):
+    document = dict(pairs)
+    if len(document) != len(pairs):
         raise ValueError("a key appears twice, and rewriting the file would drop one")
     return document
 

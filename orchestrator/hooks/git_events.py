@@ -2,6 +2,7 @@
 
 import os
 
+import orchestrator
 from orchestrator.contract.locate import NAMES, protected_branches
 from orchestrator.core.errors import OrchError
 from orchestrator.git.filling import ADDING
@@ -13,8 +14,9 @@ HEADS = "refs/heads/"
 
 
 def reference_transaction(call: Call) -> Reply:
-    if list(call.arguments[:1]) == ["prepared"] and (worktree := linked_worktree(call.cwd)):
-        for old, new, ref in (line.split() for line in call.stdin.splitlines()):
+    worktree = linked_worktree(call.cwd) if "prepared" in call.arguments[:1] else None
+    if worktree:
+        for old, new, ref in map(str.split, call.stdin.splitlines()):
             if _is_protected(worktree, ref) and not (
                 is_only_repacking(worktree, ref, old, new) or is_catching_up(worktree, ref, new)
             ):
@@ -24,8 +26,8 @@ def reference_transaction(call: Call) -> Reply:
 
 def pre_push(call: Call) -> Reply:
     if worktree := linked_worktree(call.cwd):
-        for line in call.stdin.splitlines():
-            if _is_protected(worktree, ref := line.split()[-2]):
+        for *_, ref, _ in map(str.split, call.stdin.splitlines()):
+            if _is_protected(worktree, ref):
                 raise _refusal(worktree, "pushed to", ref)
     return Reply()
 
@@ -36,9 +38,7 @@ def post_checkout(call: Call) -> Reply:
     worktree = linked_worktree(call.cwd) if is_new and ADDING not in os.environ else None
     if worktree is None or not any((worktree.path / name).exists() for name in NAMES):
         return Reply()
-    from orchestrator import Environment
-
-    environment = Environment(folder=worktree.path)
+    environment = orchestrator.Environment(folder=worktree.path)
     environment.up()
     return Reply(stderr=f"orch: the environment {environment.id} is ready.\n")
 
@@ -46,7 +46,7 @@ def post_checkout(call: Call) -> Reply:
 def _is_protected(worktree: Worktree, ref: str) -> bool:
     if not ref.startswith(HEADS):
         return False
-    # The primary checkout's contract counts too, as the task can edit its own.
+    # The primary checkout's contract counts too, as an agent can edit the worktree's.
     patterns = [*protected_branches(worktree.path), *protected_branches(worktree.common_dir.parent)]
     return worktree.protects(ref.removeprefix(HEADS), patterns)
 
@@ -55,5 +55,5 @@ def _refusal(worktree: Worktree, verb: str, ref: str) -> OrchError:
     return OrchError(
         "protected-branch",
         f"{ref.removeprefix(HEADS)} is protected, and cannot be {verb} from the linked worktree {worktree.path}.",
-        "Work on the task's own branch, and merge it from the primary checkout.",
+        "Work on the worktree's own branch, and merge it from the primary checkout.",
     )

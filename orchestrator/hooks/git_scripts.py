@@ -32,7 +32,7 @@ THEN_PASS_INPUT_ON = """\
     exit
 fi
 """
-BODIES = {
+SCRIPTS = {
     "reference-transaction": """\
 if [ "$1" = prepared ] && in_linked_worktree; then
     input=$(cat; echo .) && input=${input%.}
@@ -82,22 +82,22 @@ def uninstall(worktree: Worktree) -> list[Path]:
 
 
 def is_installed(worktree: Worktree) -> bool:
-    return _own_folder(worktree).exists() or any(_is_ours(worktree.common_dir / "hooks" / name) for name in BODIES)
+    return _own_folder(worktree).exists() or any(_is_ours(worktree.common_dir / "hooks" / name) for name in SCRIPTS)
 
 
 def _displace(hooks: Path) -> list[Path]:
     displaced = hooks.with_name(DISPLACED)
-    theirs = [name for name in BODIES if os.path.lexists(hooks / name) and not _is_ours(hooks / name)]
+    theirs = [name for name in SCRIPTS if os.path.lexists(hooks / name) and not _is_ours(hooks / name)]
     for name in theirs:
         _check_free(hooks / name, displaced / name)
     if theirs:
         displaced.mkdir(exist_ok=True)
         for neighbour in hooks.iterdir():  # A hook may call the files beside it.
-            if neighbour.name not in BODIES and not os.path.lexists(displaced / neighbour.name):
+            if neighbour.name not in SCRIPTS and not os.path.lexists(displaced / neighbour.name):
                 (displaced / neighbour.name).symlink_to(Path("..", hooks.name, neighbour.name))
     for name in theirs:
         (hooks / name).replace(displaced / name)
-    return [hooks / name for name in BODIES if _write(hooks / name, f'"${{0%/*}}/../{DISPLACED}"')]
+    return [hooks / name for name in SCRIPTS if _write(hooks / name, f'"${{0%/*}}/../{DISPLACED}"')]
 
 
 def _check_free(hook: Path, place: Path) -> None:
@@ -112,7 +112,7 @@ def _check_free(hook: Path, place: Path) -> None:
 def _put_back(hooks: Path) -> list[Path]:
     displaced = hooks.with_name(DISPLACED)
     changed = []
-    for name in BODIES:
+    for name in SCRIPTS:
         if _is_ours(hooks / name):
             (hooks / name).unlink()
             changed.append(hooks / name)
@@ -130,13 +130,12 @@ def _put_back(hooks: Path) -> list[Path]:
 def _redirect(worktree: Worktree, configured: str) -> list[Path]:
     own = _own_folder(worktree)
     if not _is_redirect(worktree, configured):
-        previous = _setting(worktree, "core.hooksPath", "--local")
-        _set(worktree, PREVIOUS_KEY, previous)
+        _set(worktree, PREVIOUS_KEY, _setting(worktree, "core.hooksPath", "--local"))
         _set(worktree, FORWARD_KEY, configured)
     # A relative path stays one: git starts a hook at the top of the worktree, as it would have started theirs.
     theirs = _setting(worktree, FORWARD_KEY, "--type=path") or ""
     found = (path.name for path in (worktree.path / theirs).glob("*") if path.is_file() and not path.suffix)
-    changed = [own / name for name in sorted({*BODIES, *HARMLESS, *found}) if _write(own / name, shlex.quote(theirs))]
+    changed = [own / name for name in sorted({*SCRIPTS, *HARMLESS, *found}) if _write(own / name, shlex.quote(theirs))]
     if configured != str(own):
         _set(worktree, "core.hooksPath", str(own))
         changed.append(worktree.common_dir / "config")
@@ -164,9 +163,9 @@ def _write(script: Path, next_folder: str) -> bool:
     """Whether the script had to change. `next_folder` is a word of the shell."""
     name = script.name
     text = f"#!/bin/sh\n{MARK}\nnext={next_folder}/{shlex.quote(name)}\n"
-    if name in BODIES:
+    if name in SCRIPTS:
         # An editor's git may not have orch on its PATH.
-        text += PRELUDE.format(tools=shlex.quote(str(Path(sys.executable).parent)), name=name) + BODIES[name]
+        text += PRELUDE.format(tools=shlex.quote(str(Path(sys.executable).parent)), name=name) + SCRIPTS[name]
     text += PASS_ON
     if os.path.lexists(script) and not _is_ours(script):
         raise OrchError("usage", f"{script} is another tool's hook.", "Move it to your own hooks, then try again.")

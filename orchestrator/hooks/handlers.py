@@ -1,22 +1,19 @@
-"""Answers `orch hooks run EVENT`."""
+"""Answers `orch hooks run EVENT`. Hooks use the API as `orchestrator.NAME`, which loads it only if it is needed."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import orchestrator
 from orchestrator.core.errors import OrchError
 from orchestrator.hooks import claude_events, git_events
 from orchestrator.hooks.reply import Call, Reply, explain, linked_worktree
-
-__all__ = ["HANDLERS", "Reply", "handle"]
 
 
 def teardown(call: Call) -> Reply:
     """Removes the environment of a worktree that a tool is about to remove."""
     if worktree := linked_worktree(call.cwd):
-        from orchestrator import Environment
-
         try:
-            Environment(folder=worktree.path).down()
+            orchestrator.Environment(folder=worktree.path).down()
         except OrchError as error:
             if error.code != "not-found":
                 raise

@@ -1,11 +1,10 @@
 """Which files each tool's integration changes."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.core.errors import OrchError
 from orchestrator.git.worktree import Worktree
-from orchestrator.hooks import TOOLS, formats, git_scripts
+from orchestrator.hooks import formats, git_scripts
 from orchestrator.hooks.settings_file import SettingsFile
 
 SETTINGS = {
@@ -17,8 +16,8 @@ SETTINGS = {
 AGENTS_MD = SettingsFile("AGENTS.md", formats.add_advice, formats.drop_advice)
 
 
-def install(worktree: Worktree, tool: str, *, agents_md: bool) -> list[Path]:
-    _check(tool)
+def install(worktree: Worktree, tool: str, *, agents_md: bool = False) -> list[Path]:
+    """Adds orch to the hooks of one of `TOOLS`, and returns the files that changed."""
     if agents_md:
         AGENTS_MD.is_installed(worktree)  # Refuses a file that cannot be read while nothing has changed yet.
     changed = git_scripts.install(worktree) if tool == "git" else SETTINGS[tool].install(worktree)
@@ -26,7 +25,6 @@ def install(worktree: Worktree, tool: str, *, agents_md: bool) -> list[Path]:
 
 
 def uninstall(worktree: Worktree, tool: str) -> list[Path]:
-    _check(tool)
     changed = git_scripts.uninstall(worktree) if tool == "git" else SETTINGS[tool].uninstall(worktree)
     in_use = git_scripts.is_installed(worktree) or any(_has_orch(worktree, file) for file in SETTINGS.values())
     if not in_use and _has_orch(worktree, AGENTS_MD):
@@ -35,11 +33,7 @@ def uninstall(worktree: Worktree, tool: str) -> list[Path]:
 
 
 def _has_orch(worktree: Worktree, file: SettingsFile) -> bool:
-    with suppress(OrchError):  # Another tool's broken file is no reason to fail.
+    try:
         return file.is_installed(worktree)
-    return False
-
-
-def _check(tool: str) -> None:
-    if tool not in TOOLS:
-        raise OrchError("usage", f"orch has no hooks for {tool!r}.", f"Choose one of {', '.join(TOOLS)}.")
+    except OrchError:  # Another tool's broken file is no reason to fail.
+        return False

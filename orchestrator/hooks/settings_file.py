@@ -33,16 +33,17 @@ class SettingsFile:
         if after == before:
             return []
         if not self.is_installed(worktree):
-            write_whole(self._original(worktree), json.dumps(before))
+            write_whole(self._backup(worktree), json.dumps(before))
         write_whole(worktree.path / self.name, after)
         return [worktree.path / self.name]
 
     def uninstall(self, worktree: Worktree) -> list[Path]:
         if not self.is_installed(worktree):
             return []
-        path, original = worktree.path / self.name, self._original(worktree)
+        path = worktree.path / self.name
+        backup = self._backup(worktree)
         text = self._read(worktree) or ""
-        before: str | None = json.loads(original.read_text()) if original.exists() else None
+        before: str | None = json.loads(backup.read_text()) if backup.exists() else None
         if self._apply(self.add, before or "") != text:  # Edited since: take out only what is orch's.
             write_whole(path, self._apply(self.drop, text))
         elif before is not None:
@@ -52,10 +53,10 @@ class SettingsFile:
             with suppress(OSError):  # Up to the first folder that is not empty.
                 for parent in Path(self.name).parents[:-1]:
                     (worktree.path / parent).rmdir()
-        original.unlink(missing_ok=True)
+        backup.unlink(missing_ok=True)
         return [path]
 
-    def _original(self, worktree: Worktree) -> Path:
+    def _backup(self, worktree: Worktree) -> Path:
         return worktree.git_dir / "orch" / "before-hooks" / f"{Path(self.name).name}.json"
 
     def _read(self, worktree: Worktree) -> str | None:
@@ -75,12 +76,12 @@ class SettingsFile:
             raise self._refusal(error) from error
         if edited == plain:
             return text
-        return (BOM if text.startswith(BOM) else "") + (edited.replace("\n", "\r\n") if "\r\n" in text else edited)
+        newline = "\r\n" if "\r\n" in text else "\n"
+        return (BOM if text.startswith(BOM) else "") + edited.replace("\n", newline)
 
     def _refusal(self, error: Exception) -> OrchError:
-        return OrchError(
-            "usage", f"{self.name} was left as it is, as orch cannot read it: {error}.", "Fix it, then try again."
-        )
+        message = f"{self.name} was left as it is, as orch cannot read it: {error}."
+        return OrchError("usage", message, "Fix it, then try again.")
 
 
 def write_whole(path: Path, text: str, *, executable: bool = False) -> None:

@@ -42,12 +42,14 @@ class Changes:
 
 def read(evidence: Evidence, checkout: Checkout, folder: Path, base: str | None, tip: str | None) -> Changes | None:
     """By default from where the branch left the default one, to its end. None if the clone or the commits are gone."""
-    if not (clone := _clone(evidence, folder)):
+    clone = _clone(evidence, folder)
+    if not clone:
         return None
     ends = (tip, checkout.branch and f"refs/heads/{checkout.branch}", checkout.commit)
-    if not (end := next(filter(None, (_commit(clone, name) for name in ends)), None)):
+    end = next(filter(None, (_commit(clone, name) for name in ends)), None)
+    if not end:
         return None
-    changes = Changes(end, 0 if end == tip else _uncommitted(clone, checkout), _fork(clone, end, base))
+    changes = Changes(end, 0 if end == tip else _uncommitted(clone, checkout), _merge_base(clone, end, base))
     if not changes.base:
         return changes
     span = f"{changes.base}..{end}"
@@ -61,7 +63,7 @@ def read(evidence: Evidence, checkout: Checkout, folder: Path, base: str | None,
     return changes
 
 
-def _fork(clone: Path, end: str, base: str | None) -> str | None:
+def _merge_base(clone: Path, end: str, base: str | None) -> str | None:
     """Given several default branches, as when the local one lags, git finds the latest fork from any of them."""
     known = _commit(clone, base)
     bases = [known] if known else git(clone, "for-each-ref", "--format=%(objectname)", *_DEFAULT_BRANCHES).split()

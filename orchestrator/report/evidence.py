@@ -43,7 +43,8 @@ class Evidence:
     def mask(self) -> Masker:
         """What is saved was masked then. This knows what the worktree's files hold now."""
         mask = Masker()
-        if isinstance(root := self.facts.get("path"), str):
+        root = self.facts.get("path")
+        if isinstance(root, str):
             mask.learn_files(Path(root), self.facts.get("envFiles", ()))
         return mask
 
@@ -61,21 +62,21 @@ class Evidence:
         document: Json = visible(state.read_json(path), self.mask) if path else {}
         return document
 
-    def evidence(self, evidence_id: str | None) -> str:
+    def log(self, evidence_id: str | None) -> str:
         """The saved text, or both ends of a long one."""
-        if not (evidence_id and (path := self.file(f"logs/{evidence_id}.log"))):
+        path = self.file(f"logs/{evidence_id}.log") if evidence_id else None
+        if not path:
             return ""
         size = path.stat().st_size
         with path.open("rb") as file:
-            start = self._masked(file.read(_READ_BYTES))
+            shown = self._masked(file.read(_READ_BYTES))
             file.seek(max(size - _READ_BYTES, 0))
-            end = self._masked(file.read())
-        data = start
-        if size > _READ_BYTES or len(start) > EVIDENCE_BYTES:
-            head = start[: EVIDENCE_BYTES // 4]
-            gap = f"\n[{max(size, len(start)) - EVIDENCE_BYTES:,} bytes are left out]\n"
-            data = head + gap.encode() + end[len(head) - EVIDENCE_BYTES :]
-        return str(visible(data.decode(errors="replace"), self.mask)).rstrip()
+            tail = self._masked(file.read())
+        if size > _READ_BYTES or len(shown) > EVIDENCE_BYTES:
+            head = shown[: EVIDENCE_BYTES // 4]
+            gap = f"\n[{max(size, len(shown)) - EVIDENCE_BYTES:,} bytes are left out]\n"
+            shown = head + gap.encode() + tail[len(head) - EVIDENCE_BYTES :]
+        return str(visible(shown.decode(errors="replace"), self.mask)).rstrip()
 
     def _masked(self, data: bytes) -> bytes:
         return self.mask(data.decode(errors="replace")).encode()
@@ -114,10 +115,9 @@ def _own(found: list[Evidence], here: Worktree) -> list[Evidence]:
 
 
 def _owners(name: str, repository: str) -> Iterator[StateFolder]:
-    paths = (
-        path for root in ("environments", "archive") for path in settings.home().glob(f"{root}/{name}-{repository}")
-    )
-    return (StateFolder(*each.rsplit("-", 1)) for each in sorted({path.name for path in paths}))
+    roots = (settings.home() / "environments", settings.home() / "archive")
+    names = {path.name for root in roots for path in root.glob(f"{name}-{repository}")}
+    return (StateFolder(*each.rsplit("-", 1)) for each in sorted(names))
 
 
 def _latest(owner: StateFolder) -> Evidence | None:

@@ -28,7 +28,8 @@ def artifacts(report: Report, destination: Path, folder: Path, note: Progress) -
         raise OrchError("unsafe-target", f"{destination} is among orch's own files.", "Name a folder elsewhere.")
     copies = evidence.files()
     texts = {name: formats.render(report, form) for name, form in REPORTS.items()}
-    texts |= {} if evidence.is_archive else _service_logs(report, folder, note)
+    if not evidence.is_archive:
+        texts |= _service_logs(report, folder, note)
     is_earlier_export = all((destination / name).is_file() for name in ("receipt.json", *REPORTS))
     for path in (destination / name for name in (*texts, *copies)):
         if path.is_symlink() or (os.path.lexists(path) and not is_earlier_export):

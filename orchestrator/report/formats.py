@@ -3,7 +3,7 @@
 import base64
 import re
 import shlex
-from dataclasses import dataclass
+from functools import partial
 
 import jinja2
 from markupsafe import Markup, escape
@@ -11,23 +11,13 @@ from markupsafe import Markup, escape
 from orchestrator.report import junit, text
 from orchestrator.report.model import Report
 
-MOST_PICTURES = 12
 PICTURE_BYTES = 4_000_000
-MOST_EVIDENCE = 60
-"""Only so many of the timeline's newest moments have their evidence on the page."""
 _PNG = b"\x89PNG\r\n\x1a\n"
 _TONES = {
     "good": ("passed", "ready", "done", "removed", "already-gone", "saved", "ok", "exit 0"),
     "plain": ("stopped", "planned", "pending", "started"),
     "warn": ("blocked", "kept", "interrupted", "unfinished", "unverified"),
 }
-
-
-@dataclass
-class Picture:
-    caption: str
-    url: str | None
-    """None if the file is missing or too large."""
 
 
 def render(report: Report, form: str) -> str:
@@ -45,14 +35,9 @@ def render(report: Report, form: str) -> str:
     if form == "markdown":
         templates.filters |= {"code": text.code, "prose": text.prose, "cell": text.cell, "block": text.block}
         return templates.get_template("report.md").render(report=report)
-    templates.filters |= {"tone": _tone, "prose": _prose, "evidence": report.evidence.evidence}
-    pictures = _pictures(report)
-    return templates.get_template("report.html").render(
-        report=report,
-        pictures=[Picture(caption, _inlined(report, name)) for name, caption in pictures[:MOST_PICTURES]],
-        picture_count=len(pictures),
-        most_evidence=MOST_EVIDENCE,
-    )
+    templates.filters |= {"tone": _tone, "prose": _prose, "evidence": report.evidence.log}
+    templates.filters["data_url"] = partial(_data_url, report)
+    return templates.get_template("report.html").render(report=report, pictures=_pictures(report))
 
 
 def _pictures(report: Report) -> list[tuple[str, str]]:
@@ -68,7 +53,8 @@ def _pictures(report: Report) -> list[tuple[str, str]]:
     return list(captions.items())
 
 
-def _inlined(report: Report, name: str) -> str | None:
+def _data_url(report: Report, name: str) -> str | None:
+    """None if the file is missing or too large."""
     path = report.evidence.file(name)
     data = path.read_bytes() if path and path.stat().st_size <= PICTURE_BYTES else b""
     return f"data:image/png;base64,{base64.b64encode(data).decode()}" if data.startswith(_PNG) else None

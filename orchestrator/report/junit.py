@@ -6,7 +6,7 @@ from orchestrator.report.model import Report
 
 
 def render(report: Report) -> str:
-    receipt, evidence, failure = report.proof, report.evidence.evidence, report.failure
+    receipt = report.proof
     name = receipt.name or report.evidence.owner.environment
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name=f"orch {name}", timestamp=receipt.time[:19])
@@ -17,21 +17,21 @@ def render(report: Report) -> str:
     for check in receipt.checks:
         element = case("checks", check.name, check.seconds)
         if check.status == "blocked":
-            SubElement(
-                element, "skipped", message=f"Blocked: {check.summary or 'an earlier failure kept it from running'}"
-            )
+            reason = check.summary or "an earlier failure kept it from running"
+            SubElement(element, "skipped", message=f"Blocked: {reason}")
         elif check.status == "failed":
-            SubElement(element, "failure", message=check.summary).text = evidence(check.evidence_id)
+            SubElement(element, "failure", message=check.summary).text = report.evidence.log(check.evidence_id)
         else:
-            SubElement(element, "system-out").text = evidence(check.evidence_id)
-    if (error := receipt.error) and suite.find("*/failure") is None:
+            SubElement(element, "system-out").text = report.evidence.log(check.evidence_id)
+    error = receipt.error
+    if error and suite.find("*/failure") is None:
         element = SubElement(case("phases", error.phase or "up"), "error", type=error.code, message=error.message)
-        element.text = f"{evidence(error.evidence_id) or error.output}\n\nnext: {error.repair}"
+        element.text = f"{report.evidence.log(error.evidence_id) or error.output}\n\nnext: {error.repair}"
     if judgement := report.judgement:
         element = case("task", "judgement")
         if not report.has_passed:
             element = SubElement(element, "failure", type=judgement.status, message=judgement.summary)
-            element.text = failure.output if failure else ""
+            element.text = report.failure.output if report.failure else ""
     elif report.verdict == "unverified":
         SubElement(case("phases", "verify-user-path"), "error", message=report.headline)
     if report.receipt.cleanup.status == "incomplete":

@@ -6,8 +6,8 @@ from typing import Literal, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from orchestrator.agents.judgement import FILE, Judgement
 from orchestrator.core.errors import OrchError
+from orchestrator.core.judgement import FILE, Judgement
 from orchestrator.core.receipt import Failure, Receipt
 from orchestrator.core.records import Json, require_version
 from orchestrator.report import changes, timeline
@@ -73,7 +73,8 @@ class Report:
         found = []
         if self.judgement and self.judgement.review:
             names = ", ".join(f"`{name}`" for name in self.judgement.review[:20])
-            more = f" and {rest} more" if (rest := len(self.judgement.review) - 20) > 0 else ""
+            rest = self.judgement.review[20:]
+            more = f" and {len(rest)} more" if rest else ""
             found.append(f"The task edited files that can sway its verdict. Read {names}{more} first.")
         if self.judgement and self.judgement.receipt and self.receipt.error:
             found.append(f"The task's own environment was not ready: {self.receipt.error.message}")

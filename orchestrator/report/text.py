@@ -25,7 +25,8 @@ def visible(value: Any, mask: Callable[[str], str] = str) -> Any:
 def code(text: object) -> str:
     """A Markdown code span on one line."""
     line = " ".join(str(text).split())
-    ticks, gap = _ticks(line, 1), " " if "`" in line else ""
+    ticks = _ticks(line, 1)
+    gap = " " if "`" in line else ""
     return f"{ticks}{gap}{line}{gap}{ticks}" if line else ""
 
 

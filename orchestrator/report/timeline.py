@@ -48,11 +48,14 @@ class Timeline:
 
 
 def read(evidence: Evidence) -> Timeline:
-    if not (path := evidence.file("trace.jsonl")):
+    path = evidence.file("trace.jsonl")
+    if not path:
         return Timeline()
     with path.open("rb") as file:
         lines = deque(enumerate(iter(partial(file.readline, _LINE_BYTES), b"")), MOST_LINES)
-    timeline, parts, adapter = Timeline(omitted=lines[0][0] if lines else 0), list[Entry](), TypeAdapter(Entry)
+    timeline = Timeline(omitted=lines[0][0] if lines else 0)
+    parts: list[Entry] = []
+    adapter = TypeAdapter(Entry)
     for _, line in lines:
         # A write that was cut short has no newline, so the next entry follows it on the same line.
         start = max(line.rfind(_LINE_START), 0)

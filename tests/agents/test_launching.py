@@ -12,7 +12,7 @@ from orchestrator.agents.processes import MARK_VARIABLE
 
 def run(folder, *argv):
     said, variables = bytearray(), os.environ | {MARK_VARIABLE: os.urandom(8).hex()}
-    options = {"timeout": 600, "stdin": subprocess.DEVNULL, "pause": lambda: None}
+    options = {"timeout": 600, "stdin": subprocess.DEVNULL, "check_cancelled": lambda: None}
     output = launch(argv, folder, variables, write=lambda _, piece: said.extend(piece), **options)
     return output.exit_code, said.decode()
 
@@ -27,7 +27,7 @@ def test_a_daemon_without_the_session_the_parent_or_the_variables_is_ended(tmp_p
     assert sleepers(sleep) == 0
 
 
-def test_the_agent_is_ended_if_its_keeper_is_killed(tmp_path):
+def test_the_agent_is_ended_if_its_supervisor_is_killed(tmp_path):
     sleep = nap()
     assert run(tmp_path, "sh", "-c", f"{sleep} & kill -9 $PPID; {sleep}")[0] == 137
     assert sleepers(sleep) == 0

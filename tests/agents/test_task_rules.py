@@ -74,9 +74,9 @@ def test_a_push_to_a_protected_branch_is_seen_and_a_fetch_is_not(repository, tmp
     repository.write("draft.txt", "the user's")
 
     def changes(action, at_primary=True):
-        before = watch.look(Worktree.at(own.path), ["release/*"], at_primary=at_primary)
+        before = watch.observe(Worktree.at(own.path), ["release/*"], at_primary=at_primary)
         action()
-        return watch.differences(before, watch.look(Worktree.at(own.path), ["release/*"], at_primary=at_primary))
+        return watch.differences(before, watch.observe(Worktree.at(own.path), ["release/*"], at_primary=at_primary))
 
     own.write("mine", "")
     assert changes(lambda: (git(own.path, "fetch", "-q"), own.commit(), git(own.path, "push", "origin", "HEAD"))) == []

@@ -6,7 +6,7 @@ from support.clones import attempt_sh, files, linked, own_git_config, project, s
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import ignore
 from orchestrator.git.adding import add
-from orchestrator.hooks import install, uninstall
+from orchestrator.hooks.installing import install, uninstall
 
 COMMIT = "git commit -q --allow-empty -m"
 REMOTE = "git clone -q --bare . ../remote.git && git remote add origin ../remote.git && git fetch -q"

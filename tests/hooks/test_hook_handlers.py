@@ -10,9 +10,10 @@ from orchestrator.core.errors import OrchError
 from orchestrator.core.events import ignore
 from orchestrator.core.identity import checked
 from orchestrator.git.adding import add
-from orchestrator.hooks import install
 from orchestrator.hooks.claude_events import id_for
-from orchestrator.hooks.handlers import Reply, handle
+from orchestrator.hooks.handlers import handle
+from orchestrator.hooks.installing import install
+from orchestrator.hooks.reply import Reply
 
 
 @pytest.fixture(scope="module")

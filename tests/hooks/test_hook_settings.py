@@ -7,8 +7,7 @@ from support.clones import files, project
 
 from orchestrator.cli.hooks import hooks
 from orchestrator.core.errors import OrchError
-from orchestrator.hooks import install, uninstall
-from orchestrator.hooks.installing import SETTINGS
+from orchestrator.hooks.installing import SETTINGS, install, uninstall
 
 TEARDOWN = "orch hooks run teardown"
 THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "./audit.py é"}]}

@@ -13,9 +13,9 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 from support.trees import Tree, git, remove_labelled
 
-from orchestrator.agents.judgement import Judgement, Ran
 from orchestrator.checks import browser
 from orchestrator.core.errors import OrchError
+from orchestrator.core.judgement import Execution, Judgement
 from orchestrator.core.receipt import Receipt
 from orchestrator.report import evidence, formats, model, text, timeline
 
@@ -330,7 +330,7 @@ def test_the_judge_has_the_last_word(stage, opened, notes, own, judged, status):
     receipt = json.loads((stage(judged).folder / "receipt.json").read_text())
     record, is_done = stage(own), status == "done"
     commits = {"base": git(notes.path, "rev-parse", "HEAD"), "candidate": receipt["worktree"]["commit"]}
-    completion = Ran(["make", "test"], 0, 1, "absent")
+    completion = Execution(["make", "test"], 0, 1, "absent")
     judgement = Judgement(record.id, record.id, status=status, review=["orch.yml"], completion=completion, **commits)
     (record.folder / "judgement.json").write_text(json.dumps(judgement.to_json() | {"receipt": receipt}))
     page = opened(record)

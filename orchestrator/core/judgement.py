@@ -28,7 +28,7 @@ Status = Literal[
 
 
 @dataclass
-class Ran(Record):
+class Execution(Record):
     """The agent's command, or the completion command."""
 
     command: list[str]
@@ -54,8 +54,8 @@ class Judgement(Record):
     """The changed files that may have swayed the verdict, such as tests."""
     handed_over: Failure | None = None
     """The failure that the task's earlier changes caused, if the agent was started to fix one."""
-    agent: Ran | None = None
-    completion: Ran | None = None
+    agent: Execution | None = None
+    completion: Execution | None = None
     receipt: Receipt | None = None
     """That of the fresh environment in which the candidate was judged."""
     error: Failure | None = None
@@ -73,7 +73,8 @@ class NotDone(OrchError):
     def because(cls, status: Status, verdict: str, cause: OrchError, repair: str | None = None) -> "NotDone":
         """For a failure that is not the agent's, which keeps its own code."""
         error = cls(status, f"{verdict} {cause.message}", repair or cause.repair, output=cause.output)
-        error.code, error.phase = cause.code, cause.phase
+        error.code = cause.code
+        error.phase = cause.phase
         return error
 
 

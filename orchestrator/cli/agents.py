@@ -1,16 +1,26 @@
-"""`task`."""
+"""`guard`, `task` and `mcp`."""
 
-from __future__ import annotations
-
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+import orchestrator
 from orchestrator.cli.common import WithCommand, json_option, print_json, with_id
+from orchestrator.cli.failure import print_failure
+from orchestrator.cli.progress import display
+from orchestrator.cli.results import print_result
+from orchestrator.core.errors import EXIT_CODES, OrchError
+from orchestrator.core.judgement import Judgement
 
-if TYPE_CHECKING:
-    from orchestrator.agents.judgement import Judgement
+
+@click.command()
+@click.argument("path", required=False)
+@json_option
+def guard(path: str | None, as_json: bool) -> None:
+    """Exit 0 only if an agent may write here, or to PATH."""
+    target = orchestrator.assert_writable(path)
+    print_result({"writable": True, "path": target}, f"writable {target}", as_json)
 
 
 @click.command(cls=WithCommand)
@@ -39,10 +49,8 @@ def task(
     """Run an agent in a new worktree, and commit its work only if it passes."""
     from orchestrator.agents.assignment import assignment_of, read_file
     from orchestrator.agents.task import run_tasks
-    from orchestrator.cli.progress import display
-    from orchestrator.core.errors import EXIT_CODES
 
-    if (id is not None or command) if file else (id is None or not command):
+    if (file and (id is not None or command)) or (not file and (id is None or not command)):
         raise click.UsageError("Give either `ID -- AGENT_COMMAND`, or `--file FILE`.")
     given: dict[str, object] = {name: value for name, value in settings.items() if value is not None}
     given |= {"protect": list(protect), "mayEdit": list(may_edit)}
@@ -50,28 +58,32 @@ def task(
     with display(with_ids=bool(file)) as listener:
         judgements = run_tasks(assignments, jobs=jobs, watch_primary=not ignore_primary, listener=listener)
     for each in judgements:
-        _show_failure(each)
+        if each.error:
+            print_failure(f"{each.status} ({each.environment_id})", each.error)
         if not as_json:
-            _show(each)
+            _print_judgement(each)
     if as_json:
         print_json(judgements if file else judgements[0])
     return next((EXIT_CODES[each.error.code] for each in judgements if each.error), 0)
 
 
-def _show(judgement: Judgement) -> None:
+@click.command()
+@with_id
+def mcp(id: str | None) -> None:
+    """Serve one environment's tools to an agent, over MCP on stdio."""
+    if not find_spec("mcp"):
+        repair = "Install orch again, with its `mcp` extra."
+        raise OrchError("runtime-missing", "The MCP library is not installed.", repair)
+    from orchestrator.agents.server import serve
+
+    serve(id)
+
+
+def _print_judgement(judgement: Judgement) -> None:
     name = judgement.environment_id
     if judgement.status == "done":
         click.echo(f"{click.style('DONE', fg='green', bold=True)} {name}: {judgement.summary}")
         for path in judgement.review:
             click.echo(f"review {path}")
-    click.echo(
-        f"task={name} status={judgement.status}" + (f" worktree={judgement.worktree}" * bool(judgement.worktree))
-    )
-
-
-def _show_failure(judgement: Judgement) -> None:
-    if failure := judgement.error:
-        lines = [f"{click.style('FAIL', fg='red', bold=True)} {judgement.status} ({judgement.environment_id})"]
-        lines += [failure.message, *(click.style(f"  | {line}", dim=True) for line in failure.output.splitlines())]
-        lines += [f"log: {failure.log}"] if failure.log else []
-        click.echo("\n".join([*lines, f"{click.style('next:', bold=True)} {failure.repair}"]), err=True)
+    worktree = f" worktree={judgement.worktree}" if judgement.worktree else ""
+    click.echo(f"task={name} status={judgement.status}{worktree}")

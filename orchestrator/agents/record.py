@@ -15,7 +15,7 @@ from orchestrator.git.worktree import Worktree
 
 
 @dataclass
-class Memory:
+class TaskRecord:
     base: str
     verify: str | list[str] | None = None
     """The completion command that was given in place of the contract's."""
@@ -33,7 +33,7 @@ class Memory:
     """The hash of the assignment that it passed for."""
 
     @classmethod
-    def recall(cls, origin: Worktree, task_id: str) -> "Memory | None":
+    def load(cls, origin: Worktree, task_id: str) -> "TaskRecord | None":
         saved = state.read_json(_path(origin, task_id))
         records.require_version(saved.get("version", 1), str(_path(origin, task_id)))
         return records.read(cls, saved, "A task's record") if "base" in saved else None
@@ -43,7 +43,7 @@ class Memory:
         state.write_json(_path(origin, task_id), {"version": 1} | asdict(self))
 
 
-def keep(origin: Worktree, task_id: str, name: str, commit: str) -> None:
+def pin_commit(origin: Worktree, task_id: str, name: str, commit: str) -> None:
     """Puts a commit out of the reach of `git gc`."""
     git(origin.path, *NO_HOOKS, "update-ref", f"refs/orch/tasks/{task_id}/{name}", commit)
 
