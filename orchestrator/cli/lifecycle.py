@@ -1,20 +1,16 @@
 """`up`, `health`, `repair`, `stop`, `down`, `new` and `ls`."""
 
-from __future__ import annotations
-
 import time
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 import click
 
+import orchestrator
+from orchestrator.cli import failure
 from orchestrator.cli.common import environment_option, json_option, opened, print_json, with_id
 from orchestrator.cli.progress import display
 from orchestrator.cli.results import print_ready, print_result, print_table
 from orchestrator.core.errors import OrchError
-
-if TYPE_CHECKING:
-    from orchestrator.lifecycle.preview import Preview
 
 _no_cache = click.option("--no-cache", is_flag=True, help="Build the images and snapshots again. Data is kept.")
 
@@ -26,10 +22,10 @@ _no_cache = click.option("--no-cache", is_flag=True, help="Build the images and 
 @json_option
 def up(id: str | None, dry_run: bool, no_cache: bool, as_json: bool) -> None:
     """Bring this worktree to a verified environment. Safe to rerun."""
+    if dry_run:
+        _preview(id, as_json)
+        return
     with opened(id) as environment:
-        if dry_run:
-            _print_preview(environment.preview(), as_json)
-            return
         receipt = environment.up(no_cache=no_cache)
     print_ready(receipt, as_json)
 
@@ -99,7 +95,6 @@ def new(
     ids: tuple[str, ...], named: str | None, base: str | None, fork: str | None, no_cache: bool, as_json: bool
 ) -> int:
     """Make ../wt-ID on the branch agent/ID, and bring it up."""
-    from orchestrator.cli import failure
     from orchestrator.worktrees import new_many
 
     wanted = ids if named is None else (*ids, named)
@@ -127,9 +122,7 @@ def new(
 @json_option
 def ls(everywhere: bool, as_json: bool) -> None:
     """List environments, with their branch, URL and unsaved work."""
-    from orchestrator.lifecycle.ls import environments
-
-    found = environments(everywhere=everywhere)
+    found = orchestrator.environments(everywhere=everywhere)
     if as_json:
         print_json(found)
         return
@@ -151,7 +144,9 @@ def _age(created: str) -> str:
     return f"{int(seconds)}s"
 
 
-def _print_preview(preview: Preview, as_json: bool) -> None:
+def _preview(id: str | None, as_json: bool) -> None:
+    with opened(id) as environment:
+        preview = environment.preview()
     if as_json:
         print_json(preview)
         return

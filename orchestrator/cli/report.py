@@ -27,15 +27,15 @@ def report(id: str | None, form: str | None, output: Path | None, artifacts: Pat
 
     here = Path.cwd()
     content = model.read(evidence.locate(id, here), here)
-    form = form or next((name for name, ends in FORMATS.items() if output and output.suffix in ends), None)
+    form = form or next((name for name, ends in FORMATS.items() if output and output.suffix in ends), "html")
+    if form == "html" and sys.stdout.isatty() and not (output or artifacts or as_json):
+        output = content.evidence.path / "report.html"
     files = export.artifacts(content, artifacts, here, partial(click.echo, err=True)) if artifacts else []
     if output:
-        files.append(export.write(output, formats.render(content, form or "html")))
-    elif form in (None, "html") and not (artifacts or as_json) and sys.stdout.isatty():
-        files.append(export.write(content.evidence.path / "report.html", formats.render(content, "html")))
+        files.append(export.write(output, formats.render(content, form).encode()))
     if as_json:
         print_json(content.overview() | {"files": files})
     elif files:
-        click.echo("\n".join(str(path) for path in (artifacts, output) if path) or files[0])
+        click.echo("\n".join(str(path) for path in (artifacts, output) if path))
     else:
-        click.echo(formats.render(content, form or "html").encode(), nl=False)
+        click.echo(formats.render(content, form).encode(), nl=False)

@@ -1,9 +1,6 @@
 """`gc`, `doctor` and `drill`."""
 
-from __future__ import annotations
-
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 import click
 
@@ -11,9 +8,7 @@ from orchestrator.cli.common import json_option, print_json
 from orchestrator.cli.progress import display
 from orchestrator.cli.results import print_result, print_table, size
 from orchestrator.core.errors import EXIT_CODES, OrchError
-
-if TYPE_CHECKING:
-    from orchestrator.upkeep.garbage import Collection
+from orchestrator.upkeep.garbage import Collection
 
 _COUNTED = ("download", "wheel", "verdict", "use-mark", "crash-log", "lock-file")
 """Files that come in hundreds, and get one line for each kind."""
@@ -41,7 +36,6 @@ def _days(_: click.Context, __: click.Parameter, days: float | None) -> float | 
 @json_option
 def gc(dry_run: bool, missing: bool, older_than: float | None, as_json: bool) -> None:
     """Collect what has lost its worktree, unused caches and old archives."""
-    from orchestrator.upkeep.garbage import Collection
     from orchestrator.upkeep.gc import collect
 
     try:

@@ -15,9 +15,9 @@ from orchestrator.report.model import Report
 REPORTS = {"report.html": "html", "report.md": "markdown", "junit.xml": "junit"}
 
 
-def write(path: Path, text: str) -> Path:
+def write(path: Path, content: bytes) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
+    path.write_bytes(content)
     return path.absolute()
 
 
@@ -34,14 +34,13 @@ def artifacts(report: Report, destination: Path, folder: Path, note: Progress) -
     for path in (destination / name for name in (*texts, *copies)):
         if path.is_symlink() or (os.path.lexists(path) and not is_earlier_export):
             raise OrchError("unsafe-target", f"{path} would be overwritten.", "Name a new folder, or an empty one.")
+    written = [write(destination / name, text.encode()) for name, text in texts.items()]
     for name in copies:
-        (destination / name).parent.mkdir(parents=True, exist_ok=True)
         content = (evidence.path / name).read_bytes()
         if not name.endswith(".png"):
             content = evidence.mask(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-        (destination / name).write_bytes(content)
-    written = [write(destination / name, text) for name, text in texts.items()]
-    return written + [(destination / name).absolute() for name in copies]
+        written.append(write(destination / name, content))
+    return written
 
 
 def _service_logs(report: Report, folder: Path, note: Progress) -> dict[str, str]:

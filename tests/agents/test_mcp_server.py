@@ -20,7 +20,8 @@ SECRETS = {"GRANTED": "granted-secret-value", "WITHHELD": "withheld-secret-value
 
 class Session:
     def __init__(self, portal, client):
-        self.portal, self.client = portal, client
+        self.portal = portal
+        self.client = client
 
     def call(self, tool, *, fails=False, **arguments):
         result = self.portal.call(self.client.call_tool, tool, arguments)

@@ -12,7 +12,8 @@ from orchestrator.scaffold import example
 pytestmark = pytest.mark.engine
 
 CLASS = "orchestrator.agents.mini_swe.OrchEnvironment"
-SOUND, PLANTED = "where id = %s and status = 'pending'", "where id = %s and status is not null"
+SOUND = "where id = %s and status = 'pending'"
+PLANTED = "where id = %s and status is not null"
 
 
 @pytest.fixture(scope="module")

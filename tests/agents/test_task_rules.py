@@ -57,7 +57,8 @@ def test_the_contract_is_compared_by_what_it_says_compose_files_included(reposit
     repository.write("compose.yaml", "services:\n  web: {image: 'python:3.13-slim', command: python app.py}\n")
     repository.contract(app=None, compose={"app": "web"})
     repository.commit()
-    rules, other = rules_of(repository), repository.branch("other")
+    rules = rules_of(repository)
+    other = repository.branch("other")
     candidate = Worktree.at(other.path)
     other.edit("orch.yml", "version", "# A comment\nversion")
     assert rules.broken_by(["orch.yml"], candidate) == []

@@ -35,7 +35,8 @@ def start(notes, name, script):
 
 
 def test_an_agent_that_hangs_or_is_killed_leaves_its_work_and_no_process(notes, name):
-    tree, sleep = worktree_of(notes, name), nap()
+    tree = worktree_of(notes, name)
+    sleep = nap()
     hung = task(notes, name, f"{FEATURE}; {sleep} & {sleep}", "--timeout", "2")
     assert (hung["status"], sleepers(sleep)) == ("timed-out", 0)
 
@@ -49,7 +50,9 @@ def test_an_agent_that_hangs_or_is_killed_leaves_its_work_and_no_process(notes, 
 
 
 def test_the_agent_ends_with_orch_and_the_same_command_resumes(notes, name):
-    tree, sleep, inside = worktree_of(notes, name), nap(), nap()
+    tree = worktree_of(notes, name)
+    sleep = nap()
+    inside = nap()
     with start(notes, name, f"{FEATURE}; {ORCH} exec -- sh -c '{inside} >/dev/null 2>&1 &'; {sleep} & {sleep}") as orch:
         try:
             eventually(lambda: sleepers(sleep) == 2 or orch.poll())
@@ -77,7 +80,8 @@ def test_an_id_that_another_worktree_has_is_refused(notes, tree):
 
 
 def test_five_tasks_at_once_end_as_five_branches(notes, name, tmp_path):
-    main, before = git(notes.path, "rev-parse", "main"), (checkouts(notes), left_on_engine(notes))
+    main = git(notes.path, "rev-parse", "main")
+    before = (checkouts(notes), left_on_engine(notes))
     names = [f"{name}-{number}" for number in range(5)]
     (tmp_path / "met").mkdir()
     meet = f"touch {tmp_path}/met/$ORCH_ENVIRONMENT_ID; until [ $(ls {tmp_path}/met | wc -l) = 5 ]; do sleep 0.1; done"

@@ -24,7 +24,8 @@ def repository(tmp_path_factory):
 
 
 def test_a_task_is_held_until_its_work_passes(repository, tmp_path):
-    main, tree = git(repository.path, "rev-parse", "main"), worktree_of(repository, "held")
+    main = git(repository.path, "rev-parse", "main")
+    tree = worktree_of(repository, "held")
 
     def attempt(script, *options, **more):
         return task(repository, "held", script, *options, verify=None, **more)
@@ -106,7 +107,8 @@ def test_writes_to_main_and_to_the_primary_checkout_are_caught(repository):
 
 
 def test_the_agent_is_not_started_where_the_environment_is_at_fault(repository, tmp_path):
-    tree, ran = worktree_of(repository, "fault"), tmp_path / "ran"
+    tree = worktree_of(repository, "fault")
+    ran = tmp_path / "ran"
     failed = task(repository, "fault", f"{FEATURE}; {ORCH} psql -- -c 'delete from notes'; exit 3")
     assert (failed["status"], failed["agent"]["exitCode"]) == ("agent-failed", 3)
     stopped = task(repository, "fault", f"touch {ran}", code=17)

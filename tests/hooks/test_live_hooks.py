@@ -51,7 +51,8 @@ def test_an_edit_is_permitted_in_silence_or_denied_with_the_reason(created, note
 
 
 def test_a_session_gets_the_variables_but_its_context_no_password(created, tmp_path):
-    tree, file = created[0], tmp_path / "env.sh"
+    tree = created[0]
+    file = tmp_path / "env.sh"
     file.write_text("export THEIRS=kept\n")
     context = claude(tree, "session-start", source="startup", env={"CLAUDE_ENV_FILE": str(file)}).stdout
     variables = tree.json("env")

@@ -31,7 +31,8 @@ class Record:
     """A copy of ORCH_HOME at one stage."""
 
     def __init__(self, home, id, clone):
-        self.id, self.clone = id, clone
+        self.id = id
+        self.clone = clone
         self.folder = next(home.glob(f"*/{id}-*/**/receipt.json")).parent
 
     def edit(self, change, name="receipt.json"):
@@ -62,7 +63,8 @@ class Record:
 @pytest.fixture(scope="module")
 def history(notes, tmp_path_factory, private_home):
     """The worktree, and a folder with a copy of the record at each stage and what was exported while it was live."""
-    tree, stages = notes.branch(f"report-{os.urandom(3).hex()}"), tmp_path_factory.mktemp("stages")
+    tree = notes.branch(f"report-{os.urandom(3).hex()}")
+    stages = tmp_path_factory.mktemp("stages")
 
     def keep(stage):
         for folder in (private_home / "orch").glob(f"*/{tree.id}-*"):
@@ -111,7 +113,8 @@ def opened(chromium, tmp_path):
     """Opens a record's page on a narrow screen. It must ask for nothing else, and fit."""
 
     def opened(record):
-        file, asked = tmp_path / "report.html", []
+        file = tmp_path / "report.html"
+        asked = []
         file.write_text(record.render("html"))
         page = chromium.new_page(viewport={"width": 380, "height": 700})
         page.on("request", lambda request: asked.append(request.url))
@@ -164,7 +167,7 @@ def test_a_later_receipt_of_no_run_hides_nothing(stage):
     later = record.folder.with_name("99990101T000000-000000")
     later.mkdir()
     (later / "receipt.json").write_text(json.dumps(Receipt.blank(record.id).to_json()))
-    assert record.read().dossier.path == record.folder
+    assert record.read().evidence.path == record.folder
 
 
 def test_a_failure_before_the_checks_is_a_case(tree):
@@ -196,7 +199,8 @@ def test_artifacts_hold_the_evidence_and_no_secret(history):
 
 
 def test_an_export_replaces_only_an_earlier_export(stage, notes, tmp_path):
-    record, own = stage("gone"), tmp_path / "own"
+    record = stage("gone")
+    own = tmp_path / "own"
     for _ in range(2):
         notes.orch("report", record.id, "--artifacts", str(tmp_path / "out"), env=NO_ENGINE)
     own.mkdir()
@@ -318,7 +322,8 @@ def test_an_unknown_or_bad_id(notes):
 
 
 def test_a_verdict_about_another_commit_says_so(stage, notes):
-    record, earlier = stage("ready"), git(notes.path, "rev-parse", "HEAD")
+    record = stage("ready")
+    earlier = git(notes.path, "rev-parse", "HEAD")
     record.edit(lambda receipt: receipt["worktree"].update(commit=earlier))
     assert f"The checks ran at `{earlier[:8]}`, but the changes end at" in record.render("markdown")
 
@@ -328,7 +333,8 @@ def test_a_verdict_about_another_commit_says_so(stage, notes):
 )
 def test_the_judge_has_the_last_word(stage, opened, notes, own, judged, status):
     receipt = json.loads((stage(judged).folder / "receipt.json").read_text())
-    record, is_done = stage(own), status == "done"
+    record = stage(own)
+    is_done = status == "done"
     commits = {"base": git(notes.path, "rev-parse", "HEAD"), "candidate": receipt["worktree"]["commit"]}
     completion = Execution(["make", "test"], 0, 1, "absent")
     judgement = Judgement(record.id, record.id, status=status, review=["orch.yml"], completion=completion, **commits)
@@ -343,7 +349,8 @@ def test_the_judge_has_the_last_word(stage, opened, notes, own, judged, status):
 
 
 def test_a_candidate_that_was_never_judged_is_not_called_checked(stage, notes):
-    record, base = stage("ready"), git(notes.path, "rev-parse", "HEAD")
+    record = stage("ready")
+    base = git(notes.path, "rev-parse", "HEAD")
     candidate = record.read().commit
     record.edit(lambda receipt: receipt["worktree"].update(commit=base, branch="main"))
     judgement = Judgement(record.id, "main", status="contract-changed", base=base, candidate=candidate)
