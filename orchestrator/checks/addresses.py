@@ -25,6 +25,12 @@ def service_at(target: Target, url: str) -> str:
     )
 
 
+def host_and_port(target: Target, service: str) -> str:
+    """Where this process connects to reach the service, as a URL would have it."""
+    host, port = target.address(service)
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def join(base: str, link: str) -> str:
     try:
         return urljoin(base, link)
@@ -36,15 +42,17 @@ def resolve(attempt: Attempt, template: str) -> str:
     """The URL of a path in the contract. A value stays one piece of it, unless it comes first and so is a link."""
 
     def value(name: str) -> str:
-        if (found := attempt.lookup(name)) in (".", ".."):
+        found = attempt.lookup(name)
+        if found in (".", ".."):
             raise Failed(f"${{{name}}} is `{found}`, which cannot be part of a path")
         return found
 
-    if (base := attempt.target.urls.get(attempt.check.service)) is None:
+    if attempt.check.service not in attempt.target.urls:
         raise Failed(f"the service {attempt.check.service} has no HTTP address")
-    link = first[0] if (first := REFERENCE.match(template)) else ""
+    first = REFERENCE.match(template)
+    link = first[0] if first else ""
     rest = substitute(template.removeprefix(link), lambda name: quote(value(name), safe=""))
-    url = join(base, substitute(link, value) + rest)
+    url = join(attempt.target.urls[attempt.check.service], substitute(link, value) + rest)
     service_at(attempt.target, url)
     return url
 
@@ -55,7 +63,8 @@ def path_of(url: str) -> str:
 
 def same_place(url: str, wanted: str) -> bool:
     """Whether the paths agree, with or without a last slash. A query or fragment counts if `wanted` has one."""
-    found, asked = urlsplit(url), urlsplit(wanted)
+    found = urlsplit(url)
+    asked = urlsplit(wanted)
     return (
         unquote(found.path).rstrip("/") == unquote(asked.path).rstrip("/")
         and unquote(asked.query) in ("", unquote(found.query))

@@ -11,6 +11,7 @@ from urllib.parse import quote, quote_plus, unquote
 
 from orchestrator.checks.target import Outcome, Target
 from orchestrator.contract.checks import Capture, Check
+from orchestrator.contract.scalars import map_scalars
 from orchestrator.contract.section import suggest
 from orchestrator.core.templates import substitute
 
@@ -23,7 +24,7 @@ class Failed(Exception):
 
 
 @dataclass
-class Memory:
+class Session:
     """What one run's checks have learnt."""
 
     captured: dict[str, str] = field(default_factory=dict)
@@ -44,10 +45,10 @@ class Memory:
 class Attempt:
     """One run of one check."""
 
-    def __init__(self, check: Check, target: Target, memory: Memory) -> None:
+    def __init__(self, check: Check, target: Target, session: Session) -> None:
         self.check = check
         self.target = target
-        self.memory = memory
+        self.session = session
         self.screenshots: list[Path] = []
         self._notes: list[str] = []
         self._started = time.monotonic()
@@ -57,43 +58,40 @@ class Attempt:
 
     def remaining(self) -> float:
         """The seconds left. Raises TimeoutError when there are none."""
-        if (left := self._started + self.check.timeout - time.monotonic()) <= 0:
+        left = self._started + self.check.timeout - time.monotonic()
+        if left <= 0:
             raise TimeoutError
         return left
 
     @property
     def variables(self) -> dict[str, str]:
-        return {**self.target.variables, **self.memory.captured}
+        return {**self.target.variables, **self.session.captured}
 
     def lookup(self, name: str) -> str:
-        if name not in (variables := self.variables):
-            hint = f" {suggest(name, variables)}" if variables else ""
+        if name not in self.variables:
+            hint = f" {suggest(name, self.variables)}" if self.variables else ""
             raise Failed(f"${{{name}}} is not a variable, and no earlier check captured it.{hint}")
-        return variables[name]
+        return self.variables[name]
 
     def expand(self, text: str) -> str:
         return substitute(text, self.lookup)
 
     def expand_within(self, value: object) -> object:
         """Expands all the text in a JSON value."""
-        if isinstance(value, dict):
-            return {key: self.expand_within(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.expand_within(item) for item in value]
-        return self.expand(value) if isinstance(value, str) else value
+        return map_scalars(lambda scalar: self.expand(scalar) if isinstance(scalar, str) else scalar, value)
 
     @contextmanager
     def capturing(self, find: Callable[[Capture], str | None]) -> Iterator[None]:
         """Captures before the block judges the answer, so that the record of a failure hides the values too."""
         found = {name: find(source) for name, source in self.check.capture.items()}
         for name, value in found.items():
-            self.memory.conceal(value or "", f"${{{name}}}")
+            self.session.conceal(value or "", f"${{{name}}}")
         yield
         for name, value in found.items():
             if not value:
                 [(kind, source)] = self.check.capture[name].dump(only="changed").items()
                 raise Failed(f"nothing to capture as {name}: the {kind.removesuffix('_')} `{source}` gave no value")
-            self.memory.captured[name] = value
+            self.session.captured[name] = value
 
     def note(self, text: str) -> None:
         """Adds to the evidence."""
@@ -101,7 +99,7 @@ class Attempt:
 
     def hide(self, text: str) -> str:
         """Masks secrets, cookies and captured values. It comes before any cut."""
-        return self.memory.hide(self.target.mask(text))
+        return self.session.hide(self.target.mask(text))
 
     def brief(self, text: str, limit: int = 120) -> str:
         """`text` as one short line. It is hidden first, as half a secret would no longer be recognised."""

@@ -5,10 +5,11 @@ import os
 import re
 import shutil
 import socket
-import sys
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+
+import platformdirs
 
 from orchestrator.core.errors import OrchError
 
@@ -35,7 +36,7 @@ def find() -> Path | None:
     """What `ORCH_BROWSER` names, and then nothing else; or Playwright's own; or Chromium or Chrome on the PATH."""
     chosen = os.environ.get("ORCH_BROWSER")
     candidates = [Path(chosen).expanduser()] if chosen else [*_downloaded(), *map(Path, _SYSTEMS)]
-    return next((Path(found).absolute() for name in candidates if (found := shutil.which(name))), None)
+    return next((Path(found).absolute() for found in map(shutil.which, candidates) if found), None)
 
 
 def require() -> Path:
@@ -58,8 +59,7 @@ def require() -> Path:
 
 
 def _downloaded() -> list[Path]:
-    cache = Path.home() / "Library/Caches" if sys.platform == "darwin" else os.environ.get("XDG_CACHE_HOME")
-    root = Path(os.environ.get("PLAYWRIGHT_BROWSERS_PATH") or Path(cache or Path.home() / ".cache", "ms-playwright"))
+    root = Path(os.environ.get("PLAYWRIGHT_BROWSERS_PATH") or platformdirs.user_cache_path("ms-playwright"))
 
     def revision(path: Path) -> list[int]:
         return [int(digits) for digits in re.findall(r"\d+", path.relative_to(root).parts[0])]

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from playwright.async_api import BrowserContext, Error, Page, Playwright, async_playwright
 
 from orchestrator.checks import browser
-from orchestrator.checks.addresses import origin
+from orchestrator.checks.addresses import host_and_port, origin
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.checks.target import Target
 from orchestrator.checks.visit import Visit
@@ -42,7 +42,7 @@ class Chromium:
         self._context: BrowserContext | None = None
         self._rules = ""
         self._cleared = False
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="orch-browser", daemon=True)
         self._thread.start()
@@ -52,7 +52,7 @@ class Chromium:
 
         async def launch() -> None:
             with suppress(Exception):
-                async with self._turn:
+                async with self._lock:
                     await self._page()
 
         asyncio.run_coroutine_threadsafe(launch(), self._loop)
@@ -75,7 +75,7 @@ class Chromium:
             future.cancel()  # Ends the work if the wait was interrupted.
 
     async def _run(self, attempt: Attempt, judge: bool) -> str:
-        async with self._turn:
+        async with self._lock:
             try:
                 page = await self._page()
                 if judge and not self._cleared:
@@ -91,7 +91,8 @@ class Chromium:
         if self._context and rules != self._rules:  # A port was taken, and changed after the early launch.
             await self._close_browser()
         if not self._context:
-            self._context, self._rules = await self._launch(self._playwright, rules), rules
+            self._context = await self._launch(self._playwright, rules)
+            self._rules = rules
         return self._context.pages[0] if self._context.pages else await self._context.new_page()
 
     async def _launch(self, playwright: Playwright, rules: str) -> BrowserContext:
@@ -130,14 +131,14 @@ class Chromium:
         self._cleared = True
 
     async def _close(self) -> None:
-        async with self._turn:
+        async with self._lock:
             await self._close_browser()
             if self._playwright:
                 await self._playwright.stop()
 
     async def _close_browser(self) -> None:
-        context, self._context = self._context, None
-        if context:
+        if context := self._context:
+            self._context = None
             with suppress(Exception):  # It may be gone already: Ctrl-C reaches the driver too.
                 async with asyncio.timeout(_CLOSE_SECONDS):
                     # Cookies with no expiry would end with the browser, and `orch screenshot` needs the login.
@@ -154,7 +155,6 @@ class Chromium:
 def _resolver_rules(target: Target) -> str:
     rules = [f"MAP {host} ~NOTFOUND" for host in _BACKGROUND_HOSTS]
     for service, url in target.urls.items():
-        host, port = target.address(service)
         parts = urlsplit(url)
-        rules.append(f"MAP {parts.hostname}:{parts.port or 80} {f'[{host}]' if ':' in host else host}:{port}")
+        rules.append(f"MAP {parts.hostname}:{parts.port or 80} {host_and_port(target, service)}")
     return ", ".join(rules)

@@ -7,18 +7,20 @@ import html
 import re
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
 from http.cookiejar import Cookie, CookieJar, DefaultCookiePolicy
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import requests
+from requests import Request
 from requests.adapters import HTTPAdapter
 from requests.cookies import extract_cookies_to_jar
 from requests.structures import CaseInsensitiveDict
 
-from orchestrator.checks.addresses import join, origin, service_at
+from orchestrator.checks.addresses import host_and_port, join, origin, service_at
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.checks.markup import Markup
 from orchestrator.version import __version__
@@ -27,15 +29,6 @@ MAX_BODY = 16 * 1024 * 1024
 MAX_REDIRECTS = 20
 _URL_SIGNS = "%/:?#@!$&'()*+,;="
 """Those that mean something in a URL, and so are never quoted."""
-
-
-@dataclass(frozen=True)
-class Request:
-    method: str
-    url: str
-    headers: Mapping[str, str]
-    body: Mapping[str, Any] = field(default_factory=dict)
-    """`data`, `files` or `json`, as requests takes them."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +41,10 @@ class Answer:
     @property
     def is_html(self) -> bool:
         return "html" in self.headers.get("Content-Type", "html").lower()
+
+    @property
+    def is_redirect(self) -> bool:
+        return self.status in (301, 302, 303, 307, 308) and "Location" in self.headers
 
     @cached_property
     def markup(self) -> Markup:
@@ -75,20 +72,20 @@ class Client:
     def fetch(self, request: Request, attempt: Attempt, *, follow: bool = True) -> list[Answer]:
         """The answer to the request, and to each redirect after it."""
         answers = [self._send(request, attempt)]
-        while follow and (following := _redirect(answers[-1])):
+        while follow and answers[-1].is_redirect:
             if len(answers) > MAX_REDIRECTS:
                 raise Failed(f"it was redirected more than {MAX_REDIRECTS} times")
-            answers.append(self._send(following, attempt))
+            answers.append(self._send(_redirected(answers[-1]), attempt))
         return answers
 
     def _send(self, request: Request, attempt: Attempt) -> Answer:
         service = service_at(attempt.target, request.url)
-        host, port = attempt.target.address(service)
+        address = host_and_port(attempt.target, service)
         attempt.note(f"> {request.method} {request.url}")
         try:
             prepared = self._prepare(request)
             direct = prepared.copy()
-            direct.url = f"http://{f'[{host}]' if ':' in host else host}:{port}{_target(request.url)}"
+            direct.url = f"http://{address}{_path_and_query(request.url)}"
             with closing(HTTPAdapter()) as adapter, adapter.send(direct, True, attempt.remaining()) as response:
                 extract_cookies_to_jar(self._jar, prepared, response.raw)  # type: ignore[no-untyped-call]
                 self._record(response, attempt)
@@ -104,19 +101,20 @@ class Client:
 
     def _prepare(self, request: Request) -> requests.PreparedRequest:
         """Cookies belong to the `Host`, which a check may set."""
-        handle = origin(request.url)
-        wanted = "application/json" if "json" in request.body else "text/html"
-        own = {"Host": urlsplit(handle).netloc, "User-Agent": f"orch/{__version__}", "Accept": f"{wanted}, */*;q=0.8"}
+        site = origin(request.url)
+        wanted = "text/html" if request.json is None else "application/json"
+        own = {"Host": urlsplit(site).netloc, "User-Agent": f"orch/{__version__}", "Accept": f"{wanted}, */*;q=0.8"}
         headers = CaseInsensitiveDict[Any](own)
         if request.method not in ("GET", "HEAD"):
-            headers["Origin"] = handle
+            headers["Origin"] = site
         headers.update({name: value if value.isascii() else value.encode() for name, value in request.headers.items()})
-        url = handle + _target(request.url)
-        return requests.Request(request.method, url, headers, cookies=self._jar, **request.body).prepare()
+        url = site + _path_and_query(request.url)
+        body = {"data": request.data, "files": request.files, "json": request.json}
+        return Request(request.method, url, headers, cookies=self._jar, **body).prepare()
 
     def _record(self, response: requests.Response, attempt: Attempt) -> None:
         for cookie in self._jar:
-            attempt.memory.conceal((cookie.value or "").strip('"'), f"[cookie {cookie.name}]")
+            attempt.session.conceal((cookie.value or "").strip('"'), f"[cookie {cookie.name}]")
         attempt.note(f"< {response.status_code} {response.reason}")
         for name, value in response.raw.headers.items():
             if name.lower() == "set-cookie":
@@ -125,8 +123,8 @@ class Client:
                 attempt.note(f"< {name}: {value}")
 
 
-def _target(url: str) -> str:
-    """The path and query. Given a lone `%`, requests would quote every other one again."""
+def _path_and_query(url: str) -> str:
+    """Given a lone `%`, requests would quote every other one again."""
     parts = urlsplit(url)
     typed = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     return quote(re.sub("%(?![0-9A-Fa-f]{2})", "%25", typed), safe=_URL_SIGNS)
@@ -147,14 +145,13 @@ def _text_of(response: requests.Response, attempt: Attempt) -> str:
         raise Failed(f"the answer names an unknown charset, {charset}") from error
 
 
-def _redirect(answer: Answer) -> Request | None:
-    if answer.status not in (301, 302, 303, 307, 308) or "Location" not in answer.headers:
-        return None
-    before = answer.request
+def _redirected(answer: Answer) -> Request:
+    request = copy(answer.request)
     # Headers are decoded as Latin-1; this gives back the bytes that were sent.
-    url = join(before.url, quote(answer.headers["Location"], safe=_URL_SIGNS, encoding="latin-1"))
-    after = replace(before, url=url, headers=before.headers if origin(url) == origin(before.url) else {})
-    if (answer.status == 303 and before.method != "HEAD") or (answer.status < 303 and before.method == "POST"):
-        headers = {name: value for name, value in after.headers.items() if name.lower() != "content-type"}
-        return Request("GET", url, headers)
-    return after
+    request.url = join(request.url, quote(answer.headers["Location"], safe=_URL_SIGNS, encoding="latin-1"))
+    if origin(request.url) != origin(answer.request.url):
+        request.headers = {}
+    if (answer.status == 303 and request.method != "HEAD") or (answer.status < 303 and request.method == "POST"):
+        headers = {name: value for name, value in request.headers.items() if name.lower() != "content-type"}
+        return Request("GET", request.url, headers)
+    return request

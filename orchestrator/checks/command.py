@@ -15,7 +15,7 @@ _SHELLS = ("sh", "ash", "bash", "dash", "zsh")
 def run(command: Command, attempt: Attempt) -> str:
     written = argv(command)
     attempt.note(f"$ {command if isinstance(command, str) else ' '.join(command)}")
-    named = {name for word in written for name in REFERENCE.findall(word)} | attempt.memory.captured.keys()
+    named = {name for word in written for name in REFERENCE.findall(word)} | attempt.session.captured.keys()
     variables = {name: value for name, value in attempt.variables.items() if name in named}
     # A script reads values from its environment: pasted in, they would be run as shell code.
     arguments = [

@@ -2,9 +2,11 @@
 
 from urllib.parse import urlencode, urlsplit
 
+from requests import Request
+
 from orchestrator.checks import addresses
 from orchestrator.checks.attempt import Attempt, Failed
-from orchestrator.checks.client import Answer, Client, Request
+from orchestrator.checks.client import Answer, Client
 from orchestrator.checks.forms import fill
 from orchestrator.checks.markup import squeeze
 from orchestrator.checks.matching import MISSING, as_text, at_path, expect_absent, extract, parse_json, same
@@ -45,14 +47,13 @@ def _expanded(values: dict[str, str] | None, attempt: Attempt) -> dict[str, str]
 def _request(http: Http, attempt: Attempt) -> Request:
     url = addresses.resolve(attempt, http.path)
     headers = _expanded(http.headers, attempt)
-    method = (http.method or ("GET" if http.form is None and http.json_ is None else "POST")).upper()
-    if http.json_ is not None:
-        return Request(method, url, headers, {"json": attempt.expand_within(http.json_)})
+    usual = "GET" if http.form is None and http.json_ is None else "POST"
+    method = (http.method or usual).upper()
     if http.form is None:
-        return Request(method, url, headers)
+        return Request(method, url, headers, json=attempt.expand_within(http.json_))
     fields = _expanded(http.form, attempt)
     if method != "GET":
-        return Request(method, url, _FORM | headers, {"data": fields})
+        return Request(method, url, _FORM | headers, data=fields)
     parts = urlsplit(url)
     query = "&".join(filter(None, (parts.query, urlencode(fields))))
     return Request(method, parts._replace(query=query).geturl(), headers)
@@ -76,12 +77,13 @@ def _form_request(http: Http, attempt: Attempt, client: Client) -> Request:
         return Request("GET", urlsplit(form.url)._replace(query=urlencode(form.fields)).geturl(), headers)
     headers = {"Origin": addresses.origin(page.request.url), **headers}
     if form.multipart:
-        return Request("POST", form.url, headers, {"files": [(name, (None, value)) for name, value in form.fields]})
-    return Request("POST", form.url, _FORM | headers, {"data": form.fields})
+        return Request("POST", form.url, headers, files=[(name, (None, value)) for name, value in form.fields])
+    return Request("POST", form.url, _FORM | headers, data=form.fields)
 
 
 def _describe(answers: list[Answer]) -> str:
-    first, last = answers[0].request, answers[-1]
+    first = answers[0].request
+    last = answers[-1]
     ending = f" at {addresses.path_of(last.request.url)}" if len(answers) > 1 else ""
     return f"{first.method} {addresses.path_of(first.url)} answered {last.status}{ending}"
 
@@ -93,13 +95,13 @@ def _judge_status(answer: Answer, seen: str, attempt: Attempt) -> None:
 
 
 def _judge_place(http: Http, answers: list[Answer], seen: str, attempt: Attempt) -> None:
-    first, last = answers[0].request, answers[-1]
+    last = answers[-1]
     url = last.request.url
     if wanted := attempt.check.expect.path:
         if not addresses.same_place(url, addresses.resolve(attempt, wanted)):
             raise Failed(f"{seen}; expected to end at {wanted}")
     elif last.status < 300:
-        moved = addresses.moved(url, first.url)
+        moved = addresses.moved(url, answers[0].request.url)
         sent = (http.form or http.submit or {}).keys()
         passwords = last.markup.passwords if (moved or sent) and "password" in last.text.lower() else set()
         if passwords & sent or (moved and (passwords or addresses.named_login(url))):
@@ -122,7 +124,8 @@ def _judge_text(answer: Answer, seen: str, attempt: Attempt) -> None:
 def _shows(answer: Answer, text: str) -> bool:
     if answer.is_html:
         return squeeze(text) in answer.markup.visible_words
-    return text in answer.text or ((value := parse_json(answer.text)) is not MISSING and text in as_text(value))
+    value = parse_json(answer.text)
+    return text in answer.text or (value is not MISSING and text in as_text(value))
 
 
 def _holds(answer: Answer, text: str) -> bool:
@@ -132,9 +135,11 @@ def _holds(answer: Answer, text: str) -> bool:
 def _judge_json(answer: Answer, seen: str, attempt: Attempt) -> None:
     if not (wanted := attempt.check.expect.json_):
         return
-    if (document := parse_json(answer.text)) is MISSING:
+    document = parse_json(answer.text)
+    if document is MISSING:
         raise Failed(f"{seen}; expected JSON")
     for path, expected in wanted.items():
-        if not same(actual := at_path(document, path), attempt.expand_within(expected)):
+        actual = at_path(document, path)
+        if not same(actual, attempt.expand_within(expected)):
             found = "missing" if actual is MISSING else attempt.brief(as_text(actual))
             raise Failed(f"{seen}; {path} is {found}, expected {as_text(expected)}")

@@ -85,7 +85,8 @@ class Markup:
                 current = forms.get(node.mem_id)
                 continue
             control = Element(node, [Element(option) for option in node.css("option")])
-            if owner := by_id.get(control.get("form")) if control.has("form") else current:
+            owner = by_id.get(control.get("form")) if control.has("form") else current
+            if owner:
                 owner.children.append(control)
         return list(forms.values())
 

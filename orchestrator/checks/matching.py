@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Callable
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.contract.checks import Capture
+from orchestrator.contract.scalars import number
 
 MISSING = object()
 _TRUTHS = {True: ("true", "t", "yes"), False: ("false", "f", "no")}
@@ -24,14 +25,6 @@ def expect_absent(attempt: Attempt, subject: str, contains: Callable[[str], bool
     for text in attempt.check.expect.absent:
         if contains(attempt.expand(text)):
             raise Failed(f'{subject}; found the text "{text}", which must be absent')
-
-
-def number(value: object) -> Decimal | None:
-    try:
-        found = Decimal(str(value))
-    except InvalidOperation:
-        return None
-    return None if found.is_nan() else found
 
 
 def same(actual: object, expected: object) -> bool:
@@ -80,6 +73,6 @@ def extract(source: Capture, text: str) -> str | None:
     """What a `regex` or `json` capture finds in `text`."""
     if source.regex is not None:
         found = re.search(source.regex, text)
-        return found[1 if found.re.groups else 0] if found else None
+        return found[min(1, found.re.groups)] if found else None
     value = at_path(parse_json(text), source.json_ or "")
     return None if value is MISSING or value is None else as_text(value)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from orchestrator.checks import command
-from orchestrator.checks.attempt import Attempt, Failed, Memory
+from orchestrator.checks import browser, command
+from orchestrator.checks.attempt import Attempt, Failed, Session
 from orchestrator.checks.target import Outcome, Target
 from orchestrator.contract.checks import Check
 from orchestrator.contract.section import Invalid
@@ -28,7 +28,7 @@ class Checker:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._memory = Memory()
+        self._session = Session()
         self._chromium: Chromium | None = None
         self._closed = False
         self._lock = threading.Lock()
@@ -38,7 +38,9 @@ class Checker:
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            chromium, self._chromium, self._closed = self._chromium, None, True
+            chromium = self._chromium
+            self._chromium = None
+            self._closed = True
         if chromium:
             chromium.close()
 
@@ -54,7 +56,7 @@ class Checker:
 
     def run(self, check: Check) -> Outcome:
         """Raises only `browser-missing`, and what the target's own functions raise."""
-        attempt = Attempt(check, self._target, self._memory)
+        attempt = Attempt(check, self._target, self._session)
         return _conclude(attempt, lambda: self._dispatch(attempt))
 
     def screenshot(self, service: str, path: str, name: str) -> Path:
@@ -68,7 +70,7 @@ class Checker:
                 f"No screenshot of `{path}` in `{service}` can be saved as `{name}`.",
                 "Give a service, a path that starts with / and a file name with no folder.",
             ) from error
-        attempt = Attempt(check, self._target, self._memory)
+        attempt = Attempt(check, self._target, self._session)
         outcome = _conclude(attempt, lambda: self._visit(attempt, judge=False))
         if not outcome.passed:
             message = f"The screenshot failed: {outcome.summary}."
@@ -77,15 +79,14 @@ class Checker:
 
     def _dispatch(self, attempt: Attempt) -> str:
         check = attempt.check
-        if (query := check.sql) is not None:
+        if check.sql is not None:
             from orchestrator.checks import sql
 
-            return _in_time(attempt, lambda: sql.run(query, attempt))
-        if (request := check.http) is not None:
+            return _in_time(attempt, partial(sql.run, check.sql, attempt))
+        if check.http is not None:
             from orchestrator.checks import http
 
-            client = self._client
-            return _in_time(attempt, lambda: http.run(request, attempt, client))
+            return _in_time(attempt, partial(http.run, check.http, attempt, self._client))
         if check.run is not None:
             return command.run(check.run, attempt)
         return self._visit(attempt, judge=True)
@@ -103,8 +104,6 @@ class Checker:
 
     def _browser(self) -> Chromium:
         if not self._chromium:
-            from orchestrator.checks import browser
-
             executable = browser.require()
             from orchestrator.checks.chromium import Chromium
 

@@ -10,8 +10,9 @@ import psycopg
 from psycopg.types.string import TextLoader
 
 from orchestrator.checks.attempt import Attempt, Failed
-from orchestrator.checks.matching import as_text, expect_text, number, same
+from orchestrator.checks.matching import as_text, expect_text, same
 from orchestrator.contract.checks import Capture
+from orchestrator.contract.scalars import number
 
 MAX_ROWS = 10_000
 MAX_BYTES = 16 * 1024 * 1024

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from orchestrator.core.output import Output
+
 if TYPE_CHECKING:
     import psycopg
-
-    from orchestrator.core.output import Output
 
 
 @dataclass(frozen=True)

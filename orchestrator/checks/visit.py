@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -56,30 +57,39 @@ class Visit:
         return f"every step passed, ending at {addresses.path_of(page.url)}"
 
     async def _steps(self) -> None:
-        page, attempt, expect = self._page, self._attempt, self._attempt.check.expect
-        steps = list(attempt.check.browser or ())
-        home = addresses.resolve(attempt, "/")
-        if not steps[0].goto and addresses.origin(page.url) != addresses.origin(home):
-            steps.insert(0, BrowserStep.model_construct(goto="/"))
-        closing = [("at", expect.path)] if expect.path else []
-        closing += [*(("see", text) for text in expect.text), *(("absent", text) for text in expect.absent)]
-        for step in (*steps, *(BrowserStep.model_construct().replace(**{key: value}) for key, value in closing)):
+        attempt = self._attempt
+        for step in self._all_steps():
             [(action, subject)] = step.dump(only="changed").items()
             self._doing = f'{action} "{subject if isinstance(subject, str) else ", ".join(subject)}"'
             attempt.note(self._doing)
             await self._do(step)
-            await page.wait_for_load_state("domcontentloaded")
+            await self._page.wait_for_load_state("domcontentloaded")
         self._doing = ""
         cookies = await self._cookies()
-        source = await page.content() if attempt.check.capture else ""
+        source = await self._page.content() if attempt.check.capture else ""
         with attempt.capturing(lambda wanted: cookies.get(wanted.cookie) if wanted.cookie else extract(wanted, source)):
             if self._judge and self._login_unexpected:
                 await self._expect_no_login()
 
+    def _all_steps(self) -> Iterator[BrowserStep]:
+        """The check's own, after one that reaches the app if need be, and then one for each expectation."""
+        check = self._attempt.check
+        steps = check.browser or []
+        home = addresses.resolve(self._attempt, "/")
+        if not steps[0].goto and addresses.origin(self._page.url) != addresses.origin(home):
+            yield BrowserStep.model_construct(goto="/")
+        yield from steps
+        if check.expect.path:
+            yield BrowserStep.model_construct(at=check.expect.path)
+        yield from (BrowserStep.model_construct(see=text) for text in check.expect.text)
+        yield from (BrowserStep.model_construct(absent=text) for text in check.expect.absent)
+
     async def _do(self, step: BrowserStep) -> None:
-        page, attempt, expand = self._page, self._attempt, self._attempt.expand
+        page = self._page
+        expand = self._attempt.expand
         if step.goto:
-            await page.goto(url := addresses.resolve(attempt, step.goto))
+            url = addresses.resolve(self._attempt, step.goto)
+            await page.goto(url)
             self._login_unexpected = addresses.moved(page.url, url)
         elif step.click or step.press:
             if step.click:
@@ -87,7 +97,8 @@ class Visit:
             else:
                 # An element's `press` waits for the navigation that it starts; the keyboard's does not.
                 await page.locator("body, :focus").last.press(step.press or "")
-            self._login_unexpected, self._typed_password = self._typed_password, False
+            self._login_unexpected = self._typed_password
+            self._typed_password = False
         elif step.check:
             await (await locators.field(page, expand(step.check))).check()
         elif step.see:
@@ -95,7 +106,7 @@ class Visit:
         elif step.absent:
             await locators.text(page, expand(step.absent)).first.wait_for(state="detached")
         elif step.at:
-            wanted = addresses.resolve(attempt, step.at)
+            wanted = addresses.resolve(self._attempt, step.at)
             await page.wait_for_url(lambda url: addresses.same_place(url, wanted))
             self._login_unexpected = False
         elif step.screenshot:
@@ -121,7 +132,7 @@ class Visit:
     async def _cookies(self) -> dict[str, str]:
         cookies = {cookie["name"]: cookie["value"].strip('"') for cookie in await self._page.context.cookies()}
         for name, value in cookies.items():
-            self._attempt.memory.conceal(value, f"[cookie {name}]")
+            self._attempt.session.conceal(value, f"[cookie {name}]")
         return cookies
 
     async def _screenshot(self, name: str) -> None:

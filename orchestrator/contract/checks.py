@@ -2,19 +2,19 @@
 
 import operator
 import re
-from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any, Literal, Self
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from orchestrator.contract.scalars import typed
+from orchestrator.contract.scalars import map_scalars, number, typed
 from orchestrator.contract.section import Invalid, Parsed, Section, short_forms
 from orchestrator.contract.values import SCALAR, FileName, Line, Name, Script, Seconds, Text, Texts, matching, text
 
 BUILT_IN = ("process", "database", "migrations", "source", "isolation")
 
 Kind = Literal["sql", "http", "run", "browser"]
-KINDS: tuple[Kind, ...] = ("sql", "http", "run", "browser")
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _EXPECTS = {
     "sql": ("value", "min", "max", "rows", "text", "absent"),
@@ -38,28 +38,21 @@ def _statuses(value: object) -> list[int]:
 
 
 def _number(value: object) -> Decimal:
-    try:
-        if (number := Decimal(text(value))).is_finite():
-            return number
-    except InvalidOperation:
-        pass
-    raise ValueError("must be a number")
+    found = number(text(value))
+    if found is None or found.is_infinite():
+        raise ValueError("must be a number")
+    return found
 
 
 def _regex(value: object) -> str:
     try:
-        re.compile(pattern := text(value))
+        return re.compile(text(value)).pattern
     except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"is not a regular expression: {error}") from error
-    return pattern
 
 
 def _as_written(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _as_written(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_written(item) for item in value]
-    return None if value is None else text(value)
+    return map_scalars(lambda scalar: None if scalar is None else text(scalar), value)
 
 
 def _path_alone(value: object) -> object:
@@ -82,7 +75,7 @@ def _only(section: Section, allowed: tuple[str, ...], kind: Kind, *path: str) ->
 Statuses = Annotated[list[int], Parsed("status or list", _statuses, {"type": ["integer", "string", "array"]})]
 Number = Annotated[Decimal, Parsed("number", _number, {"type": ["number", "string"]})]
 Regex = Annotated[str, Parsed("text", _regex, {"type": SCALAR})]
-Json = Annotated[Any, Parsed("any", typed, {})]
+Json = Annotated[Any, Parsed("any", lambda value: map_scalars(typed, value), {})]
 Expected = Annotated[Any, Parsed("any", _as_written, {})]
 """Its scalars stay text until they meet the value that came back, whose type says how to read them."""
 CheckName = Annotated[str, matching("name", r"\w[\w .-]{0,63}", "up to 64 letters, digits, spaces, `.`, `-` and `_`")]
@@ -115,7 +108,7 @@ class Http(Section):
         return (self.submit, self.button, self.within) != (None, None, None)
 
     @model_validator(mode="after")
-    def _settle(self) -> Self:
+    def _validate(self) -> Self:
         if self.submits + (self.form is not None) + (self.json_ is not None) > 1:
             raise Invalid("can send only one of `form`, `json` and the page's own form (`submit`, `button`, `within`)")
         if self.submits and self.method:
@@ -123,7 +116,14 @@ class Http(Section):
         return self
 
 
-class BrowserStep(Section):
+class _OneKey(Section):
+    @model_validator(mode="after")
+    def _validate(self) -> Self:
+        _exactly_one(self, *type(self).model_fields)
+        return self
+
+
+class BrowserStep(_OneKey):
     goto: Page | None = Field(default=None, description="Open this path.")
     fill: dict[Line, Text] | None = Field(
         default=None, description="Type into fields, found by label, placeholder or name."
@@ -136,11 +136,6 @@ class BrowserStep(Section):
     absent: Line | None = Field(default=None, description="Wait until this text is not visible.")
     at: Page | None = Field(default=None, description="Wait until the browser is at this path.")
     screenshot: FileName | None = Field(default=None, description="Save a picture of the page under this name.")
-
-    @model_validator(mode="after")
-    def _settle(self) -> Self:
-        _exactly_one(self, *type(self).model_fields)
-        return self
 
 
 class Expect(Section):
@@ -165,7 +160,7 @@ class Expect(Section):
     exit: int = Field(default=0, ge=0, le=255, description="`run`: the exit code.")
 
 
-class Capture(Section):
+class Capture(_OneKey):
     cookie: Line | None = Field(default=None, description="`http`, `browser`: this cookie's value.")
     header: Header | None = Field(default=None, description="`http`: this header of the last answer that has it.")
     regex: Regex | None = Field(
@@ -173,11 +168,6 @@ class Capture(Section):
     )
     json_: Text | None = Field(default=None, alias="json", description="`http`, `run`: the value at this path.")
     column: Line | None = Field(default=None, description="`sql`: this column of the first row.")
-
-    @model_validator(mode="after")
-    def _settle(self) -> Self:
-        _exactly_one(self, *type(self).model_fields)
-        return self
 
 
 class Check(Section):
@@ -198,7 +188,7 @@ class Check(Section):
         return next(kind for kind in KINDS if getattr(self, kind) is not None)
 
     @model_validator(mode="after")
-    def _settle(self) -> Self:
+    def _validate(self) -> Self:
         _exactly_one(self, *KINDS)
         kind = self.kind
         _only(self.expect, _EXPECTS[kind], kind, "expect")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import yaml
@@ -13,6 +14,7 @@ from orchestrator.core.errors import OrchError
 MAX_BYTES = 1024 * 1024
 MAX_VALUES = 50_000
 MAX_DEPTH = 50
+LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 def invalid(name: str, line: int, message: str, repair: str) -> OrchError:
@@ -40,7 +42,8 @@ class Node:
 
     def line_of(self, path: Sequence[str | int]) -> int:
         """The line of the last part of `path` that is in the document."""
-        line, node = self.line, self
+        node = self
+        line = self.line
         for part in path:
             if isinstance(node.content, dict) and isinstance(part, str) and part in node.content:
                 line, node = node.content[part]
@@ -84,7 +87,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, name: str) -> OrchEr
 class _Reader:
     def __init__(self, data: bytes, name: str) -> None:
         self._name = name
-        self._events: Iterator[Any] = yaml.parse(data, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        self._events: Iterator[Any] = yaml.parse(data, LOADER)
         self._anchors: dict[str, Node] = {}
 
     def document(self) -> Node:
@@ -103,17 +106,15 @@ class _Reader:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 message = f"no anchor `&{event.anchor}` is complete before this alias"
-                raise invalid(
-                    self._name, line, message, "Define it above, or put quotes round text that starts with *."
-                )
+                repair = "Define it above, or put quotes round text that starts with *."
+                raise invalid(self._name, line, message, repair)
             return self._anchors[event.anchor]
         if event.tag:
             raise invalid(self._name, line, "YAML tags are not allowed", "Put quotes round text that starts with !.")
         if depth > MAX_DEPTH:
             raise self._too_deep(line)
-        node = (
-            self._scalar(event, line) if isinstance(event, yaml.ScalarEvent) else self._collection(event, line, depth)
-        )
+        is_scalar = isinstance(event, yaml.ScalarEvent)
+        node = self._scalar(event, line) if is_scalar else self._collection(event, line, depth)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
@@ -129,8 +130,9 @@ class _Reader:
     def _collection(self, start: yaml.Event, line: int, depth: int) -> Node:
         node = Node(None, line)
         children: list[Node] = []
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            children.append(child := self._node(event, depth + 1))
+        for event in takewhile(lambda event: not isinstance(event, yaml.CollectionEndEvent), self._events):
+            child = self._node(event, depth + 1)
+            children.append(child)
             node.values += child.values
             node.characters += child.characters
             node.height = max(node.height, child.height + 1)

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from orchestrator.contract.section import Invalid, Parsed, suggest
+from orchestrator.core import receipt
 
 
 class Fixed(Parsed):
@@ -13,7 +14,8 @@ class Fixed(Parsed):
             properties = {key: {"enum": _spellings(each)} for key, each in value.items()}
             schema = {"type": "object", "properties": properties, "additionalProperties": False}
         super().__init__("fixed", self._accept, schema)
-        self.value, self.reason = value, reason
+        self.value = value
+        self.reason = reason
 
     def _accept(self, given: object) -> object:
         if isinstance(self.value, dict) and isinstance(given, dict):
@@ -41,10 +43,7 @@ VERSION = Fixed(1, "this release of orch reads no other format")
 ENVIRONMENT_ID = Fixed(
     "derive-from-worktree", "every worktree shares this file, so an ID in it would collide; use `orch up ID` to choose"
 )
-PHASES = Fixed(
-    ["inspect", "install", "prepare-fixture", "start", "verify-user-path"],
-    "each phase needs those before it, and ready means that all have passed",
-)
+PHASES = Fixed(list(receipt.PHASES), "each phase needs those before it, and ready means that all have passed")
 RESOURCES = Fixed(
     dict.fromkeys(("port", "database", "logs", "screenshots"), "task-scoped"),
     "a shared resource would let one environment change another",

@@ -48,6 +48,6 @@ def parse(data: bytes, root: Path, name: str = NAMES[0]) -> Loaded:
 
 def _explain(mistake: Invalid, tree: Node, name: str) -> OrchError:
     where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in mistake.path).removeprefix(".")
-    problem = f"{f'`{where}`' if where else 'the contract'} {str(mistake).removesuffix('.')}"
+    subject = f"`{where}`" if where else "the contract"
     repair = mistake.repair or f"Edit {name}; `orch schema` lists its keys."
-    return invalid(name, tree.line_of(mistake.path), problem, repair)
+    return invalid(name, tree.line_of(mistake.path), f"{subject} {str(mistake).removesuffix('.')}", repair)

@@ -33,7 +33,8 @@ def contents(path: Path) -> bytes:
 def protected_branches(root: Path) -> list[str]:
     """The contract's `protectedBranches`; empty if the contract is missing or broken."""
     try:
-        data = contents(path := locate(root))
+        path = locate(root)
+        data = contents(path)
         if b"protectedBranches" not in data.replace(b"\0", b""):  # YAML may be UTF-16.
             return []
         from orchestrator.contract.document import read

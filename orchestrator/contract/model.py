@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from orchestrator.contract import references
 from orchestrator.contract.checks import Check
 from orchestrator.contract.fixed import CLEANUP, ENVIRONMENT_ID, PHASES, RESOURCES, VERSION
-from orchestrator.contract.section import Section
+from orchestrator.contract.section import Invalid, Section
 from orchestrator.contract.services import Database, Service
 from orchestrator.contract.steps import Download, FixtureStep, Install, Migrate, Requirement
 from orchestrator.contract.values import Line, Name, RelativePath, Script, Seconds, Text, Texts
@@ -68,6 +68,14 @@ class Contract(Section):
     drill: Drill | None = Field(default=None, description="The changes that `orch drill` makes.")
 
     @model_validator(mode="after")
-    def _settle(self) -> Self:
-        references.check(self)
+    def _validate(self) -> Self:
+        if not self.app.image and self.app.build is None:
+            raise Invalid("needs an `image` or a `build`", "app")
+        services = {"app": self.app, **self.services}
+        references.validate_service_names(self.services)
+        references.validate_dependencies(services)
+        references.validate_checks(self.verify, services, "verify")
+        for part, checks in self.drill or ():
+            references.validate_checks(checks, services, "drill", part)
+        references.validate_unique([download.name for download in self.downloads], "download", "as", "downloads")
         return self

@@ -1,52 +1,38 @@
 """The rules that span sections: names are unique, and what is named exists."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import TYPE_CHECKING
 
 from orchestrator.contract.checks import BUILT_IN, Check
 from orchestrator.contract.section import Invalid, suggest
-
-if TYPE_CHECKING:
-    from orchestrator.contract.model import Contract
-    from orchestrator.contract.services import Service
+from orchestrator.contract.services import Service
 
 RESERVED = ("app", "db", "builder", "step", "reader", "sealed")
 """The roles of orch's own containers and networks."""
 
 
-def check(contract: Contract) -> None:
-    if not contract.app.image and contract.app.build is None:
-        raise Invalid("needs an `image` or a `build`", "app")
-    services = {"app": contract.app, **contract.services}
-    _service_names(contract.services)
-    _dependencies(services)
-    _checks(contract.verify, services, "verify")
-    if contract.drill:
-        for part in ("a", "b", "both"):
-            _checks(getattr(contract.drill, part), services, "drill", part)
-    if (index := _repeated(download.name for download in contract.downloads)) is not None:
-        raise Invalid("is the name of an earlier download", "downloads", index, "as", repair="Rename one of them.")
-
-
-def _repeated(names: Iterable[str]) -> int | None:
-    """The first name that was seen before. Case does not count, as names become host names and file names."""
+def _repeated(names: Iterable[str]) -> list[int]:
+    """Where a name was seen before. Case does not count, as names become host names and file names."""
     first: dict[str, int] = {}
-    return next((index for index, name in enumerate(names) if first.setdefault(name.lower(), index) != index), None)
+    return [index for index, name in enumerate(names) if first.setdefault(name.lower(), index) != index]
 
 
-def _service_names(names: Mapping[str, Service]) -> None:
+def validate_unique(names: Iterable[str], what: str, key: str, *path: str) -> None:
+    """`names` are under `key` in the items of the list at `path`."""
+    if repeats := _repeated(names):
+        raise Invalid(f"is the name of an earlier {what}", *path, repeats[0], key, repair="Rename one of them.")
+
+
+def validate_service_names(names: Mapping[str, Service]) -> None:
     for name in names:
         if name.lower() in RESERVED:
             raise Invalid("has a name that orch keeps for itself", "services", name, repair="Rename the service.")
-    if (index := _repeated(name.replace("-", "_") for name in names)) is not None:
+    if repeats := _repeated(name.replace("-", "_") for name in names):
         message = "would share its `<SERVICE>_URL` with an earlier service"
-        raise Invalid(message, "services", list(names)[index], repair="Rename one of them.")
+        raise Invalid(message, "services", list(names)[repeats[0]], repair="Rename one of them.")
 
 
-def _dependencies(services: Mapping[str, Service]) -> None:
+def validate_dependencies(services: Mapping[str, Service]) -> None:
     def place(name: str) -> tuple[str, ...]:
         return ("app", "depends_on") if name == "app" else ("services", name, "depends_on")
 
@@ -61,9 +47,8 @@ def _dependencies(services: Mapping[str, Service]) -> None:
         raise Invalid(f"is a cycle: {' -> '.join(cycle)}", *place(cycle[0]), repair="Remove one link.") from error
 
 
-def _checks(checks: Sequence[Check], services: Mapping[str, Service], *path: str) -> None:
-    if (repeat := _repeated(each.name for each in checks)) is not None:
-        raise Invalid("is the name of an earlier check", *path, repeat, "name", repair="Rename one of them.")
+def validate_checks(checks: Sequence[Check], services: Mapping[str, Service], *path: str) -> None:
+    validate_unique([each.name for each in checks], "check", "name", *path)
     for index, each in enumerate(checks):
         if each.name.lower() in BUILT_IN:
             raise Invalid("is the name of a built-in check", *path, index, "name", repair="Rename the check.")

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -36,8 +37,6 @@ class Invalid(ValueError):
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """The repair for a word that is not among those known."""
-    from difflib import get_close_matches
-
     spellings = {name.lower(): name for name in known}
     if nearest := get_close_matches(word.lower(), spellings, n=1):
         return f"Did you mean `{spellings[nearest[0]]}`?"

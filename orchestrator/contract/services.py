@@ -50,7 +50,7 @@ class Build(Section):
     target: Text | None = Field(default=None, description="The stage to build.")
 
     @model_validator(mode="after")
-    def _settle(self) -> Self:
+    def _validate(self) -> Self:
         _in_worktree(posixpath.join(self.context, self.dockerfile))
         return self
 
@@ -64,11 +64,12 @@ class Volume(Section):
     read_only: bool = Field(default=False, description="Mount it read-only.")
 
     @model_validator(mode="after")
-    def _settle(self) -> Self:
+    def _validate(self) -> Self:
         if self.type == "bind":
             if not self.source:
                 raise ValueError("is a bind, so it needs a `source`")
-            vars(self)["source"] = source = _in_worktree(self.source)
+            source = _in_worktree(self.source)
+            vars(self)["source"] = source
             if source.split("/")[0] == ".git" and not self.read_only:
                 raise ValueError("would let the container change the repository; mount it read-only")
         elif self.source and self.type == "tmpfs":
@@ -159,7 +160,7 @@ class Service(ServiceOptions, Limits):
     start_timeout: Seconds = Field(default=60, alias="startTimeout", description="The time it has to start answering.")
 
     @model_validator(mode="after")
-    def _settle(self) -> Self:
+    def _validate(self) -> Self:
         """Fills in the defaults that follow from other keys."""
         targets = [volume.target for volume in self.volumes]
         if twice := [target for target in targets if targets.count(target) > 1]:
@@ -167,7 +168,8 @@ class Service(ServiceOptions, Limits):
         if self.ports:
             vars(self)["port"] = self.port if "port" in self.given else self.ports[0]
             vars(self)["ports"] = [port for port in self.ports if port != self.port]
-        if (check := self.healthcheck) and "start_timeout" not in self.given:
+        check = self.healthcheck
+        if check and "start_timeout" not in self.given:
             patience = (check.start_period or 0) + (check.interval or 0) * check.retries
             vars(self)["start_timeout"] = max(self.start_timeout, patience)
         return self

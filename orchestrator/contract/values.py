@@ -33,9 +33,9 @@ def matching(title: str, pattern: str, meaning: str) -> Parsed:
     """Text of a fixed shape."""
 
     def parse(value: object) -> str:
-        if not re.fullmatch(pattern, found := text(value)):
-            raise ValueError(f"must be {meaning}")
-        return found
+        if found := re.fullmatch(pattern, text(value)):
+            return found[0]
+        raise ValueError(f"must be {meaning}")
 
     return Parsed(title, parse, {"type": SCALAR})
 
@@ -80,7 +80,8 @@ def _bytes(value: object) -> int:
 
 
 def _port(value: object) -> int:
-    if not re.fullmatch(r"[0-9]{1,5}", written := text(value)) or not 1 <= int(written) <= 65535:
+    written = text(value)
+    if not re.fullmatch(r"[0-9]{1,5}", written) or not 1 <= int(written) <= 65535:
         raise ValueError("must be a port, from 1 to 65535")
     return int(written)
 
@@ -98,16 +99,17 @@ def relative_path(value: object) -> str:
 
 
 def _url(value: object) -> str:
-    parts = urlsplit(url := text(value))
+    url = text(value)
+    parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"\s", url):
         raise ValueError("must be an `http` or `https` address")
     return url
 
 
 def _sha256(value: object) -> str:
-    if not re.fullmatch(r"[0-9a-f]{64}", digits := text(value).lower().removeprefix("sha256:")):
-        raise ValueError("must be the 64 hexadecimal digits that `sha256sum` prints")
-    return digits
+    if found := re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})", text(value).lower()):
+        return found[1]
+    raise ValueError("must be the 64 hexadecimal digits that `sha256sum` prints")
 
 
 _ONE_OR_MORE = {"type": [*SCALAR, "array"], "items": {"type": SCALAR}}
@@ -125,11 +127,5 @@ Url = Annotated[str, Parsed("URL", _url, {"type": "string"})]
 Sha256 = Annotated[str, Parsed("text", _sha256, {"type": SCALAR})]
 Line = Annotated[str, matching("text", r"\S[^\x00-\x1f\x7f]*", "one line of text")]
 FileName = Annotated[str, matching("file name", r"(?!\.\.?$)[^/\\\x00-\x1f]{1,128}", "a file's name, with no folder")]
-Name = Annotated[
-    str,
-    matching(
-        "name",
-        r"[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?",
-        "a host name: up to 63 letters, digits, `-` and `_`, with a letter or digit at each end",
-    ),
-]
+_HOST_NAME = "a host name: up to 63 letters, digits, `-` and `_`, with a letter or digit at each end"
+Name = Annotated[str, matching("name", r"[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?", _HOST_NAME)]

@@ -35,7 +35,8 @@ def fetch(url: str, sha256: str, cache: Path, progress: Progress) -> Path:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=cache) as scratch:
             partial = Path(scratch) / sha256
             _download(url, partial, progress)
-            if (found := checksum(partial)) != sha256:
+            found = checksum(partial)
+            if found != sha256:
                 raise OrchError(
                     "download-failed",
                     f"{url} has the checksum {found}, but the contract expects {sha256}.",
@@ -51,7 +52,8 @@ def _download(url: str, target: Path, progress: Progress) -> None:
     from urllib.request import Request, urlopen
 
     progress(f"Downloading {url}")
-    deadline, reported = time.monotonic() + TOTAL_SECONDS, 0
+    deadline = time.monotonic() + TOTAL_SECONDS
+    reported = 0
     try:
         request = Request(url, headers={"User-Agent": "orch"})
         if request.type not in ("http", "https"):

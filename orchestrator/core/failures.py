@@ -10,7 +10,6 @@ from orchestrator.core.errors import OrchError
 from orchestrator.core.masking import Masker
 from orchestrator.core.receipt import Failure
 from orchestrator.core.state import StateFolder
-from orchestrator.git.worktree import Worktree
 
 LAST_LINES = 15
 
@@ -46,8 +45,10 @@ def masked(error: OrchError, mask: Masker) -> OrchError:
 def masked_at(error: OrchError, folder: Path) -> OrchError:
     """For an error that may have come before any environment was known, such as Compose's on a line of `.env`."""
     mask = Masker()
-    with suppress(OrchError, OSError):
-        mask.learn_files(Worktree.at(folder).path)
+    with suppress(OSError):
+        here = folder.resolve()
+        if root := next((each for each in (here, *here.parents) if (each / ".git").exists()), None):
+            mask.learn_files(root)
     return masked(error, mask)
 
 

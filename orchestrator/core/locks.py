@@ -14,10 +14,6 @@ def _file_name(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:24]
 
 
-def _path(name: str) -> Path:
-    return state.root("locks") / _file_name(name)
-
-
 @contextmanager
 def held(name: str, on_wait: Callable[[], object] = lambda: None) -> Iterator[None]:
     """Holds the lock called `name`. `on_wait` is called first if someone else has it."""
@@ -26,15 +22,13 @@ def held(name: str, on_wait: Callable[[], object] = lambda: None) -> Iterator[No
             yield
             return
     on_wait()
-    with _locked(_path(name), fcntl.LOCK_EX):
+    with _locked(name, fcntl.LOCK_EX):
         yield
 
 
 def if_free(name_or_file: str | Path) -> AbstractContextManager[bool]:
     """Holds the lock unless someone else has it, and says whether it does."""
-    return _locked(
-        _path(name_or_file) if isinstance(name_or_file, str) else name_or_file, fcntl.LOCK_EX | fcntl.LOCK_NB
-    )
+    return _locked(name_or_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def is_held(name: str) -> bool:
@@ -46,8 +40,9 @@ def is_held(name: str) -> bool:
 
 
 @contextmanager
-def _locked(path: Path, how: int) -> Iterator[bool]:
+def _locked(name_or_file: str | Path, how: int) -> Iterator[bool]:
     """`gc` deletes a lock's file while holding it, so whoever gets a deleted file starts again."""
+    path = state.root("locks") / _file_name(name_or_file) if isinstance(name_or_file, str) else name_or_file
     while True:
         with path.open("ab") as file:
             try:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from urllib.parse import unquote
 
-from orchestrator.plan.variables import PLACEHOLDER
-
+PLACEHOLDER = "orch-placeholder"
+"""What a cached step sees in place of a secret or of a value that differs between environments."""
 SHORTEST = 4
 """A shorter value is no secret, and masking it would garble everything else."""
 URL_PASSWORD = re.compile(
@@ -104,8 +104,8 @@ def _in_url(value: str) -> Iterator[str]:
         if not (is_plain(unquote(password)) or _is_word(password)):
             yield password
     for login, path in _URL.findall(value):
-        is_database = re.match("(jdbc:)?postg", value)
-        yield from filter(_is_random, [] if is_database else [login.partition(":")[0], *path.split("/")])
+        if not re.match("(jdbc:)?postg", value):
+            yield from filter(_is_random, [login.partition(":")[0], *path.split("/")])
 
 
 def _parsed(value: str) -> object:

@@ -1,9 +1,12 @@
 """Where orch keeps its state, and the user's settings."""
 
+import ipaddress
 import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import platformdirs
 
 from orchestrator.core.errors import OrchError
 
@@ -12,8 +15,6 @@ def home() -> Path:
     """The root of all state: `ORCH_HOME`, or the platform's state folder."""
     if chosen := os.environ.get("ORCH_HOME"):
         return Path(chosen).expanduser().resolve()
-    import platformdirs
-
     return platformdirs.user_state_path("orch").resolve()
 
 
@@ -21,8 +22,6 @@ def settings_path() -> Path:
     """`ORCH_SETTINGS`, or a file in the platform's configuration folder, which outlives the state."""
     if chosen := os.environ.get("ORCH_SETTINGS"):
         return Path(chosen).expanduser()
-    import platformdirs
-
     return platformdirs.user_config_path("orch") / "settings.json"
 
 
@@ -37,8 +36,6 @@ class Settings:
 
     @classmethod
     def load(cls) -> "Settings":
-        import ipaddress
-
         path = settings_path()
         try:
             settings = cls(**json.loads(path.read_bytes()))

@@ -10,7 +10,8 @@ LONGEST_LINE = 1 << 17
 class Transcript:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._head, self._tail = bytearray(), bytearray()
+        self._head = bytearray()
+        self._tail = bytearray()
         self._left_out = 0
         self._unfinished: dict[int, bytes] = {}
 
@@ -27,7 +28,8 @@ class Transcript:
         if not self._left_out:
             return (self._head + self._tail).decode(errors="replace")
         # The cuts fall between lines, as half a secret would not be recognised and masked.
-        head, tail = self._head[: self._head.rfind(b"\n") + 1 or None], self._tail[self._tail.find(b"\n") + 1 :]
+        head = self._head[: self._head.rfind(b"\n") + 1 or None]
+        tail = self._tail[self._tail.find(b"\n") + 1 :]
         left_out = self._left_out + 2 * KEPT_BYTES - len(head) - len(tail)
         return (head + f"[{left_out} bytes left out]\n".encode() + tail).decode(errors="replace")
 

@@ -11,35 +11,13 @@ from pathlib import Path
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import Progress
 from orchestrator.core.locks import held
-from orchestrator.git.base import Base, commit_of, repository_lock, resolve_base
+from orchestrator.git import listing
+from orchestrator.git.base import Base, commit_of, repository_lock
 from orchestrator.git.filling import check_out, init_submodules, run_post_checkout
 from orchestrator.git.includes import copy_included
-from orchestrator.git.listing import (
-    linked_worktrees,
-    lock_reason,
-    pointed_at,
-    read_line,
-    reattach,
-    recorded_path,
-    records,
-    removal_mark,
-)
+from orchestrator.git.listing import lock_reason, pointed_at, read_line, removal_mark
 from orchestrator.git.run import attempt, git
 from orchestrator.git.worktree import Worktree
-
-__all__ = [
-    "Base",
-    "add",
-    "branch_for",
-    "discard_stumps",
-    "existing",
-    "folder_for",
-    "folder_lock",
-    "is_half_made",
-    "listed_at",
-    "primary_of",
-    "resolve_base",
-]
 
 MAKING = "orch is making this worktree"
 GIT_IS_MAKING = "initializing"
@@ -47,7 +25,8 @@ GIT_IS_MAKING = "initializing"
 
 def add(origin: Worktree, environment_id: str, base: Base, note: Progress) -> Worktree:
     """`wt-ID` beside the primary checkout, on `agent/ID`."""
-    path, branch = folder_for(origin, environment_id), branch_for(environment_id)
+    path = folder_for(origin, environment_id)
+    branch = branch_for(environment_id)
     with held(folder_lock(path)):
         with held(repository_lock(origin)):
             discard_stumps(origin, path)
@@ -96,7 +75,7 @@ def primary_of(origin: Worktree) -> Worktree | None:
 
 
 def listed_at(origin: Worktree, path: Path) -> Worktree | None:
-    return next((worktree for worktree in linked_worktrees(origin.common_dir) if worktree.path == path), None)
+    return next((worktree for worktree in listing.linked_worktrees(origin.common_dir) if worktree.path == path), None)
 
 
 def discard_stumps(origin: Worktree, path: Path) -> None:
@@ -104,11 +83,11 @@ def discard_stumps(origin: Worktree, path: Path) -> None:
 
     They are those of orch's own making, and that of `path`. The caller holds the repository's lock.
     """
-    for record in records(origin.common_dir):
-        folder, reason = recorded_path(record), lock_reason(record)
-        whole = folder and read_line(record / "commondir") and (read_line(record / "HEAD") or "").strip("0")
-        if whole:
+    for record in listing.records(origin.common_dir):
+        folder = listing.recorded_path(record)
+        if folder and read_line(record / "commondir") and (read_line(record / "HEAD") or "").strip("0"):
             continue
+        reason = lock_reason(record)
         ours = folder == path or (folder is None and record.name == path.name)
         never_used = not (record / "index").exists() and (reason == MAKING or ours)
         if never_used or (ours and reason is None and not path.exists()):
@@ -178,7 +157,7 @@ def _resume(worktree: Worktree, note: Progress) -> None:
 def _finish(worktree: Worktree, origin: Worktree, note: Progress) -> None:
     unfinished = worktree.git_dir / "orch" / "unfinished"
     if is_half_made(worktree):
-        reattach(worktree)
+        listing.reattach(worktree)
         for leftover in (removal_mark(worktree), worktree.git_dir / "index.lock", worktree.git_dir / "HEAD.lock"):
             leftover.unlink(missing_ok=True)
         check_out(worktree)

@@ -88,7 +88,7 @@ def _fetch_default(origin: Worktree, remote: str, note: Progress) -> str | None:
 
 
 def _known_default(origin: Worktree, remote: str | None) -> str | None:
-    places = ["refs/heads", *([f"refs/remotes/{remote}"] if remote else [])]
+    places = ["refs/heads", f"refs/remotes/{remote}"] if remote else ["refs/heads"]
     remembered = attempt(origin.path, "symbolic-ref", "-q", f"{places[-1]}/HEAD").stdout.strip()
     configured = attempt(origin.path, "config", "init.defaultBranch").stdout.strip()
     for branch in (remembered.removeprefix(f"{places[-1]}/"), "main", "master", configured):

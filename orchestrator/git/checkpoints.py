@@ -31,6 +31,7 @@ IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for field, value in (("NAME", "orch"), ("EMAIL", "orch@localhost"))
 }
+"""For orch's own commits, which must not depend on the user having told git who they are."""
 
 
 def save(worktree: Worktree, environment_id: str, name: str) -> str:
@@ -75,7 +76,7 @@ def restore(worktree: Worktree, commit: str, leave: Collection[str] = ()) -> Non
     coming = large_files(worktree, commit)
     with plain_index(worktree) as index:
         large = _large(index)
-        differing = dict.fromkeys(large, "D") | _differences(index, index.add_everything(large), commit)
+        differing = _differences(index, large, commit)
         differing = {path: letter for path, letter in differing.items() if path not in leave and path not in coming}
         returning = [path for path, letter in differing.items() if letter == "A"]
         returning += [path for path in coming if path not in leave and describe(worktree.path, path) != coming[path]]
@@ -94,8 +95,7 @@ def edited_since(worktree: Worktree, commit: str) -> set[str]:
     """The files that are there and are not as a checkpoint has them."""
     then = large_files(worktree, commit)
     with plain_index(worktree) as index:
-        large = _large(index)
-        differing = _differences(index, index.add_everything(large), commit).keys() | large
+        differing = _differences(index, _large(index), commit)
     return {
         path
         for path in differing
@@ -137,8 +137,10 @@ def _large(index: ScratchIndex) -> set[str]:
     return {path for path in beyond if not (root / path).is_symlink()}
 
 
-def _differences(index: ScratchIndex, tree: str, commit: str) -> dict[str, str]:
-    return by_name(index.entries("diff-tree", "-r", "-z", "--name-status", "--ignore-submodules", tree, commit))
+def _differences(index: ScratchIndex, large: set[str], commit: str) -> dict[str, str]:
+    """Git's letter for what a return to `commit` does to each file. It leaves the present files in `index`."""
+    compare = ("diff-tree", "-r", "-z", "--name-status", "--ignore-submodules", index.add_everything(large), commit)
+    return dict.fromkeys(large, "D") | by_name(index.entries(*compare))
 
 
 def _check_nothing_in_the_way(index: ScratchIndex, commit: str, returning: list[str], large: set[str]) -> None:

@@ -9,19 +9,19 @@ import io
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from orchestrator.core import concurrency, state
-from orchestrator.git.run import attempt, entries, git
+from orchestrator.core.paths import is_made_by_tools
+from orchestrator.git.run import SUBMODULE_MODE, attempt, entries, git
 
 Manifest = dict[str, str]
 """From a path to its mode and blob hash, as git writes them."""
 
-_SUBMODULE = "160000"
 # Settings that would make git overlook a change are overruled.
 _STATUS = ("-c", "core.ignoreStat=false", "-c", "core.checkStat=default", "-c", "core.trustctime=true", "status")
 _UNFILTERED = "!filter !ident !working-tree-encoding"
@@ -38,7 +38,8 @@ class Listing:
     """Git sees uncommitted changes."""
 
 
-def scan(root: Path, skip_untracked: Callable[[str], bool]) -> Listing:
+def scan(root: Path) -> Listing:
+    """Untracked caches are left out even where git is not told to ignore them, as running the app makes them."""
     options = ("--untracked-files=all", "--ignored=matching", "--no-renames", "--ignore-submodules=all")
     status = concurrency.spawn(lambda: entries(root, *_STATUS, "--porcelain", "-z", *options))
     converted = concurrency.spawn(lambda: _converted(root))
@@ -47,17 +48,17 @@ def scan(root: Path, skip_untracked: Callable[[str], bool]) -> Listing:
     for entry in entries(root, "ls-files", "-z", "--stage", "-v"):
         facts, _, path = entry.partition("\t")
         manifest[path] = facts[2:-2]
-        if facts[0] != "H" or facts[2:8] == _SUBMODULE:  # Git was told not to look at it, or cannot.
+        if facts[0] != "H" or facts[2:8] == SUBMODULE_MODE:  # Git was told not to look at it, or cannot.
             doubtful.add(path)
     ignored = [entry[3:] for entry in status.result() if entry[0] == "!" and entry[-1] != "/"]
     changed = [entry for entry in status.result() if entry[0] != "!"]
-    doubtful.update(entry[3:].rstrip("/") for entry in changed if not (entry[0] == "?" and skip_untracked(entry[3:])))
+    doubtful.update(entry[3:].rstrip("/") for entry in changed if not (entry[0] == "?" and is_made_by_tools(entry[3:])))
     if unread := [path for path in converted.result() if path not in doubtful and manifest.get(path, "")[:3] == "100"]:
         manifest |= {path: manifest[path][:7] + blob for path, blob in _hashes_on_disk(root, unread).items()}
     for path in doubtful:
         manifest.pop(path, None)
         if (root / path / ".git").exists() and not (root / path).is_symlink():
-            inner = scan(root / path, skip_untracked)
+            inner = scan(root / path)
             manifest |= {f"{path}/{name}": facts for name, facts in inner.manifest.items()}
             ignored += [f"{path}/{name}" for name in inner.ignored]
         elif facts_now := describe(root, path):
@@ -78,17 +79,15 @@ def _hashes_on_disk(root: Path, names: Iterable[str]) -> dict[str, str]:
     store = root / git(root, "rev-parse", "--git-path", "orch/hashes.json")
     known = state.read_json(store)
     settled = time.time_ns() - _SETTLED_NS
-    hashes, kept = {}, {}
+    hashes = {}
+    kept = {}
     for name in names:
         with suppress(FileNotFoundError):
             found = os.lstat(f"{root}/{name}")
             stamp = f"{found.st_ino} {found.st_ctime_ns} {found.st_size}"
-            if not (blob := known.get(stamp)):
-                with (root / name).open("rb") as content:
-                    blob = blob_hash(content)
-            hashes[name] = blob
+            hashes[name] = known.get(stamp) or _file_hash(root / name)
             if found.st_ctime_ns < settled:
-                kept[stamp] = blob
+                kept[stamp] = hashes[name]
     if kept != known:
         store.parent.mkdir(exist_ok=True)
         state.write_json(store, kept)
@@ -98,19 +97,20 @@ def _hashes_on_disk(root: Path, names: Iterable[str]) -> dict[str, str]:
 def describe(root: Path, path: str) -> str | None:
     """A manifest's entry, read from the disk. None for anything but a file or a link that is really in `root`."""
     file = root / path
-    try:
+    with suppress(FileNotFoundError, NotADirectoryError):
         mode = file.lstat().st_mode
         if file.parent.resolve() != file.parent:
             return None
         if stat.S_ISLNK(mode):
             return f"120000 {blob_hash(io.BytesIO(os.fsencode(file.readlink())))}"
-        if not stat.S_ISREG(mode):
-            return None
-        with file.open("rb") as content:
-            blob = blob_hash(content)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return f"{'100755' if mode & stat.S_IXUSR else '100644'} {blob}"
+        if stat.S_ISREG(mode):
+            return f"{'100755' if mode & stat.S_IXUSR else '100644'} {_file_hash(file)}"
+    return None
+
+
+def _file_hash(file: Path) -> str:
+    with file.open("rb") as content:
+        return blob_hash(content)
 
 
 def blob_hash(content: IO[bytes]) -> str:

@@ -42,9 +42,8 @@ def init_submodules(worktree: Worktree, source: Worktree, note: Progress) -> Non
         if not (git_dir / "index").exists():
             shutil.rmtree(git_dir)  # A clone that was killed: it was never checked out, so never worked in.
     # One that is checked out already may hold commits, which an update would walk away from.
-    wanted = [
-        name for name in _pins(worktree) if pointed_at(source.path / name) and not pointed_at(worktree.path / name)
-    ]
+    pinned = _submodules(worktree)
+    wanted = [name for name in pinned if pointed_at(source.path / name) and not pointed_at(worktree.path / name)]
     if not wanted:
         return
     command = ("--literal-pathspecs", "submodule", "update", "--init", "--recursive", "--", *wanted)
@@ -79,23 +78,25 @@ def run_post_checkout(worktree: Worktree, note: Progress) -> None:
 def _fill_gaps(index: ScratchIndex) -> None:
     worktree = index.worktree
     tree = index.git("write-tree")
-    gaps = [name for name in index.changed() if is_vacant(worktree.path, name) or is_cut_short(worktree, tree, name)]
+    gaps = [name for name in index.changed() if is_vacant(worktree.path, name) or is_truncated(worktree, tree, name)]
     index.git("checkout-index", "-z", "--force", "--index", "--stdin", feed=gaps)
 
 
-def is_cut_short(worktree: Worktree, tree: str, name: str) -> bool:
+def is_truncated(worktree: Worktree, tree: str, name: str) -> bool:
     """Whether the file is only the start of what git was writing, and so holds nothing of its own."""
     path = worktree.path / name
     if path.resolve() != path or not path.is_file():
         return False
-    written, whole = path.read_bytes(), checked_out_bytes(worktree, f"{tree}:{name}")
+    written = path.read_bytes()
+    whole = checked_out_bytes(worktree, f"{tree}:{name}")
     return written != whole and whole.startswith(written)
 
 
 def _finish_submodules(worktree: Worktree) -> None:
     """Completes the submodules that were cloned, but whose checkout was cut short."""
-    for name, commit in _pins(worktree).items():
-        if (git_dir := pointed_at(worktree.path / name)) and git_dir.is_relative_to(worktree.git_dir):
+    for name, commit in _submodules(worktree).items():
+        git_dir = pointed_at(worktree.path / name)
+        if git_dir and git_dir.is_relative_to(worktree.git_dir):
             submodule = Worktree(worktree.path / name, git_dir, git_dir)
             if not (git_dir / "index").exists():
                 (git_dir / "index.lock").unlink(missing_ok=True)
@@ -104,5 +105,5 @@ def _finish_submodules(worktree: Worktree) -> None:
             _finish_submodules(submodule)
 
 
-def _pins(worktree: Worktree) -> dict[str, str]:
+def _submodules(worktree: Worktree) -> dict[str, str]:
     return ScratchIndex(worktree, worktree.git_dir / "index").submodules()

@@ -77,9 +77,8 @@ def _heads(git_dir: Path) -> list[str]:
 def _commits(git_dir: Path, tips: list[str], *kept_by: str) -> list[str]:
     if not tips:
         return []
-    return _log(
-        git_dir, "--format=%h %s", "--ignore-missing", "--stdin", "--not", *kept_by, stdin="\n".join(tips) + "\n"
-    )
+    lines = "".join(f"{tip}\n" for tip in tips)
+    return _log(git_dir, "--format=%h %s", "--ignore-missing", "--stdin", "--not", *kept_by, stdin=lines)
 
 
 def _log(git_dir: Path, *arguments: str, stdin: str = "") -> list[str]:

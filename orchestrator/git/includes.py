@@ -1,11 +1,11 @@
 """The ignored files that `.worktreeinclude` carries into a new worktree."""
 
-import hashlib
-import json
 import os
 import shutil
 from pathlib import Path
 
+from orchestrator.core.downloads import checksum
+from orchestrator.core.state import read_json, write_json
 from orchestrator.git.worktree import Worktree
 
 
@@ -15,10 +15,9 @@ def copy_included(source: Worktree, target: Worktree) -> list[str]:
     if not names:
         return []
     # Recorded first, so that a copy is known for one even if orch is killed just after making it.
-    draft = _record(target).with_suffix(".draft")
-    draft.parent.mkdir(exist_ok=True)
-    draft.write_text(json.dumps(_recorded(target) | {name: _digest(source.path / name) for name in names}))
-    draft.replace(_record(target))
+    record = _record(target)
+    record.parent.mkdir(exist_ok=True)
+    write_json(record, read_json(record) | {name: _digest(source.path / name) for name in names})
     for name in names:
         copy = target.path / name
         copy.parent.mkdir(parents=True, exist_ok=True)
@@ -30,7 +29,7 @@ def copy_included(source: Worktree, target: Worktree) -> list[str]:
 
 
 def unchanged_copies(worktree: Worktree) -> set[str]:
-    return {name for name, digest in _recorded(worktree).items() if _digest(worktree.path / name) == digest}
+    return {name for name, digest in read_json(_record(worktree)).items() if _digest(worktree.path / name) == digest}
 
 
 def is_vacant(root: Path, name: str) -> bool:
@@ -50,14 +49,7 @@ def _record(worktree: Worktree) -> Path:
     return worktree.git_dir / "orch" / "included.json"
 
 
-def _recorded(worktree: Worktree) -> dict[str, str | None]:
-    return dict(json.loads(_record(worktree).read_text())) if _record(worktree).exists() else {}
-
-
 def _digest(path: Path) -> str | None:
     if path.is_symlink():
         return f"-> {path.readlink()}"
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return checksum(path) if path.is_file() else None

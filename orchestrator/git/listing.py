@@ -25,20 +25,19 @@ def whereabouts(common_dir: Path, repository_key: str, worktree_key: str, last_p
             return Whereabouts("missing", last_path)
         if worktree_key == repository_key:
             return _located(Worktree(last_path, common_dir, common_dir))
-        git_dir: Path | None
-        git_dir = common_dir / "worktrees" / last_path.name  # Git's usual name, which spares a search.
-        if known_key(git_dir) != worktree_key:
-            git_dir = next((record for record in records(common_dir) if known_key(record) == worktree_key), None)
-        if git_dir is None:
-            return Whereabouts("removed", last_path)
-        return _located(Worktree(recorded_path(git_dir) or last_path, git_dir, common_dir))
+        usual = common_dir / "worktrees" / last_path.name  # Git's usual name, which spares a search.
+        for git_dir in [usual] if known_key(usual) == worktree_key else records(common_dir):
+            if known_key(git_dir) == worktree_key:
+                return _located(Worktree(recorded_path(git_dir) or last_path, git_dir, common_dir))
+        return Whereabouts("removed", last_path)
     except OSError:  # What cannot be read is not known to be gone.
         return Whereabouts("missing", last_path)
 
 
 def check_not_copy(worktree: Worktree) -> None:
     """Refuses a folder that borrows another worktree's index, HEAD and environment."""
-    if not worktree.linked or (recorded := recorded_path(worktree.git_dir)) == worktree.path:
+    recorded = recorded_path(worktree.git_dir)
+    if not worktree.linked or recorded == worktree.path:
         return
     if recorded and pointed_at(recorded) == worktree.git_dir:
         raise OrchError(

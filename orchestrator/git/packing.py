@@ -18,13 +18,16 @@ class Packer:
     """Writes entries with one owner and with git's two modes, so that a copy depends on nothing but its key."""
 
     def __init__(self, tar: tarfile.TarFile, owner: tuple[int, int]) -> None:
-        self._tar, self._owner = tar, owner
+        self._tar = tar
+        self._owner = owner
         self._folders: set[str] = set()
         self._now = int(time.time())
 
     def _entry(self, path: str, kind: bytes, mode: int) -> tarfile.TarInfo:
         entry = tarfile.TarInfo(path.lstrip("/"))
-        entry.type, entry.mode, entry.mtime = kind, mode, self._now
+        entry.type = kind
+        entry.mode = mode
+        entry.mtime = self._now
         entry.uid, entry.gid = self._owner
         return entry
 
@@ -51,8 +54,9 @@ class Packer:
         with file.open("rb") as content:
             facts = os.fstat(content.fileno())
             entry = self._entry(target, tarfile.REGTYPE, 0o755 if facts.st_mode & 0o100 else 0o644)
+            entry.size = facts.st_size
             # The file's own time: Python trusts a compiled file whose source has the same size and time.
-            entry.size, entry.mtime = facts.st_size, int(facts.st_mtime)
+            entry.mtime = int(facts.st_mtime)
             try:
                 self._tar.addfile(entry, content)
             except OSError as error:

@@ -20,7 +20,8 @@ def check_removable(worktree: Worktree) -> None:
     if not worktree.linked:
         raise OrchError("unsafe-target", f"{path} is the primary checkout.", "Leave out --worktree.")
     check_not_copy(worktree)
-    if (reason := lock_reason(worktree.git_dir)) is not None and not is_half_made(worktree):
+    reason = lock_reason(worktree.git_dir)
+    if reason is not None and not is_half_made(worktree):
         raise OrchError(
             "unsafe-target",
             f"{path} is locked ({reason or 'no reason given'}).",
@@ -29,7 +30,7 @@ def check_removable(worktree: Worktree) -> None:
     if path.exists():
         _check_folder(worktree)
     if lines := unsaved(worktree):
-        listed = [*lines[:SHOWN], *([f"and {len(lines) - SHOWN} more"] if len(lines) > SHOWN else [])]
+        listed = [*lines[:SHOWN], f"and {len(lines) - SHOWN} more"] if len(lines) > SHOWN else lines
         raise OrchError(
             "unsaved-work",
             "\n  ".join([f"Removing {path} would lose:", *listed]),

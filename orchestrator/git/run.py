@@ -7,6 +7,7 @@ from pathlib import Path
 
 from orchestrator.core.errors import OrchError
 
+SUBMODULE_MODE = "160000"
 # What `git rev-parse --local-env-vars` lists. A hook is started with some of them, and they beat `git -C`.
 LOCAL_VARIABLES = frozenset(
     {

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from orchestrator.git.run import attempt, entries, git
+from orchestrator.git.run import SUBMODULE_MODE, attempt, entries, git
 from orchestrator.git.worktree import Worktree
-
-SUBMODULE_MODE = "160000"
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,8 @@ def plain_index(worktree: Worktree) -> Iterator[ScratchIndex]:
 
     Of a conflict it has our side.
     """
-    staged, left_out = [], []
+    staged = []
+    left_out = []
     sparse = attempt(worktree.path, "config", "--type=bool", "core.sparseCheckout").stdout.strip() == "true"
     for entry in entries(worktree.path, "ls-files", "-z", "--stage", "-t"):
         facts, _, name = entry.partition("\t")

@@ -1,7 +1,5 @@
 """The worktree's files at one moment: their hashes for cache keys, and frozen copies for steps."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import time
@@ -11,15 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, Self
 
 from orchestrator.core import paths
 from orchestrator.git import files
-from orchestrator.git.files import Manifest
+from orchestrator.git.files import Listing, Manifest
+from orchestrator.git.packing import Packer, spooled
 from orchestrator.git.worktree import Worktree
-
-if TYPE_CHECKING:
-    from orchestrator.git.packing import Packer
 
 _CLOCK_SLACK_NS = 20_000_000
 """File times come from a coarser clock than ours."""
@@ -39,25 +35,21 @@ class Selection:
     digest: str
 
     @classmethod
-    def of(cls, manifest: Manifest) -> Selection:
+    def of(cls, manifest: Manifest) -> Self:
         names = sorted(manifest)
         listing = os.fsencode("\0".join([*names, *map(manifest.__getitem__, names)]))
         return cls(manifest, listing, hashlib.sha256(listing).hexdigest())
 
     @classmethod
-    def listed(cls, listing: bytes) -> Selection:
+    def listed(cls, listing: bytes) -> Self:
         fields = os.fsdecode(listing).split("\0")
         half = len(fields) // 2
         return cls.of(dict(zip(fields[:half], fields[half:], strict=False)))
 
 
 @dataclass
-class Source:
+class Source(Listing):
     root: Path
-    manifest: Manifest
-    ignored: list[str]
-    """The ignored files, but for those in an ignored folder."""
-    is_dirty: bool
     scanned_ns: int
     _selections: dict[object, Selection] = field(default_factory=dict)
     _change_times: dict[str, int] = field(default_factory=dict)
@@ -65,11 +57,10 @@ class Source:
     """Ignored files that a selection has named."""
 
     @classmethod
-    def scan(cls, root: Path) -> Source:
-        """Untracked caches are left out even where git is not told to ignore them, as running the app makes them."""
+    def scan(cls, root: Path) -> Self:
         started = time.time_ns()
-        found = files.scan(root, paths.is_made_by_tools)
-        return cls(root, found.manifest, found.ignored, found.is_dirty, started)
+        found = files.scan(root)
+        return cls(found.manifest, found.ignored, found.is_dirty, root, started)
 
     @cached_property
     def included(self) -> list[str]:
@@ -90,7 +81,8 @@ class Source:
                 chosen = {path: self.manifest[path] for path in matching}
             for path in (*(patterns or ()), *also):
                 if facts := self.manifest.get(path) or self._named.get(path) or files.describe(self.root, path):
-                    chosen[path] = self._named[path] = facts
+                    chosen[path] = facts
+                    self._named[path] = facts
             for path in without:
                 chosen.pop(path, None)
             self._selections[key] = Selection.of(chosen)
@@ -135,7 +127,6 @@ class Source:
 
         `folders` are made empty, and `written` holds further files by where they go.
         """
-        from orchestrator.git.packing import spooled
 
         def fill(packer: Packer) -> None:
             for folder in folders:
@@ -150,7 +141,8 @@ class Source:
         """`places` pairs a path in the worktree with where it goes."""
         for name in names:
             for source, target in places:
-                if (rest := paths.beneath(name, source)) is not None:
+                rest = paths.beneath(name, source)
+                if rest is not None:
                     with self._unchanged(name) as file:
                         packer.file(file, target, rest)
 
@@ -166,7 +158,7 @@ class Source:
         try:
             before = file.lstat().st_ctime_ns
             yield file
-            is_recent = before > self.scanned_ns - _CLOCK_SLACK_NS and before < time.time_ns() + _CLOCK_SLACK_NS
+            is_recent = self.scanned_ns - _CLOCK_SLACK_NS < before < time.time_ns() + _CLOCK_SLACK_NS
             differs = is_recent and files.describe(self.root, name) != (self.manifest.get(name) or self._named[name])
             if differs or file.lstat().st_ctime_ns != before:
                 raise SourceMoved(name)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.core.paths import is_cache
 from orchestrator.git.adding import is_half_made
-from orchestrator.git.filling import is_cut_short
+from orchestrator.git.filling import is_truncated
 from orchestrator.git.history import lost_with_repository, lost_with_worktree, submodule_git_dirs, unfinished_operation
 from orchestrator.git.includes import unchanged_copies
 from orchestrator.git.listing import pointed_at, reattach, removal_mark
@@ -82,7 +82,8 @@ def _only_removal_remains(worktree: Worktree) -> bool:
         return False
     if worktree.path.is_dir():
         reattach(worktree)
-    judged, began = set(mark.read_bytes().split(b"\0")), mark.stat().st_mtime_ns
+    judged = set(mark.read_bytes().split(b"\0"))
+    began = mark.stat().st_mtime_ns
     return all(bytes(file) in judged and file.lstat().st_ctime_ns <= began for file in _doomed_files(worktree))
 
 
@@ -104,7 +105,7 @@ def _changes(worktree: Worktree, *, deletions: bool) -> list[str]:
             index.git("read-tree", "HEAD")
         changed = index.changed()
         if not checked_out:
-            changed = {name: letter for name, letter in changed.items() if not is_cut_short(worktree, "HEAD", name)}
+            changed = {name: letter for name, letter in changed.items() if not is_truncated(worktree, "HEAD", name)}
         lines += [f"modified: {name}" for name, letter in changed.items() if letter != "D"]
         lines += [f"deleted: {name}" for name, letter in changed.items() if letter == "D" and deletions]
         lines += [f"modified, behind a filter: {name}" for name in _filtered_away(index) if name not in changed]

@@ -29,9 +29,8 @@ class Worktree:
 
     @classmethod
     def at(cls, folder: Path) -> "Worktree":
-        done = attempt(
-            folder, "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"
-        )
+        places = ("--show-toplevel", "--git-dir", "--git-common-dir")
+        done = attempt(folder, "rev-parse", "--path-format=absolute", *places)
         if "dubious ownership" in done.stderr:
             raise OrchError("git-failed", f"git does not trust {folder}.", "Follow git's advice.", output=done.stderr)
         if done.returncode:

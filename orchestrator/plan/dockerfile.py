@@ -7,9 +7,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
-DIRECTIVE = re.compile(r"#\s*(syntax|escape|check)\s*=\s*(.*?)\s*", re.IGNORECASE)
+DIRECTIVE = re.compile(r"\s*#\s*(syntax|escape|check)\s*=\s*(.*?)\s*", re.IGNORECASE)
 STANDARD_SYNTAX = re.compile(r"(docker\.io/)?docker/dockerfile(-upstream)?([:@].*)?")
 WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|\S)+""")
 HEREDOC = re.compile(r"""\d*<<(-?)(["']?)([^<"']+)\2""")
@@ -36,7 +36,7 @@ class _Instruction:
     @property
     def heredocs(self) -> list[re.Match[str]]:
         words = self.words if self.keyword in (*CLASSIC_FLAGS, "ONBUILD") else []
-        return [found for word in words if (found := HEREDOC.fullmatch(word))]
+        return list(filter(None, map(HEREDOC.fullmatch, words)))
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,8 @@ class _Stage:
 def copies(text: str, args: Mapping[str, str], target: str | None) -> list[Copy]:
     """What the stage that is built takes from the context, itself or through other stages."""
     stages: dict[str, _Stage] = {}
-    stage = preamble = _Stage()
+    preamble = _Stage()
+    stage = preamble
     starts = 0
     for instruction in _instructions(_lines(text)):
         if instruction.keyword == "FROM":
@@ -97,9 +98,9 @@ def _follow(instruction: _Instruction, stage: _Stage, stages: Mapping[str, _Stag
         if not BOOKKEEPING.fullmatch(instruction.rest):
             stage.copies = stage.consumed()
         stage.copies += [Copy(_source(source), None) for source in _bound(instruction)]
-    elif instruction.keyword in ("COPY", "ADD") and not others and (operands := _operands(instruction)):
-        destination = _place(operands[-1], stage)
-        stage.copies += [Copy(_source(source), destination) for source in operands[:-1]]
+    elif instruction.keyword in ("COPY", "ADD") and not others:
+        operands = _operands(instruction)
+        stage.copies += [Copy(_source(source), _place(operands[-1], stage)) for source in operands[:-1]]
 
 
 def _assigned(instruction: _Instruction, values: Mapping[str, str], args: Mapping[str, str]) -> dict[str, str]:
@@ -149,17 +150,18 @@ def substitute(text: str, args: Mapping[str, str], images: Mapping[str, str]) ->
     """The Dockerfile with each base image replaced as `images` says. Line numbers stay as they are."""
     lines = _lines(text)
     for reference in _references(lines, args):
-        image, instruction = images.get(reference.image, reference.image), reference.instruction
+        image = images.get(reference.image, reference.image)
         if image == reference.image:
             continue
-        flags, rest = instruction.flags, instruction.rest
+        instruction = reference.instruction
+        rest = instruction.rest
         if reference.flag is None:
             rest = " ".join([image, *instruction.words[1:]])
-        elif found := SOURCE_FLAG.match(flags[reference.flag]):
-            flags[reference.flag] = found.string[: found.start(2)] + image + found.string[found.end(2) :]
+        elif found := SOURCE_FLAG.match(instruction.flags[reference.flag]):
+            instruction.flags[reference.flag] = found.string[: found.start(2)] + image + found.string[found.end(2) :]
         # The padding goes first, as a here-document starts on the very next line.
         padding = [""] * (len(instruction.lines) - 1)
-        rewritten = " ".join([instruction.keyword, *flags, rest])
+        rewritten = " ".join([instruction.keyword, *instruction.flags, rest])
         lines[instruction.lines.start : instruction.lines.stop] = [*padding, rewritten]
     return "\n".join(lines)
 
@@ -210,12 +212,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _directives(lines: list[str]) -> dict[str, str]:
-    directives = {}
-    for line in lines:
-        if not (found := DIRECTIVE.fullmatch(line.lstrip())):
-            break
-        directives[found[1].lower()] = found[2]
-    return directives
+    return {found[1].lower(): found[2] for found in takewhile(bool, map(DIRECTIVE.fullmatch, lines)) if found}
 
 
 def _escape(lines: list[str]) -> str:
@@ -229,7 +226,8 @@ def _stage_name(start: _Instruction) -> str:
 def _instructions(lines: list[str]) -> Iterator[_Instruction]:
     escape = _escape(lines)
     numbered = enumerate(lines)
-    first, joined = 0, ""
+    first = 0
+    joined = ""
     for number, line in numbered:
         if not line.strip() or line.lstrip().startswith("#"):
             continue
@@ -237,7 +235,8 @@ def _instructions(lines: list[str]) -> Iterator[_Instruction]:
         if line.rstrip().endswith(escape):
             joined += line.rstrip().removesuffix(escape)
             continue
-        instruction, joined = _parse(joined + line, range(first, number + 1)), ""
+        instruction = _parse(joined + line, range(first, number + 1))
+        joined = ""
         yield instruction
         for heredoc in instruction.heredocs:
             for _, body in numbered:
@@ -262,8 +261,9 @@ def _references(lines: list[str], args: Mapping[str, str]) -> list[_Reference]:
             for name, has_default, default in (word.partition("=") for word in instruction.words):
                 if name in args or has_default:
                     values[name] = args[name] if name in args else _expand(default, values)
-        elif instruction.keyword == "FROM" and (words := instruction.words):
-            if (image := _expand(words[0], values)).lower() not in stages:
+        elif instruction.keyword == "FROM" and instruction.words:
+            image = _expand(instruction.words[0], values)
+            if image.lower() not in stages:
                 references.append(_Reference(image, instruction))
             stages.append(_stage_name(instruction))
         elif instruction.keyword in ("COPY", "RUN"):

@@ -43,9 +43,8 @@ def write(folder: Path) -> Scaffold:
     try:
         loader.parse(data, root, path.name)
     except OrchError as error:
-        raise OrchError(
-            error.code, f"Nothing was written, as it would not load. {error.message}", error.repair
-        ) from error
+        message = f"Nothing was written, as it would not load. {error.message}"
+        raise OrchError(error.code, message, error.repair) from error
     try:
         _save(path, data)
         with suppress(FileExistsError), (root / SCHEMA).open("x", encoding="utf-8") as file:
@@ -60,24 +59,27 @@ def _existing(root: Path) -> tuple[Path, str, set[str]]:
     if not any((root / name).exists() or (root / name).is_symlink() for name in (*NAMES, "orch.yaml")):
         return root / NAMES[0], "", set()
     path = locate(root)
-    found = document.read(data := contents(path), path.name).plain() or {}
+    data = contents(path)
+    found = document.read(data, path.name).plain() or {}
     if isinstance(found, dict) and found.keys() <= _DEFAULTS and not path.is_symlink() and b"\0" not in data:
         return path, data.decode(), set(found)
     raise OrchError("usage", f"{path} is already there.", "Run `orch up`, or move it away to start again.")
 
 
 def _draft(start: Folder) -> Draft:
-    found, todo = None, []
+    image = None
+    todo = []
     try:
-        if (found := from_compose.find(start)) and (draft := from_compose.detect(start, *found)):
-            return draft
+        if found := from_compose.find(start):
+            image = from_compose.database_image(found[0])
+            if draft := from_compose.detect(start, *found):
+                return draft
     except OrchError as error:
-        todo = [
-            f"The Compose file is not used. {error.message} {error.repair} Then delete the contract and run init again."
-        ]
+        again = "Then delete the contract and run init again."
+        todo.append(f"The Compose file is not used. {error.message} {error.repair} {again}")
     draft = stacks.inline(start)
     draft.todo += todo
-    if found and (image := from_compose.database_image(found[0])):
+    if image:
         draft.template.set("database.image", image)
         draft.guessed.append(f"The database is {image}, as in the Compose file, which is not used otherwise.")
     return draft
@@ -89,6 +91,7 @@ def _save(path: Path, data: bytes) -> None:
             file.write(data)
         return
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".orch-") as scratch:
-        (draft := Path(scratch) / path.name).write_bytes(data)  # A full disk must not cost the user's lines.
+        draft = Path(scratch) / path.name
+        draft.write_bytes(data)  # A full disk must not cost the user's lines.
         shutil.copymode(path, draft)
         draft.replace(path)

@@ -23,9 +23,9 @@ def keep_fixture(stack: Draft | None, template: Template, dockerfile: str) -> No
     python = f"{runner[1]} run python " if runner else "python "
     for name in ("migrate", "seed"):
         # Go's migration tool comes from the starter's `install`, so it is not in the project's image.
-        if stack and stack.framework != "Go" and (step := stack.template.keys.get(name)):
-            template.keys[name] = step
-            for key in step.keys.values():
+        if stack and stack.framework != "Go" and name in stack.template.keys:
+            template.keys[name] = stack.template.keys[name]
+            for key in template.keys[name].keys.values():
                 key.value, *key.lines = (line.replace("python ", python, 1) for line in [key.value, *key.lines])
 
 
@@ -35,25 +35,20 @@ def detect(folder: Folder, stack: Draft | None) -> Draft | None:
     if not names:
         return None
     text = folder.read(names[0])
+    path = folder.from_root(names[0])
     stage = re.search(r"(?im)^FROM\s.*\sAS\s+(dev|development)\s*$", text)
     for_production = len(re.findall(r"(?im)^FROM\s", text)) > 1 or re.search(r"(?im)^ENV\s.*production", text)
     runs_alone = re.search(r"(?im)^(CMD|ENTRYPOINT)\s", text) and re.search(r"(?im)^(COPY|ADD)\s", text)
     if stack and not (runs_alone and (stage or not for_production)):
-        stack.guessed.append(
-            f"{folder.from_root(names[0])} is not made to run the app in development, so it is unused."
-        )
+        stack.guessed.append(f"{path} is not made to run the app in development, so it is unused.")
         return None
     template = Template().add("starters/dockerfile")
-    draft = (
-        replace(stack, template=template, folder=folder, guessed=list(stack.guessed))
-        if stack
-        else Draft(folder, template)
-    )
+    draft = replace(stack, template=template, folder=folder) if stack else Draft(folder, template)
     keep_fixture(stack, template, text)
     build = {"dockerfile": names[0]} if names[0] != "Dockerfile" else {}
     build |= {"target": stage[1]} if stage else {}
     template.set("app.build", {"context": folder.path, **build} if build else folder.path)
     draft.port = exposed_port(text) or draft.port
     template.set("app.port", draft.port)
-    draft.guessed.insert(0, f"{folder.from_root(names[0])} builds the app, which listens on port {draft.port}.")
+    draft.guessed = [f"{path} builds the app, which listens on port {draft.port}.", *draft.guessed]
     return draft

@@ -34,9 +34,8 @@ class Draft:
         self.template.set("install.run", run)
         if inputs is None:
             self.template.drop("install.inputs")
-            self.template.keys[
-                "install"
-            ].comment = "  # list its `inputs`, so that it does not run again after each edit"
+            hint = "list its `inputs`, so that it does not run again after each edit"
+            self.template.keys["install"].comment = f"  # {hint}"
         else:
             self.template.set("install.inputs", list(dict.fromkeys(map(self.folder.from_root, inputs))))
 

@@ -7,15 +7,8 @@ from pathlib import Path
 from orchestrator.core.bundled import bundled
 from orchestrator.core.errors import OrchError
 from orchestrator.core.paths import is_cache
+from orchestrator.git.checkpoints import IDENTITY, NO_HOOKS
 from orchestrator.git.run import git
-
-# The commit is orch's work, and must not depend on the user having told git who they are.
-AUTHOR = {
-    "GIT_AUTHOR_NAME": "orch",
-    "GIT_AUTHOR_EMAIL": "orch@localhost",
-    "GIT_COMMITTER_NAME": "orch",
-    "GIT_COMMITTER_EMAIL": "orch@localhost",
-}
 
 
 def known() -> list[str]:
@@ -52,5 +45,5 @@ def _commit(name: str, repository: Path) -> None:
             shutil.copyfile(file, repository / path)
     git(repository, "init", "--initial-branch=main")
     git(repository, "add", "--force", ".")
-    unattended = ["-c", "commit.gpgSign=false", "-c", "core.hooksPath=/dev/null", "-c", "maintenance.auto=false"]
-    git(repository, *unattended, "commit", f"--message=Start from the {name} example", variables=AUTHOR)
+    unattended = [*NO_HOOKS, "-c", "commit.gpgSign=false", "-c", "maintenance.auto=false"]
+    git(repository, *unattended, "commit", f"--message=Start from the {name} example", variables=IDENTITY)

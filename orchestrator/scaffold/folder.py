@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -42,10 +43,13 @@ class Folder:
 
     @cached_property
     def files(self) -> list[str]:
-        return [rest for name in self.everything if (rest := paths.beneath(name, self.path))]
+        return list(filter(None, (paths.beneath(name, self.path) for name in self.everything)))
 
     def from_root(self, name: str) -> str:
         return posixpath.normpath(posixpath.join(self.path, name))
+
+    def path_to(self, other: "Folder") -> str:
+        return posixpath.relpath(f"/{other.path}", f"/{self.path}")
 
     def present(self, *names: str) -> list[str]:
         return [name for name in names if name in self.files]
@@ -55,16 +59,14 @@ class Folder:
 
     def read(self, name: str) -> str:
         """Empty for what is missing or too large."""
-        if (key := self.from_root(name)) not in self._texts:
-            file = self.root / key
-            try:
-                usable = (
-                    file.resolve().is_relative_to(self.root) and file.is_file() and file.stat().st_size <= MAX_BYTES
-                )
-                self._texts[key] = file.read_text("utf-8-sig", "replace") if usable else ""
-            except OSError:
-                self._texts[key] = ""
-        return self._texts[key]
+        path = self.from_root(name)
+        if path not in self._texts:
+            self._texts[path] = ""
+            file = self.root / path
+            with suppress(OSError):
+                if file.resolve().is_relative_to(self.root) and file.is_file() and file.stat().st_size <= MAX_BYTES:
+                    self._texts[path] = file.read_text("utf-8-sig", "replace")
+        return self._texts[path]
 
     def search(self, pattern: str, names: str) -> Iterator[tuple[str, re.Match[str]]]:
         """Each match in the files whose whole name matches `names`, tests aside, the shallowest first."""

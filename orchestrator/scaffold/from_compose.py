@@ -8,7 +8,7 @@ from dataclasses import replace
 from orchestrator.contract.compose import mounts
 from orchestrator.contract.compose.database import is_postgres
 from orchestrator.contract.compose.files import default_files
-from orchestrator.contract.compose.merge import Refusals, translate
+from orchestrator.contract.compose.merge import translate
 from orchestrator.contract.compose.project import Entries, Project
 from orchestrator.core import paths
 from orchestrator.core.errors import OrchError
@@ -27,9 +27,8 @@ _MIGRATES = re.compile(r"migrat|(alembic|db)\W+upgrade|db:(prepare|setup)|db pus
 def find(start: Folder) -> tuple[Project, list[str]] | None:
     """The nearest project, and what `compose.files` must be for it."""
     for folder in start.upwards():
-        files = [
-            file.relative_to(start.root).as_posix() for file in default_files(start.root, start.root / folder.path)
-        ]
+        found = default_files(start.root, start.root / folder.path)
+        files = [file.relative_to(start.root).as_posix() for file in found]
         if files and folder.path == ".":
             return Project(start.root), []
         if files := files or [folder.from_root(name) for name in folder.matching(_DEVELOPMENT_FILE)[:1]]:
@@ -48,37 +47,38 @@ def detect(start: Folder, project: Project, files: list[str]) -> Draft | None:
     if not (app := _app(start, project, databases)):
         return None
     service = project.services[app]
-    folder = start.to(_code(start, project, service) or ".")
+    folder = start.to(_app_code(start, project, service) or ".")
     stack = stacks.framework(folder)
     template = Template().add("starters/compose")
     draft = replace(stack, template=template, todo=[], guessed=[]) if stack else Draft(folder, template)
     databases.sort(key=lambda name: (name not in service.get("depends_on", {}), "test" in name))
-    section: Entries = ({"files": files} if files else {}) | {"app": app}
-    section |= {"database": databases[0]} if databases else {}
-    draft.guessed.append(
-        f"The Compose service `{app}` is the app, and "
-        + (f"`{databases[0]}` its database." if databases else "as none is Postgres, orch adds the database.")
-    )
-    document = _settle(draft, project, section)
+    section: Entries = {"files": files, "app": app} if files else {"app": app}
+    if databases:
+        section["database"] = databases[0]
+    database = f"`{databases[0]}` its database" if databases else "as none is Postgres, orch adds the database"
+    draft.guessed.append(f"The Compose service `{app}` is the app, and {database}.")
+    document = _resolve_refusals(draft, project, section)
     for key, value in section.items():
         template.set(("compose", key), value)
 
     dockerfile = _dockerfile(start, project, service)
     if not document["app"].get("ports"):
-        template.set("app.port", port := container.exposed_port(dockerfile) or draft.port)
+        port = container.exposed_port(dockerfile) or draft.port
+        template.set("app.port", port)
         draft.guessed.append(f"The app listens on port {port}.")
-    _readdress(draft, project, service)
+    _override_addresses(draft, project, service)
     for name, each in document["services"].items():
         if _ONE_SHOT.search(name.replace("_", "-")) and not each.get("once") and not each.get("ports"):
             template.set(("services", name, "once"), True)
             draft.guessed.append(f"`{name}` runs once and exits.")
     _fixture(draft, stack, document, dockerfile)
-    if not (start.root / ".env").exists() and (examples := start.to(".").present(*EXAMPLES)):
+    examples = start.to(".").present(*EXAMPLES)
+    if examples and not (start.root / ".env").exists():
         draft.todo.append(f"Copy {examples[0]} to .env if the Compose file takes `${{...}}` values from it.")
     return draft
 
 
-def _readdress(draft: Draft, project: Project, app: Entries) -> None:
+def _override_addresses(draft: Draft, project: Project, app: Entries) -> None:
     """Overrides the variables that take the app to be at its fixed port on localhost."""
     published = {str(port.get("published")) for port in app.get("ports", [])}
     with suppress(ValueError):  # Its `env_file` may be one that was replaced.
@@ -92,7 +92,8 @@ def _readdress(draft: Draft, project: Project, app: Entries) -> None:
 
 def _fixture(draft: Draft, stack: Draft | None, document: Entries, dockerfile: str) -> None:
     """Adds `migrate` and `seed`. A seed runs before any service does, so it needs the migrations as a step."""
-    app, services = document["app"], document["services"]
+    app = document["app"]
+    services = document["services"]
     commands = [
         *re.findall(r"(?im)^(?:CMD|ENTRYPOINT).*", dockerfile),
         *(f"{name} {each.get('command')}" for name, each in services.items()),
@@ -110,19 +111,18 @@ def _fixture(draft: Draft, stack: Draft | None, document: Entries, dockerfile: s
         draft.checks = []  # They log in as the user of a `seed`.
         return
     container.keep_fixture(stack, draft.template, dockerfile)
-    usual = [step for step in ("migrate", "seed") if step in draft.template and not (migrators and step == "migrate")]
-    draft.guessed += [f"`{step}` is {draft.framework}'s usual one." for step in usual]
+    usual = ["seed"] if migrators else ["migrate", "seed"]
+    draft.guessed += [f"`{step}` is {draft.framework}'s usual one." for step in usual if step in draft.template.keys]
     if migrators:
-        draft.template.set(
-            "migrate.run", services[migrators[0]]["command"], "as a step it is cached, and `seed` follows"
-        )
+        command = services[migrators[0]]["command"]
+        draft.template.set("migrate.run", command, "as a step it is cached, and `seed` follows")
         draft.guessed.append(f"`migrate` is the command of the service `{migrators[0]}`.")
 
 
-def _code(start: Folder, project: Project, service: Entries) -> str | None:
+def _app_code(start: Folder, project: Project, service: Entries) -> str | None:
     """The folder of the worktree that a service runs, if it runs one."""
     binds = [each["source"] for each in service.get("volumes", []) if each["type"] == "bind"]
-    for path in [*([service["build"]["context"]] if "build" in service else []), *binds]:
+    for path in [service["build"]["context"], *binds] if "build" in service else binds:
         with suppress(ValueError):
             found = project.path(path)
             if "build" in service or start.to(found).matching(stacks.MANIFESTS):
@@ -131,7 +131,7 @@ def _code(start: Folder, project: Project, service: Entries) -> str | None:
 
 
 def _app(start: Folder, project: Project, databases: list[str]) -> str | None:
-    code = {name: _code(start, project, service) for name, service in project.services.items() if name not in databases}
+    code = {name: _app_code(start, project, each) for name, each in project.services.items() if name not in databases}
 
     def is_near(path: str) -> bool:
         return paths.beneath(path, start.path) is not None or paths.beneath(start.path, path) is not None
@@ -161,18 +161,20 @@ def _dockerfile(start: Folder, project: Project, service: Entries) -> str:
 
 
 def _needed(project: Project, section: Entries) -> set[str]:
-    needed, pending = set(), [section["app"], section.get("database")]
+    needed = set()
+    pending = [section["app"], section.get("database")]
     while pending:
-        if (name := pending.pop()) in project.services and name not in needed:
+        name = pending.pop()
+        if name in project.services and name not in needed:
             needed.add(name)
             pending += project.services[name].get("depends_on", {})
     return needed
 
 
-def _settle(draft: Draft, project: Project, section: Entries) -> Entries:
+def _resolve_refusals(draft: Draft, project: Project, section: Entries) -> Entries:
     """Overrides or excludes what orch refuses. Returns the merged document, or raises if the app cannot run."""
     document: Entries = {"compose": section}
-    refusals: Refusals = translate(document, project)[1]
+    _, refusals = translate(document, project)
     needed = _needed(project, section)
     for name, keys in refusals.items():
         fixes = {key: _override(draft.folder, project, name, key) for key in keys}

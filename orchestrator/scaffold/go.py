@@ -13,11 +13,9 @@ _GOOSE = "github.com/pressly/goose/v3/cmd/goose@v3.24.3"
 
 
 def detect(folder: Folder) -> Draft | None:
-    mains = (
-        [posixpath.dirname(file) for file, _ in folder.search(r"^func main\(\)", _GO)]
-        if folder.present("go.mod")
-        else []
-    )
+    if not folder.present("go.mod"):
+        return None
+    mains = [posixpath.dirname(file) for file, _ in folder.search(r"^func main\(\)", _GO)]
     if not mains:
         return None
     main = min(mains, key=lambda path: not re.fullmatch(r"|.*(serve|server|web|api|app)", path))
@@ -40,8 +38,8 @@ def detect(folder: Folder) -> Draft | None:
         draft.template.drop("migrate")
     if folder.read("vendor/modules.txt"):  # The modules are in the repository.
         run = run.removeprefix("go mod download").removeprefix(" && ")
-    if not run:
+    if run:
+        draft.install(run, None if re.search(r"=>\s*\.", module) else folder.present("go.mod", "go.sum"))
+    else:
         draft.template.drop("install")
-        return draft
-    draft.install(run, None if re.search(r"=>\s*\.", module) else folder.present("go.mod", "go.sum"))
     return draft

@@ -13,6 +13,7 @@ MANIFESTS = r"package\.json"
 _LOCKFILES = ("pnpm-lock.yaml", "yarn.lock", "bun.lock", "bun.lockb", "package-lock.json", "npm-shrinkwrap.json")
 _SETTINGS = (".npmrc", ".yarnrc.yml", "pnpm-workspace.yaml")
 _HOST_FLAGS = {"next": "--hostname", "vite": "--host", "astro": "--host", "nuxt": "--host", "react-router": "--host"}
+_SOURCELESS_HOOK = re.compile(r"(npx )?(husky|prisma generate|patch-package|only-allow)[^&]*")
 
 
 def detect(folder: Folder) -> Draft | None:
@@ -81,32 +82,33 @@ def _install(draft: Draft, scripts: dict[str, str], packages: dict[str, str], sc
             run = "npm install --global bun && bun install --frozen-lockfile"
         case _:
             run = "npm ci" if lock else "npm install --no-package-lock"
-    way = posixpath.relpath(f"/{top.path}", f"/{folder.path}")
+    relative = folder.path_to(top)
     names = ["package.json", *lock, *top.present(*_SETTINGS), *top.matching(r"patches/.*|\.yarn/(releases|patches)/.*")]
     outputs = [top.from_root("node_modules")]
-    if way != ".":
-        run = f"(cd {shlex.quote(way)} && {run}) && mkdir -p node_modules"
+    if relative != ".":
+        run = f"(cd {shlex.quote(relative)} && {run}) && mkdir -p node_modules"
         names += top.matching(r".*/package\.json")
         outputs.append(folder.from_root("node_modules"))
-    inputs = [posixpath.join(way, name) for name in names]
-    local = [found[1] for each in packages.values() if (found := re.fullmatch("(?:file|link):([^/].*)", each))]
+    inputs = [posixpath.join(relative, name) for name in names]
+    local = [each.partition(":")[2] for each in packages.values() if re.fullmatch("(file|link):[^/].*", each)]
     inputs += [path for path in local if not folder.from_root(path).startswith("..")]
     if schemas:
         run += " && npx prisma generate"
         inputs += [*schemas, *folder.matching(r"prisma\.config\.\w+|tsconfig\.json")]
         for file, found in folder.search(r'^\s*output\s*=\s*"([^"]+)"', r".*\.prisma"):
             made = folder.from_root(posixpath.join(posixpath.dirname(file), found[1]))
-            outputs += [] if "node_modules" in made or made.startswith(("/", "..")) else [made]
+            if "node_modules" not in made and not made.startswith(("/", "..")):
+                outputs.append(made)
     hooks = [scripts[name] for name in ("preinstall", "install", "postinstall", "prepare") if name in scripts]
-    needs_source = any(
-        not re.fullmatch(r"(npx )?(husky|prisma generate|patch-package|only-allow)[^&]*", each) for each in hooks
-    )
+    needs_source = not all(map(_SOURCELESS_HOOK.fullmatch, hooks))
     draft.install(run, None if needs_source else inputs)
     draft.template.set("install.outputs", outputs)
 
 
 def _fixture(draft: Draft, package: dict[str, Any], packages: dict[str, str], schemas: list[str]) -> None:
-    folder, template, scripts = draft.folder, draft.template, _table(package, "scripts")
+    folder = draft.folder
+    template = draft.template
+    scripts = _table(package, "scripts")
     own = next((name for name in ("db:migrate", "migrate", "migration:run") if name in scripts), None)
     if schemas:
         draft.framework = "Node with Prisma"

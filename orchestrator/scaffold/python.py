@@ -4,20 +4,23 @@ import posixpath
 import re
 import shlex
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
 from orchestrator.scaffold import python_install
 from orchestrator.scaffold.draft import Draft
 from orchestrator.scaffold.folder import Folder
 
 MANIFESTS = r"manage\.py|pyproject\.toml|Pipfile|requirements[\w.-]*\.txt"
 _PY = r".*\.py"
+_REQUIRES_PYTHON = r"""^(?:requires-python|python_version)\s*=\s*["'](.+?)["']"""
 
 
 def detect(folder: Folder) -> Draft | None:
     manifests = rf"{MANIFESTS}|requirements/.*\.txt"
     if not folder.matching(manifests):
         return None
-    holder = next((each for each in folder.upwards() if set(each.matching(manifests)) - {"manage.py"}), folder)
-    dependencies = "\n".join(map(holder.read, holder.matching(manifests))).lower()
+    project = next((each for each in folder.upwards() if set(each.matching(manifests)) - {"manage.py"}), folder)
+    dependencies = "\n".join(map(project.read, project.matching(manifests))).lower()
     if manage := [file for file, _ in folder.search("django", r"(\w+/)?manage\.py")]:
         draft = _django(folder.to(folder.from_root(posixpath.dirname(manage[0]))))
     elif framework := next((name for name in ("fastapi", "flask") if name in dependencies), None):
@@ -25,28 +28,25 @@ def detect(folder: Folder) -> Draft | None:
     else:
         return None
     draft.dependencies = dependencies
-    draft.serve(_image(holder, dependencies))
-    python_install.add(draft, holder)
+    draft.serve(_image(project, dependencies))
+    python_install.add(draft, project)
     if draft.folder.matching(r"src/.*\.py"):
         draft.template.set("app.environment.PYTHONPATH", "src")
     return draft
 
 
 def _image(folder: Folder, dependencies: str) -> str:
-    version = folder.pinned_version("python", ".python-version", "runtime.txt") or folder.first(
-        r"^FROM python:(3\.\d+)", "Dockerfile"
+    version = (
+        folder.pinned_version("python", ".python-version", "runtime.txt")
+        or folder.first(r"^FROM python:(3\.\d+)", "Dockerfile")
+        or _newest(folder.first(_REQUIRES_PYTHON, "pyproject.toml|Pipfile") or "")
     )
-    if not version:
-        wanted = folder.first(r"""^(?:requires-python|python_version)\s*=\s*["'](.+?)["']""", "pyproject.toml|Pipfile")
-        version = _newest(wanted or "")
     # Without its binary wheel psycopg needs a compiler or libpq, which only the full image has.
     compiles = re.search(r"psycopg", dependencies) and not re.search(r"psycopg.*binary", dependencies)
     return f"python:{version}" + ("" if compiles or "git+" in dependencies else "-slim")
 
 
 def _newest(wanted: str) -> str:
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
     try:
         allowed = SpecifierSet(f"=={wanted}.*" if wanted[:1].isdigit() else wanted)
     except InvalidSpecifier:
@@ -77,11 +77,11 @@ def _django(folder: Folder) -> Draft:
 def _server(folder: Folder, framework: str, dependencies: str) -> Draft:
     name = "FastAPI" if framework == "fastapi" else "Flask"
     draft = Draft.start(folder, framework, framework=name, port=8000 if framework == "fastapi" else 5000)
-    target, factory = _entry_point(folder, name)
+    target, is_factory = _entry_point(folder, name)
     if not target:
         draft.todo.append(f"Check `app.command`: no {name} app was found in the source.")
     elif framework == "fastapi":
-        server = f"python -m uvicorn {target}{' --factory' * factory}"
+        server = f"python -m uvicorn {target}{' --factory' if is_factory else ''}"
         draft.template.set("app.command", f"{server} --host 0.0.0.0 --port {draft.port}")
     else:
         draft.template.set("app.command", f"python -m flask --app {target} run --host 0.0.0.0 --port {draft.port}")
@@ -105,8 +105,8 @@ def _server(folder: Folder, framework: str, dependencies: str) -> Draft:
 def _entry_point(folder: Folder, name: str) -> tuple[str | None, bool]:
     """`module:attribute`, and whether that is a factory."""
     patterns = [rf"^(\w+)(?::[^=\n]+)? *= *(?:(?:\w+\.)?{name}|create_app)\(", r"^def (create_app|make_app)\("]
-    for factory, pattern in enumerate(patterns):
+    for is_factory, pattern in zip((False, True), patterns, strict=True):
         for file, found in folder.search(pattern, r"[\w/]+\.py"):
             module = file.removeprefix("src/").removesuffix(".py").removesuffix("/__init__")
-            return f"{module.replace('/', '.')}:{found[1]}", bool(factory)
+            return f"{module.replace('/', '.')}:{found[1]}", is_factory
     return None, False

@@ -19,55 +19,57 @@ _REQUIREMENTS = [
 ]
 
 
-def add(draft: Draft, holder: Folder) -> None:
-    """`holder` has the lists of dependencies: the app's folder, or one above it."""
-    way = posixpath.relpath(f"/{holder.path}", f"/{draft.folder.path}")
-    enter = "" if way == "." else f"cd {shlex.quote(way)} && "
+def add(draft: Draft, project: Folder) -> None:
+    """`project` has the lists of dependencies: the app's folder, or one above it."""
+    relative = draft.folder.path_to(project)
+    enter = "" if relative == "." else f"cd {shlex.quote(relative)} && "
     uv, poetry, pipenv = (f"{enter}{_PIP} --quiet {tool} && " for tool in ("uv", "poetry", "pipenv"))
-    extra = _driver_extra(holder)
+    extra = _driver_extra(project)
     inputs: list[str] | None
-    if holder.present("pyproject.toml") and (
-        top := next((up for up in holder.upwards() if up.present("uv.lock")), None)
-    ):
+    top = next((each for each in project.upwards() if each.present("uv.lock")), None)
+    if top and project.present("pyproject.toml"):
         export = f"uv export --frozen --no-emit-workspace{extra} --quiet -o /tmp/pins.txt"
         run = f"{uv}{export} && uv pip install --system --no-cache -r /tmp/pins.txt"
-        way = posixpath.relpath(f"/{top.path}", f"/{draft.folder.path}")
+        relative = draft.folder.path_to(top)
         inputs = ["uv.lock", *top.matching(r"(.*/)?pyproject\.toml")]
         draft.template.set("install.check", f"{uv}uv lock --check")
-    elif holder.present("poetry.lock"):
+    elif project.present("poetry.lock"):
         run = f"{poetry}POETRY_VIRTUALENVS_CREATE=false poetry install --no-root --no-interaction"
         run += extra.replace("--extra", "--extras", 1)
         inputs = ["pyproject.toml", "poetry.lock"]
-    elif holder.present("Pipfile.lock"):
-        run, inputs = f"{pipenv}pipenv install --system --deploy --dev", ["Pipfile", "Pipfile.lock"]
-    elif files := holder.present(*_REQUIREMENTS) or holder.matching(r"requirements[\w./-]*\.txt"):
-        run, inputs = f"{enter}{_PIP} -r {shlex.quote(files[0])}", _read_by_pip(holder, files[0])
-        if _is_hash_pinned(holder.read(files[0])):
-            draft.template.set("install.wheels", holder.from_root(files[0]), "fetched by the host, and checked")
-    elif holder.present("pyproject.toml"):
-        run, inputs = f"{uv}uv pip install --system --no-cache -r pyproject.toml{extra}", ["pyproject.toml"]
+    elif project.present("Pipfile.lock"):
+        run = f"{pipenv}pipenv install --system --deploy --dev"
+        inputs = ["Pipfile", "Pipfile.lock"]
+    elif files := project.present(*_REQUIREMENTS) or project.matching(r"requirements[\w./-]*\.txt"):
+        run = f"{enter}{_PIP} -r {shlex.quote(files[0])}"
+        inputs = _read_by_pip(project, files[0])
+        if _is_hash_pinned(project.read(files[0])):
+            draft.template.set("install.wheels", project.from_root(files[0]), "fetched by the host, and checked")
+    elif project.present("pyproject.toml"):
+        run = f"{uv}uv pip install --system --no-cache -r pyproject.toml{extra}"
+        inputs = ["pyproject.toml"]
     else:
         draft.template.drop("install")
         draft.todo.append("Add `install`: no list of Python dependencies was found.")
         return
-    draft.install(run, inputs and [posixpath.join(way, name) for name in inputs])
+    draft.install(run, inputs and [posixpath.join(relative, name) for name in inputs])
 
 
-def _driver_extra(holder: Folder) -> str:
+def _driver_extra(project: Folder) -> str:
     """The option that brings in the Postgres driver, where the project has it only as an extra."""
     try:
-        extras = tomllib.loads(holder.read("pyproject.toml"))["project"]["optional-dependencies"].items()
+        extras = tomllib.loads(project.read("pyproject.toml"))["project"]["optional-dependencies"].items()
     except (ValueError, LookupError, TypeError, AttributeError):
         return ""
     with_driver = [(len(str(needs)), name) for name, needs in extras if re.search("|".join(DRIVERS), str(needs))]
     return f" --extra {shlex.quote(min(with_driver)[1])}" if with_driver else ""
 
 
-def _read_by_pip(holder: Folder, name: str) -> list[str] | None:
+def _read_by_pip(project: Folder, name: str) -> list[str] | None:
     """What pip needs for a requirements file, or None if it installs from the project's own source."""
-    is_nested = re.search(r"(?m)^(-[rc]|--requirement|--constraint)", holder.read(name))
-    lists = holder.matching(r"(requirements|constraints)[\w./-]*\.txt") if is_nested else [name]
-    text = "\n".join(map(holder.read, lists))
+    is_nested = re.search(r"(?m)^(-[rc]|--requirement|--constraint)", project.read(name))
+    lists = project.matching(r"(requirements|constraints)[\w./-]*\.txt") if is_nested else [name]
+    text = "\n".join(map(project.read, lists))
     if re.search(r"(?m)^(-e\s+)?\.", text):
         return None
     folders = re.findall(r"(?m)^(?:-f|--find-links)[ =]\s*(?:\./)?(\w[\w./-]*)\s*$", text)

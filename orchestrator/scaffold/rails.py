@@ -20,7 +20,8 @@ def detect(folder: Folder) -> Draft | None:
     inputs = folder.present("Gemfile", "Gemfile.lock", ".ruby-version", ".tool-versions")
     named = (found[1] for found in re.finditer(r"""["'](?:\./)?([\w./-]+)["']""", folder.read("Gemfile")))
     inputs += folder.present(*named)  # A Gemfile is Ruby, and may read other files.
-    inputs += ["vendor/cache"] * (folder.root / folder.from_root("vendor/cache")).is_dir()
+    if (folder.root / folder.from_root("vendor/cache")).is_dir():
+        inputs.append("vendor/cache")
     draft.install("bundle install", None if is_local else inputs)
     if not folder.first(r"^\s*[^#\s]", r"db/seeds\.rb"):
         draft.template.drop("seed")

@@ -7,6 +7,7 @@ from orchestrator.scaffold.folder import Folder
 
 _LOGIN = re.compile(r".*/(log[-_]?in|sign[-_]?in|session/new)/?")
 _HEALTH = re.compile(r"(/api)?/(health\w*|ready\w*|up|ping)/?")
+_RAILS_PAGES = {"root ": "/", "resource :session": "/session/new"}
 # Only routes on the app itself: where a router is mounted cannot be seen from its own file.
 _ROUTE = (
     r"""(?:\b(?:app|server|fastify|application)\.(?:get|route)|\b(?:r|e|router|mux|app)\.(?:GET|Get)|\bHandleFunc)"""
@@ -60,7 +61,7 @@ def _django(folder: Folder) -> list[str]:
 def _rails(routes: str) -> list[str]:
     pages = [f"/{path}" for path in re.findall(r"""(?m)^  get ["']/?([\w/-]+)["']""", routes)]
     pages += [f"/{name}/sign_in" for name in re.findall(r"(?m)^  devise_for :(\w+)", routes)]
-    return pages + ["/"] * ("\n  root " in routes) + ["/session/new"] * ("\n  resource :session" in routes)
+    return pages + [page for route, page in _RAILS_PAGES.items() if f"\n  {route}" in routes]
 
 
 def _files(folder: Folder) -> list[str]:

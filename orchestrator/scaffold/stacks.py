@@ -8,6 +8,8 @@ from orchestrator.scaffold.draft import Draft
 from orchestrator.scaffold.folder import Folder
 
 MAX_FOLDERS = 40
+_NOT_THE_APP = re.compile(r"\b(docs?|examples?|tests?)\b")
+_DRIVER = re.compile(r"\bpgx?\b|postg|psycopg")
 _DETECTORS = (python.detect, rails.detect, go.detect, node.detect)  # The others often have a package.json for assets.
 MANIFESTS = "|".join([python.MANIFESTS, rails.MANIFESTS, go.MANIFESTS, node.MANIFESTS, container.MANIFESTS])
 
@@ -31,7 +33,7 @@ def inline(start: Folder) -> Draft:
             draft.template.set("app.working_dir", draft.folder.path)
     if folder.path != ".":
         draft.guessed.append(f"The app is in {folder.path}" + (f", not in {' or '.join(others)}." if others else "."))
-    if "migrate" not in draft.template:
+    if "migrate" not in draft.template.keys:
         draft.todo.append("Add `migrate`, unless the app makes its own tables: no migrations were recognised.")
     wiring.connect(draft)
     return draft
@@ -41,9 +43,7 @@ def _find(start: Folder) -> tuple[Folder, Draft | None, list[str]]:
     """The likeliest app at or below `start`, else the nearest above; and where the others are."""
     beneath = start.matching(rf"([^/.][^/]*/){{0,3}}({MANIFESTS})")
     paths = dict.fromkeys(start.from_root(posixpath.dirname(name)) for name in beneath)
-    folders = [
-        start.to(path) for path in paths if path == start.path or not re.search(r"\b(docs?|examples?|tests?)\b", path)
-    ]
+    folders = [start.to(path) for path in paths if path == start.path or not _NOT_THE_APP.search(path)]
     folders = folders[:MAX_FOLDERS] or [each for each in start.upwards() if each.matching(MANIFESTS)][:1]
     found = [(folder, framework(folder)) for folder in folders]
     found = [(folder, stack) for folder, stack in found if stack or folder.matching(container.MANIFESTS)]
@@ -52,11 +52,9 @@ def _find(start: Folder) -> tuple[Folder, Draft | None, list[str]]:
 
     def rank(candidate: tuple[Folder, Draft | None]) -> tuple[bool, ...]:
         folder, stack = candidate
-        uses_database = bool(
-            stack and ("migrate" in stack.template or re.search(r"\bpgx?\b|postg|psycopg", stack.dependencies))
-        )
+        uses_database = stack and ("migrate" in stack.template.keys or _DRIVER.search(stack.dependencies))
         is_workspace = bool(folder.present("pnpm-workspace.yaml")) or '"workspaces"' in folder.read("package.json")
-        return (uses_database, not is_workspace, folder.path == start.path, stack is not None)
+        return (bool(uses_database), not is_workspace, folder.path == start.path, stack is not None)
 
     folder, stack = max(found, key=rank)
     chosen = (folder.path, stack and stack.folder.path, ".")

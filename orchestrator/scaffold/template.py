@@ -35,25 +35,23 @@ class Template:
                 above.append(line)
             elif entry := _ENTRY.fullmatch(line.lstrip()):
                 key = path[depth].keys.setdefault(entry[1], Template(entry[2] or "", entry[3] or "", above))
-                path, above = [*path[: depth + 1], key], []
+                path = [*path[: depth + 1], key]
+                above = []
             elif line:
                 path[-1].lines.append(line.strip())
         return self
-
-    def __contains__(self, path: str) -> bool:
-        first, _, rest = path.partition(".")
-        return first in self.keys and (not rest or rest in self.keys[first])
 
     def set(self, path: str | tuple[str, ...], value: Any, comment: str = "") -> None:
         """`path` is dotted, or given in parts."""
         key = self
         for name in path.split(".") if isinstance(path, str) else path:
             key = key.keys.setdefault(name, Template())
-        key.keys, key.comment = {}, f"  # {comment}" if comment else key.comment
-        if isinstance(value, list) and value and isinstance(value[0], dict):
-            key.value, key.lines = "", [line for item in value for line in _item(item)]
-        else:
-            key.value, key.lines = _inline(value), []
+        is_block = isinstance(value, list) and value and isinstance(value[0], dict)
+        key.value = "" if is_block else _inline(value)
+        key.lines = [line for item in value for line in _item(item)] if is_block else []
+        key.keys = {}
+        if comment:
+            key.comment = f"  # {comment}"
 
     def drop(self, path: str) -> None:
         first, _, rest = path.partition(".")
@@ -74,7 +72,8 @@ class Template:
 
 
 def _item(entries: dict[str, Any]) -> list[str]:
-    if len(line := f"- {_inline(entries)}") <= _LINE:
+    line = f"- {_inline(entries)}"
+    if len(line) <= _LINE:
         return [line]
     return [f"{' ' if index else '-'} {key}: {_inline(value)}" for index, (key, value) in enumerate(entries.items())]
 

@@ -46,11 +46,11 @@ _SIDECARS = {
 
 def connect(draft: Draft) -> None:
     """Only the names in a private `.env` are used: none of its values is ever written to the contract."""
-    folder, template = draft.folder, draft.template
-    example = next(((name, found) for name in folder.present(*EXAMPLES) if (found := _read(folder, name))), None)
-    given = example[1] if example else {}
+    folder = draft.folder
+    example = next((name for name in folder.present(*EXAMPLES) if _read(folder, name)), None)
+    given = _read(folder, example) if example else {}
     if example:
-        template.set("app.env_file", [folder.from_root(example[0])], "orch's own variables beat it")
+        draft.template.set("app.env_file", [folder.from_root(example)], "orch's own variables beat it")
     private = {name: value for each in folder.upwards() for name, value in _read(each, ".env").items()}
     names = {*given, *private, *(found[1] or found[2] for _, found in folder.search(_READ, SOURCES))}
 
@@ -58,7 +58,7 @@ def connect(draft: Draft) -> None:
     rules = {_DATABASE_URL: url} | _VALUES
     for sidecar, (sign, variables) in _SIDECARS.items():
         if re.search(sign, f"{draft.dependencies} {' '.join(names)}") or (sidecar == "redis" and "REDIS_URL" in names):
-            template.add(f"sidecars/{sidecar}")
+            draft.template.add(f"sidecars/{sidecar}")
             draft.guessed.append(f"The app needs the `{sidecar}` sidecar.")
             rules |= variables
     chosen = {"DATABASE_URL": url}
@@ -72,7 +72,7 @@ def connect(draft: Draft) -> None:
             chosen[name] = value
     chosen = {name: value for name, value in chosen.items() if value != f"${{{name}}}"}
     for name, value in chosen.items():
-        template.set(("app", "environment", name), value)
+        draft.template.set(("app", "environment", name), value)
     if chosen:
         draft.guessed.append(f"The app is given {', '.join(chosen)}.")
 

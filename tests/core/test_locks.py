@@ -7,7 +7,7 @@ from orchestrator.core import concurrency, locks, settings
 
 
 def test_a_lock_is_free_once_its_holder_is_killed():
-    script = "from orchestrator import locks\nwith locks.held('work'): print(flush=True); input()"
+    script = "from orchestrator.core import locks\nwith locks.held('work'): print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
         assert locks.is_held("work")

@@ -8,7 +8,8 @@ from support.clones import WITH_SUBMODULE, attempt_sh, files, linked, own_git_co
 
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import ignore
-from orchestrator.git.adding import MAKING, add, existing, resolve_base
+from orchestrator.git.adding import MAKING, add, existing
+from orchestrator.git.base import resolve_base
 from orchestrator.git.removing import remove
 from orchestrator.git.unsaved import keepsakes, unsaved
 from orchestrator.git.worktree import Worktree

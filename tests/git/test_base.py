@@ -5,7 +5,7 @@ from support.clones import project, sh
 
 from orchestrator.core.errors import OrchError
 from orchestrator.git import base
-from orchestrator.git.adding import resolve_base
+from orchestrator.git.base import resolve_base
 from orchestrator.git.worktree import Worktree
 
 COMMIT = "git commit -q --allow-empty -m"

@@ -57,11 +57,11 @@ def test_a_starter_loads_as_it_is_and_with_every_sidecar(tmp_path, name):
     (tmp_path / "compose.yaml").write_text("services: {web: {build: .}}")
     text = (TEMPLATES / f"starters/{name}.yml").read_text()
     assert pages(parse(text.encode(), tmp_path).contract) == ["/"]
-    sheet = Template().add(f"starters/{name}")
-    assert sheet.text() == text
+    template = Template().add(f"starters/{name}")
+    assert template.text() == text
     for file in TEMPLATES.glob("sidecars/*.yml"):
-        sheet.add(f"sidecars/{file.stem}")
-    assert set(parse(sheet.text().encode(), tmp_path).contract.services) == {"redis", "mail", "s3"}
+        template.add(f"sidecars/{file.stem}")
+    assert set(parse(template.text().encode(), tmp_path).contract.services) == {"redis", "mail", "s3"}
 
 
 def test_django_gets_a_real_login_and_a_schema_that_fits(init, tmp_path):

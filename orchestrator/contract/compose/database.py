@@ -11,7 +11,8 @@ from orchestrator.contract.compose.service import Translation
 
 _INIT = PurePosixPath("/docker-entrypoint-initdb.d")
 _IMAGES = re.compile(r"(.*/)?(postgres(ql)?|postgis|pgvector|timescaledb|pgautoupgrade|paradedb)([:@].*)?")
-_SHORT_SETTINGS = {"-N": "max_connections", "-B": "shared_buffers", "-S": "work_mem", "-p": "port"}
+_OPTIONS = {"-c": "", "--": "", "-N": "max_connections=", "-B": "shared_buffers=", "-S": "work_mem=", "-p": "port="}
+"""What goes before each option's argument to make it `name=value`."""
 
 
 def is_postgres(service: Entries) -> bool:
@@ -26,33 +27,38 @@ class DatabaseTranslation(Translation):
     options = Options
 
     def translate(self) -> None:
-        self._variables: dict[str, str] = {}
-        self._read: set[str] = set()
+        self._data_folder = "/var/lib/postgresql/data"
+        self._used_secrets: set[str] = set()
         try:
-            self._identity()
+            self._read_credentials()
         except ValueError as error:
             self.refused["env_file" if "env_file" in self.service else "environment"] = str(error)
         super().translate()
 
-    def _identity(self) -> None:
-        variables = self._variables = self.project.environment(self.service)
+    def _read_credentials(self) -> None:
+        variables = self.project.environment(self.service)
+        self._data_folder = variables.pop("PGDATA", "") or self._data_folder
         for key, name in [("user", "POSTGRES_USER"), ("name", "POSTGRES_DB"), ("password", "POSTGRES_PASSWORD")]:
-            value, file = variables.pop(name, ""), variables.pop(f"{name}_FILE", "")
-            if value := self._secret(file) if file else value:
+            value = variables.pop(name, "")
+            if file := variables.pop(f"{name}_FILE", ""):
+                value = self._secret(file)
+            if value:
                 self.result[key] = value
-        self.result.setdefault("name", self.result.setdefault("user", "postgres"))
+        self.result.setdefault("user", "postgres")
+        self.result.setdefault("name", self.result["user"])
         if variables.get("PGPORT", "5432") != "5432":
             raise ValueError("orch does not honour PGPORT: in its network, Postgres listens on 5432")
-        self.result["environment"] = {name: value for name, value in variables.items() if name != "PGDATA"}
+        self.result["environment"] = variables
 
     def _secret(self, path: str) -> str:
         for entry in self.service.get("secrets", []):
-            if (mount := mounts.granted(self.project, "secrets", entry))["target"] == path:
-                self._read.add(path)
+            mount = mounts.granted(self.project, "secrets", entry)
+            if mount["target"] == path:
+                self._used_secrets.add(path)
                 return (self.project.root / str(mount["source"])).read_text("utf-8").rstrip("\n").replace("$", "$$")
         raise ValueError(f"{path} is not one of the service's `secrets`")
 
-    def _take(self, key: str, value: Any) -> None:
+    def _translate_key(self, key: str, value: Any) -> None:
         match key:
             case "environment" | "env_file" | "ports" | "expose" | "healthcheck":
                 pass
@@ -67,23 +73,25 @@ class DatabaseTranslation(Translation):
             case "volumes":
                 for entry in value:
                     if entry["type"] == "bind" and not self._holds_data(entry["target"]):
-                        self._script(mounts.volume(self.project, entry))
+                        self._add_init_script(mounts.volume(self.project, entry))
             case "secrets" | "configs":
                 for entry in value:
-                    if (mount := mounts.granted(self.project, key, entry))["target"] not in self._read:
-                        self._script(mount)
+                    mount = mounts.granted(self.project, key, entry)
+                    if mount["target"] not in self._used_secrets:
+                        self._add_init_script(mount)
             case "tmpfs":
                 self._add(key, [entry for entry in literal(value) if not self._holds_data(entry.partition(":")[0])])
             case "entrypoint" | "user" | "working_dir" | "depends_on" | "develop":
                 raise ValueError("orch does not honour it on the database")
             case _:
-                super()._take(key, value)
+                super()._translate_key(key, value)
 
     def _holds_data(self, target: str) -> bool:
-        path, data = PurePosixPath(target), PurePosixPath(self._variables.get("PGDATA") or "/var/lib/postgresql/data")
-        return data.is_relative_to(path) or (path.is_relative_to("/var/lib/postgresql") and path.suffix != ".conf")
+        path = PurePosixPath(target)
+        is_beside_data = path.is_relative_to("/var/lib/postgresql") and path.suffix != ".conf"
+        return is_beside_data or PurePosixPath(self._data_folder).is_relative_to(path)
 
-    def _script(self, mount: Entries) -> None:
+    def _add_init_script(self, mount: Entries) -> None:
         target = PurePosixPath(mount["target"])
         if _INIT not in (target, target.parent):
             raise ValueError(f"orch gives the database its init scripts only, not {target}")
@@ -95,10 +103,8 @@ def _settings(command: list[str]) -> dict[str, str]:
     words = iter(command[1:] if command[:1] == ["postgres"] else command)
     settings = {}
     for word in words:
-        if word[:2] in _SHORT_SETTINGS:
-            setting = f"{_SHORT_SETTINGS[word[:2]]}={word[2:] or next(words, '')}"
-        else:
-            setting = (word[2:] or next(words, "")) if word[:2] in ("-c", "--") else ""
+        option = word[:2]
+        setting = _OPTIONS[option] + (word[2:] or next(words, "")) if option in _OPTIONS else ""
         name, equals, value = setting.strip().partition("=")
         name = name.replace("-", "_")
         if not equals:

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from orchestrator.contract.document import MAX_BYTES
+from orchestrator.contract.document import LOADER, MAX_BYTES
 from orchestrator.core import dotenv
 from orchestrator.core.errors import OrchError
 
@@ -19,7 +19,8 @@ HOME = "/~"
 
 def inside(root: Path, path: str | Path) -> str:
     """`path` from the worktree's root, with symlinks followed. Raises ValueError if that leaves the worktree."""
-    written, real = Path(os.path.normpath(root / path)), Path(os.path.realpath(root / path))
+    written = Path(os.path.normpath(root / path))
+    real = Path(os.path.realpath(root / path))
     if real.is_relative_to(root):
         return real.relative_to(root).as_posix()
     if written.is_relative_to(root):
@@ -64,7 +65,8 @@ class Sources:
                 _checked(self.root, path, f"The `env_file` of `{service}`")
 
     def _add(self, file: Path, folder: Path) -> None:
-        if (key := (file.resolve(), folder.resolve())) in self._seen:
+        key = (file.resolve(), folder.resolve())
+        if key in self._seen:
             return
         self._seen.add(key)
         for document in self._documents(file):
@@ -104,7 +106,7 @@ class Sources:
         try:
             if not file.is_file() or file.stat().st_size > MAX_BYTES:
                 raise OrchError("invalid-contract", f"{name} is not a file of at most 1 MB.", "Check `compose.files`.")
-            return list(yaml.load_all(file.read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
+            return list(yaml.load_all(file.read_bytes(), LOADER))
         except (OSError, yaml.YAMLError, RecursionError) as error:
             raise OrchError("invalid-contract", f"{name} cannot be read: {error}", "Fix that file.") from error
 
@@ -119,9 +121,11 @@ def _checked(root: Path, path: Path, what: str) -> Path:
 
 def _entries(mapping: object) -> Iterator[tuple[str, Any]]:
     """A mapping's entries, and those that it merges in with `<<`."""
-    pending, seen = [mapping], set()
+    pending = [mapping]
+    seen = set()
     while pending:
-        if isinstance(each := pending.pop(), dict) and id(each) not in seen:
+        each = pending.pop()
+        if isinstance(each, dict) and id(each) not in seen:
             seen.add(id(each))
             yield from ((key, value) for key, value in each.items() if key != "<<")
             merged = each.get("<<")

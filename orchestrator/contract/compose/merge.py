@@ -53,13 +53,15 @@ def translate(document: Entries, project: Project) -> tuple[Entries, Refusals]:
         result = found[name].result
         result["aliases"] = [alias for alias in host_names(project, name) if alias not in (role, "app", "db")]
         if role != "db":
-            result |= {"workspace": False, "passEnv": _references(result)} | ({"once": True} if role in awaited else {})
+            result |= {"workspace": False, "passEnv": _references(result)}
+            if role in awaited:
+                result["once"] = True
         if clash := _clash(project, name, roles):
             found[name].refused["name"] = clash
-        services[role] = _over(result, own[name], roles)
+        services[role] = _overlay(result, own[name], roles)
     merged = document | {_key(role): services.pop(role) for role in ("app", "db") if role in services}
     if isinstance(document.get("services") or {}, dict):  # Otherwise it is left for the model to report.
-        merged["services"] = services | {name: _over({}, service, roles) for name, service in added.items()}
+        merged["services"] = services | {name: _overlay({}, service, roles) for name, service in added.items()}
     return merged, {name: each.refused for name, each in found.items() if each.refused}
 
 
@@ -86,7 +88,8 @@ def _roles(project: Project, section: Entries) -> dict[str, str]:
         if name not in section.get("exclude", [])
         and service.get("deploy", {}).get("replicas", service.get("scale")) != 0
     }
-    app, database = section["app"], section.get("database")
+    app = section["app"]
+    database = section.get("database")
     if not database:
         servers = [name for name, service in running.items() if is_postgres(service) and name != app]
         if len(servers) > 1:
@@ -143,7 +146,7 @@ def _share_builds(found: dict[str, Translation], own: Entries, app: str) -> None
         for source in [app] if "build" in services[name] else services:
             if source != name and "build" in services[source] and _has_image_of(services[name], source, services):
                 maker = found.get(source) or Translation(each.project, source, {}, {**each.roles, source: source})
-                made = _over(maker.result, _mapping(own.get(source)), {})
+                made = _overlay(maker.result, _mapping(own.get(source)), {})
                 each.result = {key: value for key, value in each.result.items() if key not in ("image", "build")}
                 each.result |= {key: made[key] for key in ("image", "build") if key in made}
                 each.refused |= {key: reason for key, reason in maker.refused.items() if key == "build"}
@@ -165,7 +168,7 @@ def _references(service: Entries) -> list[str]:
     return sorted(set(REFERENCE.findall(json.dumps(texts))) - {""})
 
 
-def _over(base: Entries, own: object, roles: dict[str, str]) -> Any:
+def _overlay(base: Entries, own: object, roles: dict[str, str]) -> Any:
     """The contract's own keys over the Compose service's. What is malformed is left for the model to report."""
     if not isinstance(own, dict):
         return own if own is not None or not base else base

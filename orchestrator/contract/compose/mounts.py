@@ -37,7 +37,9 @@ def tmpfs(entry: Entries) -> str:
         f"{key}={value:o}" if key == "mode" and isinstance(value, int) else f"{key}={value}"
         for key, value in entry["tmpfs"].items()
     ]
-    return f"{literal(entry['target'])}:{','.join(options + ['ro'] * entry.get('read_only', False))}"
+    if entry.get("read_only"):
+        options.append("ro")
+    return f"{literal(entry['target'])}:{','.join(options)}"
 
 
 def granted(project: Project, kind: str, entry: Entries) -> Entries:
@@ -45,7 +47,8 @@ def granted(project: Project, kind: str, entry: Entries) -> Entries:
     declared = project.model[kind][entry["source"]]
     if "file" not in declared:
         raise ValueError(f"`{entry['source']}` does not come from a `file`, the only kind that orch honours")
-    if not (project.root / (source := project.path(declared["file"]))).exists():
+    source = project.path(declared["file"])
+    if not (project.root / source).exists():
         raise ValueError(f"{source} is missing")
     target = posixpath.join("/run/secrets" if kind == "secrets" else "/", entry.get("target") or entry["source"])
     return {"type": "bind", "source": source, "target": literal(target), "read_only": True}

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.contract.compose.files import HOME, Sources, default_files, inside
+from orchestrator.contract.scalars import map_scalars
 from orchestrator.core.errors import OrchError
 from orchestrator.core.templates import expand
 
@@ -20,12 +21,8 @@ Entries = dict[str, Any]
 
 def literal(value: Any) -> Any:
     """Compose's output without its doubled `$`, for the keys that orch does not expand."""
-    if isinstance(value, dict):
-        return {key: literal(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [literal(item) for item in value]
     try:
-        return expand(value, {}) if isinstance(value, str) else value
+        return map_scalars(lambda scalar: expand(scalar, {}) if isinstance(scalar, str) else scalar, value)
     except KeyError as error:
         raise ValueError(f"{error.args[0]} is a secret from `passEnv`, for variables and commands only") from None
 

@@ -51,7 +51,9 @@ class Translation:
     options: type[Options] = ServiceOptions
 
     def __init__(self, project: Project, name: str, own: Entries, roles: Mapping[str, str]) -> None:
-        self.project, self.name, self.roles = project, name, roles
+        self.project = project
+        self.roles = roles
+        self._is_app = roles[name] == "app"
         self.service = {
             key: value
             for key, value in project.services[name].items()
@@ -67,7 +69,7 @@ class Translation:
         for key, value in self.service.items():
             try:
                 if not self._is_scoped_away(key, value):
-                    self._take(key, value)
+                    self._translate_key(key, value)
             except ValueError as error:
                 self.refused[key] = str(error)
 
@@ -94,7 +96,7 @@ class Translation:
                 return True
         return False
 
-    def _take(self, key: str, value: Any) -> None:
+    def _translate_key(self, key: str, value: Any) -> None:
         match key:
             case "image":
                 if "build" not in self.service:  # Otherwise it is only a tag, which worktrees would overwrite.
@@ -107,14 +109,19 @@ class Translation:
             case "environment" | "env_file":
                 self.result[key] = self._environment() if key == "environment" else self._env_files()
             case "ports":
-                ports = self.result[key] = sorted(syntax.ports(value), key=DEBUG_PORTS.__contains__)
-                if ports and ports[0] in DEBUG_PORTS and self.roles[self.name] != "app":
+                ports = sorted(syntax.ports(value), key=DEBUG_PORTS.__contains__)
+                self.result[key] = ports
+                if ports and ports[0] in DEBUG_PORTS and not self._is_app:
                     self.result["port"] = None  # Nothing listens there until someone debugs.
             case "expose":
-                if self.roles[self.name] == "app" and "ports" not in self.service:
+                if self._is_app and "ports" not in self.service:
                     self.result["ports"] = syntax.ports([port for port in value if "udp" not in str(port)][:1])
             case "volumes":
-                self._volumes(value)
+                for entry in value:
+                    if entry.get("tmpfs"):
+                        self._add("tmpfs", [mounts.tmpfs(entry)])
+                    else:
+                        self._add("volumes", [mounts.volume(self.project, entry)])
             case "secrets" | "configs":
                 self._add("volumes", [mounts.granted(self.project, key, entry) for entry in value])
             case "develop":
@@ -154,13 +161,6 @@ class Translation:
         if entries:
             self.result.setdefault(key, []).extend(entries)
 
-    def _volumes(self, entries: list[Entries]) -> None:
-        for entry in entries:
-            if entry.get("tmpfs"):
-                self._add("tmpfs", [mounts.tmpfs(entry)])
-            else:
-                self._add("volumes", [mounts.volume(self.project, entry)])
-
     def _build(self, build: Entries) -> Entries:
         only(build, "context", "dockerfile", "args", "target", "tags", "cache_from")
         if not build["context"].startswith("/"):
@@ -180,9 +180,9 @@ class Translation:
         only(deploy, "resources", "replicas", "restart_policy", "mode")
         if deploy.get("replicas", 1) != 1:
             raise ValueError("orch runs one container for each service, so it does not honour `replicas`")
-        resources = deploy.get("resources", {})
         for part, keys in _RESOURCES.items():
-            only(given := resources.get(part, {}), *keys)
+            given = deploy.get("resources", {}).get(part, {})
+            only(given, *keys)
             self.result |= {key: given[name] for name, key in keys.items() if key and name in given}
 
     def _env_files(self) -> list[str]:
@@ -203,11 +203,11 @@ class Translation:
         declared = {
             name: value
             for name, value in self.service.get("environment", {}).items()
-            if value is not None and not self._yields(name, value)
+            if value is not None and not self._is_overridden(name, value)
         }
         return {**self.result.get("environment", {}), **declared}
 
-    def _yields(self, name: str, value: str) -> bool:
+    def _is_overridden(self, name: str, value: str) -> bool:
         """Whether orch's own variable is the better one: this one is blank, or names a database outside."""
         if not _OWN_VARIABLE.fullmatch(name):
             return False

@@ -44,9 +44,10 @@ def volume(value: Any) -> Any:
     """`[SOURCE:]TARGET[:MODES]`, where a source that starts like a path is a bind."""
     if not isinstance(value, str):
         return value
-    source, target, *rest = value.split(":", 2) if ":" in value else ("", value)
-    if source.startswith("/") and set(target.split(",")) <= _MOUNT_MODES:
-        source, target, rest = "", source, [target]
+    parts = value.split(":", 2)
+    if len(parts) == 1 or (value.startswith("/") and set(parts[1].split(",")) <= _MOUNT_MODES):
+        parts.insert(0, "")
+    source, target, *rest = parts
     modes = set(rest[0].split(",")) if rest else set()
     if unknown := modes - _MOUNT_MODES:
         raise ValueError(f"has the option `{min(unknown)}`, which orch does not honour")

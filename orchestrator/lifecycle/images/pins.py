@@ -33,7 +33,8 @@ def read(lock: bytes, markers: Mapping[str, str]) -> list[Pin]:
     pins: dict[str, Pin] = {}
     for number, line in _logical_lines(lock.decode("utf-8-sig", errors="replace")):
         try:
-            if (pin := _parse(line, markers)) and pins.setdefault(pin.name, pin).version != pin.version:
+            pin = _parse(line, markers)
+            if pin and pins.setdefault(pin.name, pin).version != pin.version:
                 raise ValueError("pins a second version of its package")
         except ValueError as error:
             # The rest of the line may be an address with a password in it.

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -54,7 +55,7 @@ OLDER_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
 @dataclass(frozen=True)
-class Target:
+class Interpreter:
     """The container's Python, as the probe describes it."""
 
     libc: str
@@ -64,14 +65,12 @@ class Target:
     markers: dict[str, str]
 
     @classmethod
-    def parse(cls, probe_output: str) -> "Target":
-        try:
+    def parse(cls, probe_output: str) -> "Interpreter":
+        with suppress(ValueError, TypeError, KeyError):
             (line,) = (line for line in probe_output.splitlines() if line.startswith("{"))
-            target = cls(**json.loads(line))
-            if target.markers["implementation_name"] == "cpython" and len(target.release) == 2:
-                return target
-        except (ValueError, TypeError, KeyError):
-            pass
+            interpreter = cls(**json.loads(line))
+            if interpreter.markers["implementation_name"] == "cpython" and len(interpreter.release) == 2:
+                return interpreter
         raise OrchError(
             "runtime-missing",
             "`install.wheels` needs CPython 3, on glibc or musl, as `python3` in the app's image.",
@@ -103,29 +102,30 @@ class Target:
 
 def fetch(lock: bytes, probe_output: str, cache: Path, progress: Progress) -> list[Path]:
     """One wheel for each package that the container needs. Each lies in `cache`, in a folder named by its hash."""
-    target = Target.parse(probe_output)
-    wanted = pins.read(lock, target.markers)
+    interpreter = Interpreter.parse(probe_output)
+    wanted = pins.read(lock, interpreter.markers)
     with locks.held(f"wheels {hashlib.sha256(lock).hexdigest()}", lambda: progress("Waiting for the same wheels")):
-        found = {pin: _cached(pin, target, cache) for pin in wanted}
+        found = {pin: _cached(pin, interpreter, cache) for pin in wanted}
         if missing := [pin for pin in wanted if not found[pin]]:
             progress(f"Fetching wheels for {summary([pin.name for pin in missing])}")
-            output = _download(missing, target, cache)
-            found |= {pin: _cached(pin, target, cache) for pin in missing}
+            output = _download(missing, interpreter, cache)
+            found |= {pin: _cached(pin, interpreter, cache) for pin in missing}
             if not all(found.values()):
-                raise _failure(target, output)
+                raise _failure(interpreter, output)
     return [wheel for wheel in found.values() if wheel]
 
 
-def _cached(pin: Pin, target: Target, cache: Path) -> Path | None:
+def _cached(pin: Pin, interpreter: Interpreter, cache: Path) -> Path | None:
     for digest in pin.hashes:
         for wheel in (cache / digest).glob("*.whl"):
             name, version, _, fits = parse_wheel_filename(wheel.name)
-            if (name, version) == (pin.name, pin.version) and fits & target.supported and checksum(wheel) == digest:
+            is_pinned = (name, version) == (pin.name, pin.version)
+            if is_pinned and fits & interpreter.supported and checksum(wheel) == digest:
                 return wheel
     return None
 
 
-def _download(missing: list[Pin], target: Target, cache: Path) -> str:
+def _download(missing: list[Pin], interpreter: Interpreter, cache: Path) -> str:
     """Runs the host's pip, so that the user's own index, proxy and certificates apply. Returns what it printed."""
     command = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--no-deps", "--require-hashes"]
     command += ["--no-input", "--disable-pip-version-check", "--progress-bar=off", "--dest=.", "--requirement=pins.txt"]
@@ -136,7 +136,7 @@ def _download(missing: list[Pin], target: Target, cache: Path) -> str:
         (scratch / "pins.txt").write_text("".join(f"{pin.line()}\n" for pin in missing))
         try:
             done = subprocess.run(
-                command + target.pip_options(),
+                command + interpreter.pip_options(),
                 cwd=scratch,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -146,7 +146,7 @@ def _download(missing: list[Pin], target: Target, cache: Path) -> str:
                 timeout=TOTAL_SECONDS,
             )
         except subprocess.TimeoutExpired as error:
-            raise _failure(target, f"ERROR: pip took more than {TOTAL_SECONDS:.0f} seconds.") from error
+            raise _failure(interpreter, f"ERROR: pip took more than {TOTAL_SECONDS:.0f} seconds.") from error
         for wheel in scratch.glob("*.whl"):
             folder = cache / str(checksum(wheel))
             folder.mkdir(exist_ok=True)
@@ -155,7 +155,7 @@ def _download(missing: list[Pin], target: Target, cache: Path) -> str:
     return done.stdout
 
 
-def _failure(target: Target, output: str) -> OrchError:
+def _failure(interpreter: Interpreter, output: str) -> OrchError:
     if "DO NOT MATCH THE HASHES" in output:
         reason = "a wheel does not have the hash that the lockfile gives."
         repair = "Find out why the wheel differs, before you change the hash."
@@ -163,5 +163,5 @@ def _failure(target: Target, output: str) -> OrchError:
         errors = [line.removeprefix("ERROR: ") for line in output.splitlines() if line.startswith("ERROR: ")]
         reason = errors[-1] if errors else "pip gave none that fit."
         repair = "Check that pip reaches its index. For a package with no wheel, drop `install.wheels`."
-    message = f"The wheels for {target.abi} on {target.platforms[0]} could not be fetched: {reason}"
+    message = f"The wheels for {interpreter.abi} on {interpreter.platforms[0]} could not be fetched: {reason}"
     return OrchError("download-failed", message, repair, output=output)

@@ -83,7 +83,7 @@ def test_the_probe_describes_the_python_that_runs_it():
     from packaging.markers import default_environment
 
     output = subprocess.check_output([sys.executable, *wheels.PROBE[1:]], text=True)
-    assert wheels.Target.parse(f"a warning\n{output}").markers == default_environment()
+    assert wheels.Interpreter.parse(f"a warning\n{output}").markers == default_environment()
 
 
 def test_an_image_without_python_is_a_missing_runtime(tmp_path):
