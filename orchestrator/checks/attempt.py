@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 from orchestrator.checks.target import Outcome, Target
@@ -76,7 +77,7 @@ class Attempt:
     def expand(self, text: str) -> str:
         return substitute(text, self.lookup)
 
-    def expand_within(self, value: object) -> object:
+    def expand_within(self, value: object) -> Any:
         """Expands all the text in a JSON value."""
         return map_scalars(lambda scalar: self.expand(scalar) if isinstance(scalar, str) else scalar, value)
 

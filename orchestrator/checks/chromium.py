@@ -6,7 +6,6 @@ step that hangs can be cancelled. If orch is killed, the driver and the browser 
 
 import asyncio
 import os
-import threading
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -21,6 +20,7 @@ from orchestrator.checks.addresses import host_and_port, origin
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.checks.target import Target
 from orchestrator.checks.visit import Visit
+from orchestrator.core import concurrency
 from orchestrator.core.errors import OrchError
 
 T = TypeVar("T")
@@ -44,8 +44,7 @@ class Chromium:
         self._cleared = False
         self._lock = asyncio.Lock()
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="orch-browser", daemon=True)
-        self._thread.start()
+        self._running = concurrency.spawn(self._loop.run_forever)
 
     def warm(self) -> None:
         """Starts the launch and returns. If it fails, the first check tries again and reports why."""
@@ -64,7 +63,7 @@ class Chromium:
     def close(self) -> None:
         self._wait(self._close())
         self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
+        self._running.result()
         self._loop.close()
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:

@@ -40,18 +40,14 @@ def run(http: Http, attempt: Attempt, client: Client) -> str:
     return seen
 
 
-def _expanded(values: dict[str, str] | None, attempt: Attempt) -> dict[str, str]:
-    return {name: attempt.expand(value) for name, value in (values or {}).items()}
-
-
 def _request(http: Http, attempt: Attempt) -> Request:
     url = addresses.resolve(attempt, http.path)
-    headers = _expanded(http.headers, attempt)
+    headers = attempt.expand_within(http.headers)
     usual = "GET" if http.form is None and http.json_ is None else "POST"
     method = (http.method or usual).upper()
     if http.form is None:
         return Request(method, url, headers, json=attempt.expand_within(http.json_))
-    fields = _expanded(http.form, attempt)
+    fields = attempt.expand_within(http.form)
     if method != "GET":
         return Request(method, url, _FORM | headers, data=fields)
     parts = urlsplit(url)
@@ -66,8 +62,8 @@ def _form_request(http: Http, attempt: Attempt, client: Client) -> Request:
     try:
         if not 200 <= page.status < 300:
             raise Failed("expected a page with a form")
-        button, within = (label and attempt.expand(label) for label in (http.button, http.within))
-        form = fill(page.markup, page.request.url, _expanded(http.submit, attempt), button, within)
+        button, within = attempt.expand_within([http.button, http.within])
+        form = fill(page.markup, page.request.url, attempt.expand_within(http.submit or {}), button, within)
     except Failed as failure:
         attempt.note(f"\n{page.text}")
         raise Failed(f"{_describe(answers)}; {failure}") from failure

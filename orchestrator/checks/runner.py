@@ -57,7 +57,7 @@ class Checker:
     def run(self, check: Check) -> Outcome:
         """Raises only `browser-missing`, and what the target's own functions raise."""
         attempt = Attempt(check, self._target, self._session)
-        return _conclude(attempt, lambda: self._dispatch(attempt))
+        return _conclude(attempt, partial(self._dispatch, attempt))
 
     def screenshot(self, service: str, path: str, name: str) -> Path:
         """Saves a picture of a page, logged in as the last browser check left the profile."""
@@ -71,7 +71,7 @@ class Checker:
                 "Give a service, a path that starts with / and a file name with no folder.",
             ) from error
         attempt = Attempt(check, self._target, self._session)
-        outcome = _conclude(attempt, lambda: self._visit(attempt, judge=False))
+        outcome = _conclude(attempt, partial(self._visit, attempt, judge=False))
         if not outcome.passed:
             message = f"The screenshot failed: {outcome.summary}."
             raise OrchError("not-ready", message, "Run `orch health`.", output=outcome.evidence)

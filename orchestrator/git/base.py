@@ -42,9 +42,7 @@ def resolve_base(origin: Worktree, ref: str | None, note: Progress) -> str:
 
 
 def commit_of(worktree: Worktree, ref: str) -> str | None:
-    if ref.startswith(("-", "^")):
-        return None
-    return attempt(worktree.path, "rev-parse", "-q", "--verify", f"{ref}^{{commit}}").stdout.strip() or None
+    return None if ref.startswith(("-", "^")) else worktree.commit(f"{ref}^{{commit}}")
 
 
 def repository_lock(worktree: Worktree) -> str:

@@ -41,6 +41,16 @@ class Packer:
         entry.size = len(content)
         self._tar.addfile(entry, io.BytesIO(content))
 
+    def add(self, written: Mapping[str, bytes | Path | None]) -> None:
+        """Adds bytes, the host's files and (for None) folders, by where they go."""
+        for target, content in written.items():
+            if content is None:
+                self.folder(target)
+            elif isinstance(content, Path):
+                self.file(content, target, "")
+            else:
+                self.content(target, content)
+
     def file(self, file: Path, target: str, rest: str) -> None:
         """Adds the file at `rest` beneath `target`, and the folders between them."""
         for part in rest.split("/") if rest else ():
@@ -91,18 +101,8 @@ def streamed(fill: Callable[[Packer], None], owner: tuple[int, int]) -> Iterator
 
 
 def tar_of(written: Mapping[str, bytes | Path | None], owner: tuple[int, int] = (0, 0)) -> IO[bytes]:
-    """A tar of bytes, of the host's files and (for None) of folders, by where they go. The caller closes it."""
-
-    def fill(packer: Packer) -> None:
-        for target, content in written.items():
-            if content is None:
-                packer.folder(target)
-            elif isinstance(content, Path):
-                packer.file(content, target, "")
-            else:
-                packer.content(target, content)
-
-    return spooled(fill, owner)
+    """A tar of what `Packer.add` takes. The caller closes it."""
+    return spooled(lambda packer: packer.add(written), owner)
 
 
 def _write(file: IO[bytes], fill: Callable[[Packer], None], owner: tuple[int, int]) -> None:

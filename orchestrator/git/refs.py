@@ -8,7 +8,7 @@ from orchestrator.git.worktree import Worktree
 def is_only_repacking(worktree: Worktree, ref: str, old: str, new: str) -> bool:
     """Whether the ref will have the value that it has now."""
     if new.strip("0"):
-        return new == _value(worktree, ref)
+        return new == worktree.commit(ref)
     # `pack-refs` reports the loose file that it drops as a deletion. A real one holds the lock on the packed refs.
     packed = (read_line(worktree.common_dir / "packed-refs") or "").split("\n")
     return f"{old} {ref}" in packed and not (worktree.common_dir / "packed-refs.lock").exists()
@@ -19,9 +19,5 @@ def is_catching_up(worktree: Worktree, ref: str, new: str) -> bool:
     namesakes = f"refs/remotes/*/{ref.removeprefix('refs/heads/')}"
     if new not in git(worktree.path, "for-each-ref", "--format=%(objectname)", namesakes).split():
         return False
-    now = _value(worktree, ref)
+    now = worktree.commit(ref)
     return not now or attempt(worktree.path, "merge-base", "--is-ancestor", now, new).returncode == 0
-
-
-def _value(worktree: Worktree, ref: str) -> str:
-    return attempt(worktree.path, "rev-parse", "-q", "--verify", ref).stdout.strip()

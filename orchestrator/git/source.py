@@ -129,11 +129,9 @@ class Source(Listing):
         """
 
         def fill(packer: Packer) -> None:
-            for folder in folders:
-                packer.folder(folder)
+            packer.add(dict.fromkeys(folders))
             self.pack(packer, names, places)
-            for target, content in written.items():
-                packer.content(target, content)
+            packer.add(written)
 
         return spooled(fill, owner)
 

@@ -70,9 +70,9 @@ class Worktree:
         head = attempt(self.path, self._naming_git_dir, "symbolic-ref", "-q", "HEAD").stdout.strip()
         return head.removeprefix("refs/heads/") or None
 
-    def commit(self) -> str | None:
-        """The commit checked out now, or None before the first."""
-        return attempt(self.path, "rev-parse", "-q", "--verify", "HEAD").stdout.strip() or None
+    def commit(self, ref: str = "HEAD") -> str | None:
+        """The commit that a ref is at now, if any. HEAD has none before the first."""
+        return attempt(self.path, "rev-parse", "-q", "--verify", ref).stdout.strip() or None
 
     def protects(self, branch: str | None, patterns: Iterable[str] = ()) -> bool:
         return branch is not None and self.protection(patterns)(branch)

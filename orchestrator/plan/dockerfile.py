@@ -246,10 +246,9 @@ def _instructions(lines: list[str]) -> Iterator[_Instruction]:
 
 def _parse(written: str, lines: range) -> _Instruction:
     keyword, *others = WORD.finditer(written)
-    flags = []
-    while others and others[0][0].startswith("--"):
-        flags.append(others.pop(0)[0])
-    return _Instruction(keyword[0].upper(), flags, written[others[0].start() :] if others else "", lines)
+    flags = list(takewhile(lambda word: word.startswith("--"), (found[0] for found in others)))
+    operands = others[len(flags) :]
+    return _Instruction(keyword[0].upper(), flags, written[operands[0].start() :] if operands else "", lines)
 
 
 def _references(lines: list[str], args: Mapping[str, str]) -> list[_Reference]:

@@ -24,7 +24,7 @@ def merge(document: Entries, root: Path) -> Entries:
     """The document with its Compose files' services beneath its own. Its `compose` section is already valid."""
     section = document["compose"]
     sections = [_mapping(each) for each in (document.get("app"), *_mapping(document.get("services")).values())]
-    pass_env = [str(name) for each in sections for name in _list(each.get("passEnv"))]
+    pass_env = [str(name) for each in sections if isinstance(each.get("passEnv"), list) for name in each["passEnv"]]
     project = Project(root, section.get("files", []), section.get("profiles", []), pass_env, section.get("exclude", []))
     merged, refusals = translate(document, project)
     if refusals:
@@ -71,10 +71,6 @@ def _key(role: str) -> str:
 
 def _mapping(value: object) -> Entries:
     return value if isinstance(value, dict) else {}
-
-
-def _list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 def _roles(project: Project, section: Entries) -> dict[str, str]:
