@@ -22,6 +22,7 @@ lint: $(VENV)
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-logo
 
 bench: $(VENV)
 	@scripts/with-tools.sh .venv/bin/python -m benchmarks

@@ -15,12 +15,13 @@ from orchestrator.core import concurrency, shell
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import Listener, ignore
 from orchestrator.core.output import Output
+from orchestrator.core.roles import APP
 from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle import guard, running
 from orchestrator.plan import variables
 from orchestrator.runtime.access import Access
 from orchestrator.runtime.handle import Handle
-from orchestrator.runtime.inventory import APP, Inventory, Resource
+from orchestrator.runtime.inventory import Inventory, Resource
 
 if TYPE_CHECKING:
     import psycopg
@@ -31,9 +32,10 @@ if TYPE_CHECKING:
     from orchestrator.lifecycle.checkpoint import Saved
     from orchestrator.lifecycle.data.scratch import Scratch
     from orchestrator.lifecycle.down import Teardown
-    from orchestrator.lifecycle.job import Request
     from orchestrator.lifecycle.logs import Line
     from orchestrator.lifecycle.preview import Preview
+    from orchestrator.lifecycle.request import Request
+    from orchestrator.runtime.interface import Write
 
 
 class Environment:
@@ -60,9 +62,10 @@ class Environment:
             raise OrchError("usage", "An environment that runs aside needs an ID.", "Give it one.")
         self._folder = Path(folder or Path.cwd()).resolve()
         self.handle = Handle.locate(id, self._folder, listener)
-        self._aside, self._contract = aside, contract
+        self._aside = aside
+        self._contract = contract
         self._seen = Inventory()
-        self._access = Access(self.handle.engine, lambda: self._seen)
+        self._access = Access(self.handle.runtime, lambda: self._seen)
         self._is_temporary = False
 
     @property
@@ -97,7 +100,7 @@ class Environment:
     def close(self) -> None:
         """Ends this object's tunnels and connections to the engine. The environment stays."""
         self._access.close()
-        self.handle.engine.connection.close()
+        self.handle.runtime.close()
 
     # The life cycle
 
@@ -107,11 +110,12 @@ class Environment:
         with self._planned(worktree) as (request, scan):
             from orchestrator.lifecycle.up import up
 
+            replace_data = None
             if data_from:
                 from orchestrator.lifecycle.fork import forked_from
 
-                request = forked_from(data_from.handle, request)
-            return up(self.handle, worktree, replace(request, no_cache=no_cache), scan)
+                replace_data = forked_from(data_from.handle)
+            return up(self.handle, worktree, replace(request, no_cache=no_cache), scan, replace_data)
 
     def preview(self) -> Preview:
         """What `up` would do."""
@@ -124,7 +128,7 @@ class Environment:
         """Runs every check. Starts and repairs nothing."""
         worktree = self._bound_worktree()
         with self._planned(worktree, recovers=False) as (request, scan):
-            from orchestrator.lifecycle.up import health
+            from orchestrator.lifecycle.health import health
 
             return health(self.handle, worktree, request, scan)
 
@@ -180,14 +184,11 @@ class Environment:
 
     def restore(self, name: str, *, files: bool = True, force: bool = False) -> Receipt:
         """Goes back to a checkpoint, and keeps what it replaces as `before-restore`. `force` is as for `reset`."""
-        from orchestrator.lifecycle.data.recovery import recover
-        from orchestrator.lifecycle.job import Request
         from orchestrator.lifecycle.restore import restore
 
         worktree = self._bound_worktree()
         with self.handle.locked():
-            request = Request(self._contract, self._aside, notes=recover(self.handle))
-            return restore(self.handle, worktree, request, name, with_files=files, force=force)
+            return restore(self.handle, worktree, self._contract, self._aside, name, with_files=files, force=force)
 
     # Daily use
 
@@ -225,7 +226,7 @@ class Environment:
         env: Mapping[str, str] = {},
         scratch_db: bool = False,
         tty: bool = False,
-        write: running.Write | None = None,
+        write: Write | None = None,
         guarded: bool = False,
         tag: str | None = None,
     ) -> Output:
@@ -236,7 +237,8 @@ class Environment:
         owned = self._look(for_command=True)
         if guarded:
             guard.check_agent(self.handle, owned)
-        resource, more = self._access.service(service), dict(self._access.command_variables(service))
+        resource = self._access.service(service)
+        more = self._access.command_variables(service)
         with self._scratch(scratch_db, resource) as scratch:
             resource = scratch.services[service] if scratch else resource
             return running.in_service(
@@ -272,7 +274,7 @@ class Environment:
         read_only: bool = False,
         stdin: bytes | int | None = None,
         tty: bool = False,
-        write: running.Write | None = None,
+        write: Write | None = None,
     ) -> Output:
         """Runs the database's own `psql`."""
         resource, login = running.psql(self.handle, self._look(), self._access, read_only=read_only)
@@ -289,10 +291,10 @@ class Environment:
 
     def screenshot(self, path: str = "/", *, service: str = APP, name: str | None = None) -> Path:
         """Saves a picture of a page, logged in as the last browser check left the environment's profile."""
-        from orchestrator.lifecycle import screenshots
+        from orchestrator.lifecycle import checking
 
         with self.handle.locked():
-            return screenshots.take(self.handle, self._look(), self._access, service, path, name)
+            return checking.screenshot(self.handle, self._look(), self._access, service, path, name)
 
     def copy_in(self, source: Path, destination: str, *, service: str = APP) -> str:
         from orchestrator.lifecycle import copying
@@ -322,11 +324,9 @@ class Environment:
 
     def _request(self, worktree: Worktree) -> Request:
         from orchestrator.contract.loader import load
+        from orchestrator.lifecycle.request import Request
 
-        loaded = self._contract or load(worktree.path)
-        from orchestrator.lifecycle.job import Request
-
-        return Request(loaded, self._aside)
+        return Request(self._contract or load(worktree.path), self._aside)
 
     @contextmanager
     def _planned(self, worktree: Worktree, *, recovers: bool = True) -> Iterator[tuple[Request, Scan]]:
@@ -345,13 +345,14 @@ class Environment:
             yield None
             return
         from orchestrator.lifecycle.data import scratch
-        from orchestrator.lifecycle.up import lend
+        from orchestrator.lifecycle.health import without_receipt
 
         worktree = self._bound_worktree()
         with ExitStack() as stack:
-            with self.handle.locked(), lend(self.handle, worktree, self._request(worktree)) as job:
-                made = stack.enter_context(scratch.temporary(job))
-                made.build()
+            with self.handle.locked(), without_receipt(self.handle, worktree, self._request(worktree)) as parts:
+                made = stack.enter_context(scratch.temporary(parts.steps))
+                snapshot = parts.snapshots.obtain()
+                made.build(snapshot, snapshot.remaining)
                 if service:
                     made.add_twin(service)
             yield made

@@ -102,7 +102,7 @@ def _remove_abandoned(repository: str, folder: Path) -> None:
 
     for state in StateFolder.every(repository):
         id = state.environment
-        if _OUR_ID.fullmatch(id) and state.recall().get("purpose") == "aside" and not locks.is_held(_in_use(id)):
+        if _OUR_ID.fullmatch(id) and state.recall().purpose == "aside" and not locks.is_held(_in_use(id)):
             try:
                 with closing(Environment(id, folder=folder)) as abandoned:
                     abandoned.down()

@@ -16,6 +16,7 @@ from orchestrator.core.receipt import Receipt
 from orchestrator.git import adding, unsaved
 from orchestrator.git.base import resolve_base
 from orchestrator.git.worktree import Worktree
+from orchestrator.lifecycle.phases.claim import in_use
 
 _INTERRUPTIONS = 10
 
@@ -58,7 +59,8 @@ def new_many(
         raise OrchError(
             "usage", "A fork starts from the commit of another environment.", "Leave out --base, and use a new ID."
         )
-    origin, shared = Worktree.at(Path(folder or Path.cwd())), concurrency.Background()
+    origin = Worktree.at(Path(folder or Path.cwd()))
+    shared = concurrency.Background()
 
     def note(environment: str, text: str) -> None:
         listener(Event("note", text, environment=environment))
@@ -72,12 +74,12 @@ def new_many(
             note("", f"{fork} has {count} uncommitted changes, which stay there. The fork starts from its last commit.")
         return resolve_base(worktree, "HEAD", partial(note, ""))
 
+    commit = concurrency.Once(shared, starting_point)
+
     def make(made: Made) -> None:
         try:
             refuse_if_in_use(origin, made.id)
-            worktree = adding.add(
-                origin, made.id, lambda: shared.once("base", starting_point).result(), partial(note, made.id)
-            )
+            worktree = adding.add(origin, made.id, commit, partial(note, made.id))
             made.environment = Environment(made.id, folder=worktree.path, listener=listener)
             parent = Environment(fork, folder=origin.path, listener=listener) if fork else None
             shared.pause()
@@ -110,9 +112,6 @@ def refuse_if_in_use(origin: Worktree, environment_id: str) -> None:
     """Before anything is made. It also finds out that there is no engine."""
     with closing(Environment(environment_id, folder=origin.path)) as environment:
         owned = environment.handle.inventory()
-    if owned and not ((own := adding.existing(origin, environment_id)) and own.key == owned.owner.worktree):
-        raise OrchError(
-            "ownership-conflict",
-            f"The ID {environment_id} is in use by another worktree, last seen at {owned.owner.path}.",
-            f"Choose another ID, or run `orch down {environment_id}` first.",
-        )
+    own = adding.existing(origin, environment_id) if owned else None
+    if owned and not (own and own.key == owned.owner.worktree):
+        raise in_use(environment_id, owned.owner.path, f"run `orch down {environment_id}` first")

@@ -5,14 +5,15 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from orchestrator.lifecycle.data.database import PGDATA
+
 from benchmarks.lab import SIDE_LABEL, remove_objects
 from benchmarks.processes import run
 from benchmarks.project import Project
 from benchmarks.sides import orch
 from benchmarks.sides.stack import Stack
 from benchmarks.timing import Watch
-from orchestrator.lifecycle.data.database import PGDATA
-from orchestrator.plan.variables import PLACEHOLDER
+from orchestrator.core.secrets import PLACEHOLDER
 
 
 def testcontainers(project: Project, watch: Watch) -> None:

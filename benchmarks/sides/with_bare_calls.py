@@ -7,8 +7,8 @@ from typing import Any
 
 from benchmarks.answer import Answer
 from orchestrator.core import concurrency
-from orchestrator.runtime.docker.client import Engine
 from orchestrator.runtime.docker.endpoint import Endpoint
+from orchestrator.runtime.docker.engine import Engine
 
 
 def main(stack: SimpleNamespace) -> None:

@@ -22,8 +22,8 @@ from orchestrator.git.includes import copy_included
 from orchestrator.git.run import attempt, git
 from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle.down import Teardown
-from orchestrator.lifecycle.job import Request
-from orchestrator.lifecycle.up import lend
+from orchestrator.lifecycle.health import without_receipt
+from orchestrator.lifecycle.request import Request
 from orchestrator.runtime import destroy
 
 
@@ -132,8 +132,8 @@ class Judge:
 
 
 def _complete(environment: Environment, checkout: Worktree, rules: Rules) -> Output:
-    with lend(environment.handle, checkout, Request(rules.loaded)) as job:
-        argv = shell.with_pipefail(job.plan.real.command(rules.verify, job.plan.app))
+    with without_receipt(environment.handle, checkout, Request(rules.loaded)) as parts:
+        argv = shell.with_pipefail(parts.plan.real.command(rules.verify, parts.plan.app))
     return environment.exec(argv, timeout=rules.loaded.contract.task.timeout)
 
 

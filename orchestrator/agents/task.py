@@ -43,11 +43,11 @@ def run_tasks(
     origin = adding.primary_of(here) or here  # The caller's own worktree may be one that is about to go.
     shared = concurrency.Background()
 
-    def starting_point(ref: str | None) -> str:
-        return shared.once(ref, lambda: resolve_base(here, ref, lambda text: listener(Event("note", text)))).result()
+    def resolve(ref: str | None) -> str:
+        return resolve_base(here, ref, lambda text: listener(Event("note", text)))
 
     stdin = None if len(assignments) == 1 else subprocess.DEVNULL
-    batch = Batch(stdin, watch_primary, starting_point, shared.pause, listener)
+    batch = Batch(stdin, watch_primary, concurrency.Once(shared, resolve), shared.pause, listener)
     tasks = [_Task(each, origin, batch) for each in assignments]
     if len(tasks) == 1:
         return [tasks[0].run()]

@@ -13,7 +13,6 @@ from orchestrator.contract import loader
 from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import Receipt
 from orchestrator.lifecycle.guard import assert_writable
-from orchestrator.runtime.docker import commands
 from orchestrator.runtime.inventory import Inventory
 
 if TYPE_CHECKING:
@@ -30,7 +29,8 @@ class Toolbox:
 
     def __init__(self, environment_id: str | None, folder: Path) -> None:
         with closing(Environment(environment_id, folder=folder)) as found:
-            self._root, self._at_start = found.worktree.path, found.handle.inventory()
+            self._root = found.worktree.path
+            self._at_start = found.handle.inventory()
         self._loaded = loader.load(self._root)
         self.environment = Environment(found.id, folder=self._root, contract=self._loaded)
         self.handle = self.environment.handle
@@ -39,7 +39,8 @@ class Toolbox:
 
     def shown(self, text: str) -> str:
         """Masked before it is cut, as half a secret would not be recognised."""
-        text, half = self.handle.mask(text), MOST_CHARACTERS // 2
+        text = self.handle.mask(text)
+        half = MOST_CHARACTERS // 2
         if len(text) <= MOST_CHARACTERS:
             return text
         return f"{text[:half]}\n[{len(text) - MOST_CHARACTERS} characters left out]\n{text[-half:]}"
@@ -54,7 +55,7 @@ class Toolbox:
 
     def end_command(self, service: str, tag: str) -> None:
         if resource := self.handle.inventory(("container",)).get("container", service):
-            commands.end(self.handle.engine.connection, resource.id, tag)
+            self.handle.runtime.end_commands(resource.id, tag)
 
     def logs(self, services: Sequence[str], tail: int) -> str:
         return "\n".join(f"{role} | {line}" for role, line in self.environment.logs(services, tail=tail))
@@ -107,7 +108,8 @@ class Toolbox:
     def _check_rebuild(self) -> None:
         """The contract may have been edited before this server started, so only `orch up` lets a host variable in."""
         assert_writable(cwd=self._root)
-        contract, now = self._loaded.contract, self.handle.inventory(("container",))
+        contract = self._loaded.contract
+        now = self.handle.inventory(("container",))
         for role, service in {"app": contract.app, **contract.services}.items():
             given = {*_secrets(self._at_start, role), *_secrets(now, role)}
             if gained := sorted(set(service.pass_env).intersection(os.environ) - given):

@@ -98,7 +98,7 @@ def env(id: str | None, form: str, as_json: bool) -> None:
     """Print the variables as this machine needs them, secrets included."""
     with opened(id) as environment:
         variables = environment.variables(tunnels=False)
-        if not environment.handle.engine.connection.loopback_is_ours:
+        if not environment.handle.runtime.loopback_is_ours:
             environment.handle.emit(
                 "note", "These addresses are on the engine's host. `orch run` holds tunnels to them."
             )
@@ -147,7 +147,7 @@ def open_(id: str | None, service: str, path: str, as_json: bool) -> None:
         url = f"{environment.url(service, for_browser=True)}/{path.removeprefix('/')}"
         print_json({"url": url}) if as_json else click.echo(url)
         webbrowser.open(url)
-        if not environment.handle.engine.connection.loopback_is_ours:
+        if not environment.handle.runtime.loopback_is_ours:
             environment.handle.emit("note", "The engine is elsewhere, so this holds a tunnel open. Ctrl-C ends it.")
             threading.Event().wait()
 

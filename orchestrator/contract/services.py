@@ -155,7 +155,7 @@ class Service(ServiceOptions, Limits):
         short_forms(syntax.dependencies, dict[Name, Dependency] | list[Name]),
     ] = Field(default={}, description="Services to wait for; `db` is the database.")
     once: bool = Field(default=False, description="It runs to its end and must exit 0.")
-    reload: bool = Field(default=False, description="It picks up edits by itself, so they need no restart.")
+    reload: bool = Field(default=False, description="It picks up edits to its code, pages and assets by itself.")
     watch: list[RelativePath] | None = Field(default=None, description="Its source files. Default: all that it mounts.")
     start_timeout: Seconds = Field(default=60, alias="startTimeout", description="The time it has to start answering.")
 

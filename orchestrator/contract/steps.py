@@ -47,5 +47,5 @@ class FixtureStep(Step):
 class Migrate(FixtureStep):
     status: Script | None = Field(default=None, description="Read-only; exits 0 when all migrations are applied.")
     files: list[RelativePath] | None = Field(
-        default=None, description="The migrations, never edited once applied. Default: the usual frameworks' places."
+        default=None, description="The migrations. Default: the usual frameworks' places."
     )

@@ -1,16 +1,17 @@
 """Work that overlaps. Nearly all of it waits on the engine, so threads are enough."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 T = TypeVar("T")
 R = TypeVar("R")
+Arguments = TypeVarTuple("Arguments")
 
 
 class Cancelled(Exception):
-    """Ends a task whose run has already failed or been interrupted."""
+    """Ends a thread whose run has already failed or been interrupted."""
 
 
 def spawn(work: Callable[[], T]) -> Future[T]:
@@ -35,31 +36,19 @@ def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 class Background:
-    """The background work of one run. Each piece is done once, however many others need it."""
+    """The threads of one run, so that they can be cancelled and waited for together."""
 
     def __init__(self) -> None:
-        self._futures: dict[Hashable, Future[Any]] = {}
-        self._lock = threading.Lock()
+        self._futures: list[Future[Any]] = []
         self._cancelled = threading.Event()
 
-    def once(self, key: Hashable, work: Callable[[], T]) -> Future[T]:
-        with self._lock:
-            if key not in self._futures:
-                self._futures[key] = spawn(work)
-            return self._futures[key]
-
-    def forget(self, is_void: Callable[[Hashable], bool]) -> None:
-        """Has the work with such keys done again when it is next needed."""
-        with self._lock:
-            self._futures = {key: future for key, future in self._futures.items() if not is_void(key)}
-
-    def wait_for(self, futures: Sequence[Future[Any]]) -> None:
-        """Raises the first failure at once."""
-        for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-            future.result()
+    def spawn(self, work: Callable[[], T]) -> Future[T]:
+        future = spawn(work)
+        self._futures.append(future)
+        return future
 
     def pause(self, seconds: float = 0) -> None:
-        """Waits, and ends the calling task if the run has been cancelled."""
+        """Waits, and ends the calling thread if the run has been cancelled."""
         if self._cancelled.wait(seconds):
             raise Cancelled
 
@@ -67,7 +56,34 @@ class Background:
         self._cancelled.set()
 
     def settle(self, timeout: float | None) -> bool:
-        """Waits for all tasks, and says whether they have all ended."""
+        """Waits for all threads, and says whether they have all ended."""
+        return not wait(self._futures.copy(), timeout).not_done
+
+
+class Once(Generic[*Arguments, T]):
+    """Work that is done once for the same arguments, in the background, however many threads need it."""
+
+    def __init__(self, background: Background, work: Callable[[*Arguments], T]) -> None:
+        self._background = background
+        self._work = work
+        self._futures: dict[Hashable, Future[T]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, *arguments: *Arguments) -> T:
+        return self.start(*arguments).result()
+
+    def start(self, *arguments: *Arguments) -> Future[T]:
         with self._lock:
-            futures = list(self._futures.values())
-        return not wait(futures, timeout).not_done
+            if arguments not in self._futures:
+                self._futures[arguments] = self._background.spawn(lambda: self._work(*arguments))
+            return self._futures[arguments]
+
+    def forget(self) -> None:
+        """Has it done again when it is next needed."""
+        self._futures = {}
+
+
+def wait_for(futures: Iterable[Future[Any]]) -> None:
+    """Raises the first failure at once."""
+    for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+        future.result()

@@ -12,14 +12,14 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 
-def _camel(name: str) -> str:
+def camel(name: str) -> str:
     return re.sub("_(.)", lambda found: found[1].upper(), name)
 
 
 class Record:
     """Subclasses are plain dataclasses, so that only `orch schema` has to load pydantic for them."""
 
-    __pydantic_config__: ClassVar[Json] = {"alias_generator": _camel, "use_attribute_docstrings": True}
+    __pydantic_config__: ClassVar[Json] = {"alias_generator": camel, "use_attribute_docstrings": True}
 
     def to_json(self) -> Json:
         document: Json = plain(self)
@@ -29,7 +29,7 @@ class Record:
 def plain(value: Any) -> Any:
     """`value` as JSON types, with the fields of dataclasses in camel case."""
     if is_dataclass(value):
-        return {_camel(each.name): plain(getattr(value, each.name)) for each in fields(value)}
+        return {camel(each.name): plain(getattr(value, each.name)) for each in fields(value)}
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -56,3 +56,8 @@ def require_version(version: object, what: str) -> None:
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def nanoseconds(written: str) -> int:
+    """From a time as an engine or `stat` writes it."""
+    return round(datetime.fromisoformat(written.replace(" +", "+").replace(" -", "-")).timestamp() * 10**6) * 1000

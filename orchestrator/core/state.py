@@ -4,13 +4,15 @@ import json
 import os
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from orchestrator.core import settings
 from orchestrator.core.errors import OrchError
-from orchestrator.core.records import Json, now, require_version
+from orchestrator.core.records import Json, Record, camel, now, require_version
 
+_RECORD = "environment.json"
 SUBFOLDERS = ("logs", "screenshots", "browser", "cache", "fixtures", "tmp")
 
 
@@ -45,6 +47,27 @@ def read_json(path: Path) -> Json:
     except (OSError, ValueError):
         return {}
     return document if isinstance(document, dict) else {}
+
+
+@dataclass
+class EnvironmentRecord(Record):
+    """What is remembered of an environment from one command to the next. A stored format."""
+
+    version: int = 1
+    engine: Json = field(default_factory=dict)
+    """The address of its runtime."""
+    engine_identity: str = ""
+    worktree: str = ""
+    path: str = ""
+    git_dir: str = ""
+    purpose: str = ""
+    env_files: list[str] = field(default_factory=list)
+    busy: bool = False
+    """A run has begun and not succeeded, so it may have left commands going."""
+    has_data: bool = False
+    builder_database: str = "postgres"
+    incoming: list[str] = field(default_factory=list)
+    """The checkpoints that a killed command of release 0.1.0 was about to load."""
 
 
 @dataclass(frozen=True)
@@ -95,15 +118,25 @@ class StateFolder:
         folder.mkdir(parents=True)
         return folder
 
-    def recall(self) -> Json:
-        """What `remember` was told: the engine, the worktree, and whether there has been data."""
-        return read_json(self.path / "environment.json")
+    def recall(self) -> EnvironmentRecord:
+        """A field that is missing or damaged has its default."""
+        stored = read_json(self.path / _RECORD)
+        record = EnvironmentRecord()
+        for each in fields(record):
+            value = stored.get(camel(each.name))
+            if isinstance(value, type(getattr(record, each.name))):
+                setattr(record, each.name, value)
+        return record
 
-    def remember(self, **facts: object) -> None:
-        known = self.recall()
-        require_version(known.get("version", 1), f"{self.path}/environment.json")
-        if known | facts != known:
-            write_json(self.path / "environment.json", {"version": 1} | known | facts)
+    @contextmanager
+    def updating(self) -> Iterator[EnvironmentRecord]:
+        """Saves the changes that are made to the record. Fields that a later release has added stay."""
+        stored = read_json(self.path / _RECORD)
+        record = self.recall()
+        require_version(record.version, f"The record in {self.path}")
+        yield record
+        if stored | record.to_json() != stored:
+            write_json(self.path / _RECORD, stored | record.to_json())
 
     def log_path(self, evidence_id: str) -> Path:
         return self.path / "logs" / f"{evidence_id}.log"

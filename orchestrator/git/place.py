@@ -40,7 +40,7 @@ class Place:
         """The clone's key. That of a clone which has been moved or deleted is in its environments' records."""
         if self.common_dir.exists():
             return known_key(self.common_dir) or NO_REPOSITORY
-        made_here = (each for each in StateFolder.every() if each.recall().get("gitDir") == str(self.common_dir))
+        made_here = (each for each in StateFolder.every() if each.recall().git_dir == str(self.common_dir))
         return next((each.repository for each in made_here), NO_REPOSITORY)
 
 

@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 
 from orchestrator.core.errors import OrchError
+from orchestrator.core.roles import DATABASE
 from orchestrator.git import checkpoints
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle.data import datasets, files, layers, server, upgrade
+from orchestrator.lifecycle.data import datasets, files, server, upgrade
 from orchestrator.lifecycle.data.recovery import recover
-from orchestrator.lifecycle.data.replacement import database_bytes, provisioner_of
+from orchestrator.lifecycle.data.replacement import database_bytes
 from orchestrator.lifecycle.services import pausing
+from orchestrator.runtime.cached_layers import are_whole
 from orchestrator.runtime.handle import Handle
-from orchestrator.runtime.inventory import DATABASE
 from orchestrator.runtime.labels import Checkpoint, Dataset
 from orchestrator.runtime.provisioner import Provisioner
 
@@ -34,9 +35,10 @@ def checkpoint(handle: Handle, name: str, *, overwrite: bool = False) -> Saved:
         raise OrchError(
             "usage", f"{handle.id} already has a checkpoint {name}.", "Choose another name, or add --force."
         )
-    worktree, size = handle.find_worktree(provisioner.owner), database_bytes(provisioner)
+    worktree = handle.find_worktree(provisioner.owner)
+    size = database_bytes(provisioner)
     with pausing.paused(provisioner):
-        inspection = server.stop(provisioner)
+        old_server = server.stop(provisioner)
         with datasets.transaction(provisioner, "checkpoint") as transaction:
             prefix = datasets.new_prefix(transaction.id)
             saved = Checkpoint(id=transaction.id, name=name, layers=old.layers, prefix=prefix, bytes=size)
@@ -49,17 +51,17 @@ def checkpoint(handle: Handle, name: str, *, overwrite: bool = False) -> Saved:
             provisioner.remove(
                 [provisioner.get("container", DATABASE)], routine=True
             )  # It would write to a frozen layer.
-        if inspection:
-            server.move(provisioner, inspection, dataset)
+        if old_server:
+            server.move(provisioner, old_server.spec, dataset)
     handle.folder.trace("checkpoint", f"checkpoint {name}", "done")
     return _described(handle, worktree, name, saved)
 
 
 def listing(handle: Handle) -> list[Saved]:
-    provisioner = provisioner_of(handle)
+    provisioner = Provisioner.of(handle)
     if any(handle.folder.path.glob("checkpoints/*")):
         with handle.locked():
-            provisioner = provisioner_of(handle)
+            provisioner = Provisioner.of(handle)
             for note in upgrade.checkpoints_to_volumes(provisioner):
                 handle.emit("note", note)
     worktree = handle.find_worktree(provisioner.owner)
@@ -70,12 +72,12 @@ def settled(handle: Handle) -> tuple[Provisioner, Dataset]:
     """The environment with nothing left half done, and its data."""
     for note in recover(handle):
         handle.emit("note", note)
-    provisioner = provisioner_of(handle)
+    provisioner = Provisioner.of(handle)
     dataset = provisioner.inventory.dataset
-    if not dataset or not layers.are_whole(provisioner, dataset.layers):
+    if not dataset or not are_whole(provisioner.runtime, dataset.layers):
         raise OrchError("not-ready", f"{handle.id} has no finished database to save.", f"orch up {handle.id}")
     handle.learn_secrets(provisioner.inventory)
-    provisioner.tidy(provisioner.leftovers())
+    provisioner.tidy()
     return provisioner, dataset
 
 

@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 from orchestrator.core.errors import OrchError
-from orchestrator.runtime.docker import commands
 from orchestrator.runtime.handle import Handle
 from orchestrator.runtime.inventory import Resource
 
@@ -17,8 +16,7 @@ def into(handle: Handle, resource: Resource, source: Path, destination: str) -> 
     if not source.exists():
         raise OrchError("not-found", f"There is no {source}.", "Check the path.")
     path = _absolute(handle, resource, destination)
-    connection = handle.engine.connection
-    if destination.endswith("/") or not commands.capture(connection, resource.id, ["test", "-d", path]).exit_code:
+    if destination.endswith("/") or not handle.runtime.capture(resource.id, ["test", "-d", path]).exit_code:
         path = posixpath.join(path, source.resolve().name)
     folder, name = posixpath.split(path)
     with tempfile.TemporaryFile() as file:
@@ -26,7 +24,7 @@ def into(handle: Handle, resource: Resource, source: Path, destination: str) -> 
             tar.add(source.resolve(), name)
         file.seek(0)
         argv = ["sh", "-c", 'mkdir -p "$0" && tar -xof - -C "$0"', folder]
-        output = commands.capture(connection, resource.id, argv, stdin=file.fileno())
+        output = handle.runtime.capture(resource.id, argv, stdin=file.fileno())
     if output.exit_code:
         raise OrchError(
             "usage", f"{resource.role} could not write {path}.", "Choose another place.", output=output.text
@@ -40,7 +38,7 @@ def out_of(handle: Handle, resource: Resource, source: str, destination: Path) -
     target = destination / posixpath.basename(path) if destination.is_dir() else destination
     if not target.parent.is_dir():
         raise OrchError("not-found", f"There is no folder {target.parent}.", "Make it first.")
-    with handle.engine.get(resource.id, path) as stream:
+    with handle.runtime.get(resource.id, path) as stream:
         if stream is None:
             raise OrchError("not-found", f"{resource.role} has no {path}.", "Check the path.")
         with tempfile.TemporaryFile() as file:  # The destination may be the very file that is being read.
@@ -62,12 +60,12 @@ def _write(tar: tarfile.TarFile, entry: tarfile.TarInfo, root: Path) -> None:
         path.mkdir(exist_ok=True)
     elif entry.issym():
         path.symlink_to(entry.linkname)
-    elif content := tar.extractfile(entry) if entry.isfile() or entry.islnk() else None:
+    elif (entry.isfile() or entry.islnk()) and (content := tar.extractfile(entry)):
         with path.open("wb") as file:
             shutil.copyfileobj(content, file)
         path.chmod(entry.mode & 0o755 | 0o600)
 
 
 def _absolute(handle: Handle, resource: Resource, path: str) -> str:
-    workdir = handle.engine.existing("container", resource.id)["Config"]["WorkingDir"] or "/"
+    workdir = handle.runtime.existing(resource.id).spec.workdir or "/"
     return posixpath.normpath(posixpath.join(workdir, path))

@@ -10,10 +10,11 @@ from orchestrator.core import concurrency, records, state
 from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import Cleanup, Receipt, Target
 from orchestrator.core.records import Record
+from orchestrator.core.roles import WORKSPACE
 from orchestrator.git.worktree import Worktree
-from orchestrator.runtime import destroy, labels
+from orchestrator.runtime import destroy
 from orchestrator.runtime.handle import Handle
-from orchestrator.runtime.inventory import WORKSPACE, Inventory
+from orchestrator.runtime.inventory import Inventory
 
 _ARCHIVED = ("environment.json", "receipt.json", "judgement.json", "logs", "screenshots", "trace.jsonl")
 
@@ -33,7 +34,8 @@ class Teardown(Record):
 
 def down(handle: Handle, *, with_worktree: bool = False, dry_run: bool = False) -> Teardown:
     """All that can refuse does so before anything is removed. The caller holds the lock."""
-    owned, folder = handle.inventory(), handle.folder
+    owned = handle.inventory()
+    folder = handle.folder
     worktree = handle.find_worktree(owned.owner) if owned else None
     doomed = _worktree_to_remove(handle, owned, worktree) if with_worktree else None
     if not owned:
@@ -85,11 +87,11 @@ def _exists(path: Path) -> bool:
 
 def _refuse_unknown(handle: Handle, *, has_worktree: bool) -> None:
     """Finding nothing is a success only where there is reason to think that nothing is left."""
-    made_on = handle.folder.recall().get("engineIdentity")
-    if made_on and made_on != handle.engine.identity:
+    made_on = handle.folder.recall().engine_identity
+    if made_on and made_on != handle.runtime.info.identity:
         raise OrchError(
             "cleanup-incomplete",
-            f"{handle.id} was made on another engine than the one that now answers at {handle.engine.endpoint.url}.",
+            f"{handle.id} was made on another engine than the one that now answers at {handle.runtime.url}.",
             f"Run this against that engine. If it is gone for good, delete {handle.folder.path}.",
         )
     if not (has_worktree or _exists(handle.folder.path) or handle.folder.archives.exists()):
@@ -115,23 +117,24 @@ def _worktree_to_remove(handle: Handle, owned: Inventory, worktree: Worktree | N
 
 
 def _mount_points(handle: Handle, owned: Inventory, worktree: Worktree | None) -> list[Target]:
-    names = sorted({name for volume in owned.of("volume") if (name := volume.labels.get(labels.MOUNT_POINT))})
+    names = sorted({volume.mount_point for volume in owned.of("volume") if volume.mount_point})
     targets = [destroy.mount_point_target(worktree, name, handle.id) for name in names] if worktree else []
     return list(filter(None, targets))
 
 
 def _save_copy(handle: Handle, owned: Inventory) -> list[str]:
-    if not owned.get("volume", WORKSPACE):
+    volume = owned.get("volume", WORKSPACE)
+    if not volume:
         return []
     from orchestrator.lifecycle.volumes import workspace
     from orchestrator.runtime.provisioner import Provisioner
 
-    return workspace.save_changes(Provisioner(handle, owned.owner, owned))
+    return workspace.save_changes(Provisioner.of(handle, owned), volume)
 
 
 def _remove_latecomers(handle: Handle, owned: Inventory, result: Teardown) -> None:
     """The engine finishes the last request of a killed run, and may have done so since the targets were listed."""
-    if not (owned and handle.folder.recall().get("busy")):
+    if not (owned and handle.folder.recall().busy):
         return
     listed = {target.id for target in result.targets}
     ours = (resource for resource in handle.inventory().resources if resource.owner.instance == owned.owner.instance)
@@ -149,7 +152,7 @@ def _save_ignored(handle: Handle, owned: Inventory, worktree: Worktree) -> list[
     writers = [
         resource.id for resource in owned.of("container") if not resource.facts or resource.facts.mode == "mount"
     ]
-    concurrency.each(handle.engine.stop, writers)
+    concurrency.each(handle.runtime.stop, writers)
     if names := unsaved.keepsakes(worktree):
         folder = handle.folder.new_archive() / "ignored"
         for name in names:
@@ -161,7 +164,8 @@ def _save_ignored(handle: Handle, owned: Inventory, worktree: Worktree) -> list[
 
 def _archive(handle: Handle, result: Teardown) -> Path:
     """Moves the receipt and its evidence out of the folder that is about to go."""
-    folder, archive = handle.folder, handle.folder.new_archive()
+    folder = handle.folder
+    archive = folder.new_archive()
     folder.check()
     for name in _ARCHIVED:
         if (folder.path / name).exists() and not (folder.path / name).is_symlink():

@@ -7,13 +7,13 @@ from pathlib import Path
 from orchestrator.contract.locate import NAMES, protected_branches
 from orchestrator.core import state
 from orchestrator.core.errors import OrchError
+from orchestrator.core.roles import APP, DATABASE, object_name
 from orchestrator.core.state import StateFolder
 from orchestrator.git import view
 from orchestrator.git.listing import check_not_copy
 from orchestrator.git.worktree import Worktree
 from orchestrator.runtime.handle import Handle
-from orchestrator.runtime.inventory import APP, DATABASE, Inventory
-from orchestrator.runtime.labels import object_name
+from orchestrator.runtime.inventory import Inventory
 
 # An error in one of these stops `up` before there is an environment, so it must be possible to fix them without one.
 _SET_UP_FILES = re.compile(r"\.env.*|.*\.env|(docker-)?compose.*\.ya?ml|.*Dockerfile.*|\.worktreeinclude|\.gitignore")
@@ -75,7 +75,7 @@ def assert_writable(path: Path | str | None = None, *, cwd: Path | None = None) 
     _refuse_protected(worktree, Inventory())
     _refuse_unless_linked(worktree)
     handle = Handle.locate(None, worktree.path)
-    with closing(handle.engine.connection):
+    with closing(handle.runtime):
         owned = handle.inventory()
         _refuse_protected(worktree, owned)
         _check_ownership(handle, worktree, owned, target)
@@ -127,7 +127,7 @@ def _check_ownership(handle: Handle, worktree: Worktree, owned: Inventory, targe
     ours = {resource.name for resource in owned.resources if resource.owner.worktree == worktree.key}
     names = [object_name(handle.id, handle.repository, role) for role in (APP, DATABASE)]
     claimed = [resource.name for resource in owned.resources]
-    claimed += [name for name in names if name not in ours and handle.engine.inspect("container", name)]
+    claimed += [name for name in names if name not in ours and handle.runtime.find("container", name)]
     if foreign := [name for name in claimed if name not in ours]:
         raise _not_ours(foreign[0])
     if not owned and not (target.name in NAMES or _SET_UP_FILES.fullmatch(target.name) or _has_failed(worktree)):

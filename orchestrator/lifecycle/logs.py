@@ -14,7 +14,7 @@ Line = tuple[str, str]
 
 def recent(handle: Handle, resources: Sequence[Resource], tail: int | None) -> Iterator[Line]:
     for resource in resources:
-        for line in handle.mask(handle.engine.logs(resource.id, tail=tail)).splitlines():
+        for line in handle.mask(handle.runtime.logs(resource.id, tail=tail)).splitlines():
             yield resource.role, line
 
 
@@ -25,7 +25,7 @@ def follow(handle: Handle, resources: Sequence[Resource], tail: int | None) -> I
     def read(resource: Resource) -> None:
         rest = b""
         try:
-            for piece in handle.engine.log_pieces(resource.id, tail=tail, follow=True):
+            for piece in handle.runtime.log_pieces(resource.id, tail=tail, follow=True):
                 *whole, rest = (rest + piece).split(b"\n")
                 for line in whole:
                     lines.put((resource.role, handle.mask(line.decode(errors="replace")).rstrip("\r")))

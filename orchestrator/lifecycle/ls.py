@@ -11,15 +11,14 @@ from orchestrator.core import concurrency, state
 from orchestrator.core.errors import OrchError
 from orchestrator.core.identity import host_key
 from orchestrator.core.records import Record
+from orchestrator.core.roles import APP, DATABASE, NETWORK
 from orchestrator.core.state import StateFolder
 from orchestrator.git.listing import read_line, whereabouts
 from orchestrator.git.place import Place
 from orchestrator.git.unsaved import changed_count
 from orchestrator.runtime import inventory
-from orchestrator.runtime.docker.client import Engine
-from orchestrator.runtime.docker.endpoint import Endpoint
-from orchestrator.runtime.handle import remembered_endpoint
-from orchestrator.runtime.inventory import APP, DATABASE, NETWORK, Inventory
+from orchestrator.runtime.endpoints import Endpoint, connect, remembered
+from orchestrator.runtime.inventory import Inventory
 
 
 @dataclass
@@ -45,28 +44,26 @@ def environments(folder: Path | None = None, *, everywhere: bool = False) -> lis
     owner = {"repository": repository} if here else {"host": host_key()}
     records = {each: each.recall() for each in StateFolder.every(repository)}
     current = Endpoint.current()
-    endpoints = {each.url: each for each in map(remembered_endpoint, records.values()) if each}
+    endpoints = {each.url: each for each in (remembered(record.engine) for record in records.values()) if each}
 
     def on(endpoint: Endpoint) -> list[Summary]:
-        engine = Engine(endpoint)
         try:
-            with closing(engine.connection):
-                found = inventory.find(engine, inventory.KINDS, **owner)
+            with closing(connect(endpoint)) as runtime:
+                found = inventory.find(runtime, inventory.KINDS, **owner)
         except OrchError:
             if endpoint == current:
                 raise
-            made_there = {each: record for each, record in records.items() if remembered_endpoint(record) == endpoint}
+            made_there = {each: record for each, record in records.items() if remembered(record.engine) == endpoint}
             return [
-                Summary(each.environment, "unreachable", endpoint.url, made.get("path"))
+                Summary(each.environment, "unreachable", endpoint.url, made.path or None)
                 for each, made in made_there.items()
             ]
         return [_summary(owned, endpoint, here) for owned in found]
 
     with ThreadPoolExecutor((os.cpu_count() or 1) + 1) as pool:
         count = cache(lambda path: pool.submit(changed_count, Path(path)))
-        for path in (record.get("path") for record in records.values()):
-            if isinstance(path, str):
-                count(path)  # Git need not wait for the engines.
+        for path in filter(None, (record.path for record in records.values())):
+            count(path)  # Git need not wait for the engines.
         summaries = [
             each for found in concurrency.each(on, (endpoints | {current.url: current}).values()) for each in found
         ]
@@ -77,7 +74,8 @@ def environments(folder: Path | None = None, *, everywhere: bool = False) -> lis
 
 
 def _summary(owned: Inventory, endpoint: Endpoint, here: Place | None) -> Summary:
-    owner, app = owned.owner, owned.facts.get(APP)
+    owner = owned.owner
+    app = owned.facts.get(APP)
     found = whereabouts(
         here.common_dir if here else Path(owner.git_dir), owner.repository, owner.worktree, Path(owner.path)
     )

@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass
 
-from orchestrator.contract import loader
 from orchestrator.core.errors import EXIT_CODES, Code
 from orchestrator.core.receipt import Checkout, ResourceMap
 from orchestrator.core.records import Record
 from orchestrator.git.source import Source
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle.job import Request
 from orchestrator.lifecycle.phases import inspect
+from orchestrator.lifecycle.request import Request
 from orchestrator.lifecycle.run import Run
-from orchestrator.lifecycle.step_container import shown
+from orchestrator.lifecycle.step_runner import shown
 from orchestrator.plan.plan import Plan, check_names
 from orchestrator.runtime.handle import Handle
 
@@ -39,9 +38,9 @@ class Preview(Record):
 
 
 def preview(handle: Handle, worktree: Worktree, request: Request) -> Preview:
-    loaded, run = request.contract or loader.load(worktree.path), Run(handle, ())
+    run = Run(handle, request)
     owned = handle.inventory()
-    plan = inspect.draft(run, worktree, loaded, Source.scan(worktree.path), request, owned)
+    _, plan = inspect.draft(run, worktree, Source.scan(worktree.path), owned)
     assert run.receipt.worktree
     run.receipt.worktree.mode = inspect.choose_mode(run, plan, owned)
     phases = _phases(plan)
@@ -52,7 +51,9 @@ def preview(handle: Handle, worktree: Worktree, request: Request) -> Preview:
 
 
 def _phases(plan: Plan) -> list[PhasePreview]:
-    contract, resources, name = plan.contract, plan.resource_map(), plan.owner.environment
+    contract = plan.contract
+    resources = plan.resource_map()
+    name = plan.folder.environment
     images = {contract.database.image, *(each.spec.image for each in plan.services.values() if each.spec.image)}
     builds = [f"build {role}" for role, each in plan.services.items() if each.spec.build]
     down = f"`orch down {name}`"
@@ -83,7 +84,7 @@ def _phases(plan: Plan) -> list[PhasePreview]:
                 *(each.name for each in contract.downloads),
                 *commands(contract.install),
             ],
-            ["a cached image"] if builds or contract.install or contract.downloads else [],
+            ["a cached image"] if builds or plan.has_install else [],
             codes("runtime-missing", "lockfile-mismatch", "install-failed", "download-failed"),
             f"Fix the image, lockfile or checksum, then run `orch up {name}`.",
             "Safe: it runs again only when its inputs change.",
@@ -95,7 +96,7 @@ def _phases(plan: Plan) -> list[PhasePreview]:
             ["cached snapshots", resources.containers["db"].name],
             codes("migration-failed", "seed-failed"),
             f"Look with `orch psql {name} --read-only`, fix the step, then run `orch up {name}`.",
-            "Safe: it keeps the data, applies added migrations and never seeds again.",
+            "Safe: it keeps the data, applies added migrations and seeds only once.",
             f"{down}; `orch gc` for the snapshots",
         ),
         PhasePreview(

@@ -8,15 +8,16 @@ from orchestrator.checks.browser import profile_problem
 from orchestrator.core import concurrency
 from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import Receipt
+from orchestrator.core.roles import APP, DATABASE, NETWORK
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle.job import Request
+from orchestrator.lifecycle.request import Request
 from orchestrator.lifecycle.services import readiness
 from orchestrator.lifecycle.services.pausing import speaks_http
 from orchestrator.lifecycle.up import up
 from orchestrator.runtime import destroy
 from orchestrator.runtime.access import Access
 from orchestrator.runtime.handle import Handle
-from orchestrator.runtime.inventory import APP, DATABASE, NETWORK, Inventory
+from orchestrator.runtime.inventory import Inventory
 
 _PATIENCE = 5
 
@@ -44,11 +45,7 @@ def repair(handle: Handle, worktree: Worktree, request: Request) -> Receipt:
         return up(handle, worktree, replace(request, restart=hung, notes=[*request.notes, summary]))
     except OrchError as error:
         database = owned.services.get(DATABASE)
-        users = [
-            role
-            for role, resource in owned.services.items()
-            if resource.running and resource.facts and resource.facts.code
-        ]
+        users = [role for role, resource in owned.services.items() if resource.running and resource.is_code]
         if error.code != "not-ready" or not users or (database and database.running and DATABASE not in hung):
             raise
     again = f"{', '.join(users)} did not get over the loss of the database, and is restarted."
@@ -56,19 +53,20 @@ def repair(handle: Handle, worktree: Worktree, request: Request) -> Receipt:
 
 
 def _unresponsive(handle: Handle, owned: Inventory) -> list[str]:
-    database, app = owned.get("container", DATABASE), owned.get("container", APP)
+    database = owned.get("container", DATABASE)
+    app = owned.get("container", APP)
     has_database = bool(database and database.running)
-    if not owned.get("network", NETWORK) or not (has_database or handle.engine.connection.loopback_is_ours):
+    if not owned.get("network", NETWORK) or not (has_database or handle.runtime.loopback_is_ours):
         return []  # Nothing can be asked: ports are published through the network, and a tunnel needs the database.
 
     def is_silent(role: str) -> bool:
         try:
-            readiness.wait(handle.engine, owned.services[role], probes[role], _PATIENCE)
+            readiness.wait(handle.runtime, owned.services[role], probes[role], _PATIENCE)
         except OrchError:
             return True
         return False
 
-    with closing(Access(handle.engine, lambda: owned)) as access:
+    with closing(Access(handle.runtime, lambda: owned)) as access:
         probes = {DATABASE: readiness.database_probe(access)} if has_database else {}
         if app and app.running and speaks_http(app):
             probes[APP] = readiness.http_probe(access, app, _PATIENCE)

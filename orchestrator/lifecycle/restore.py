@@ -3,45 +3,60 @@
 from dataclasses import replace
 from functools import partial
 
+from orchestrator.contract import loader
+from orchestrator.contract.loader import Loaded
 from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import Receipt
 from orchestrator.git import checkpoints
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle.data import datasets, files, layers
-from orchestrator.lifecycle.data.replacement import provisioner_of, replacing, state_limits
+from orchestrator.lifecycle.components import Components
+from orchestrator.lifecycle.data import datasets, files
+from orchestrator.lifecycle.data.recovery import recover
+from orchestrator.lifecycle.data.replacement import replacing, state_limits
 from orchestrator.lifecycle.guard import protected_branch
-from orchestrator.lifecycle.job import Job, Request
+from orchestrator.lifecycle.request import Request
 from orchestrator.lifecycle.up import up
+from orchestrator.runtime.cached_layers import are_whole
 from orchestrator.runtime.handle import Handle
 from orchestrator.runtime.labels import Checkpoint
 from orchestrator.runtime.provisioner import Provisioner
 
 
 def restore(
-    handle: Handle, worktree: Worktree, request: Request, name: str, *, with_files: bool, force: bool
+    handle: Handle,
+    worktree: Worktree,
+    contract: Loaded | None,
+    aside: bool,
+    name: str,
+    *,
+    with_files: bool,
+    force: bool,
 ) -> Receipt:
-    def load(source: Checkpoint, job: Job) -> None:
-        if source.layers:
-            dataset = replacement.switch(job, source.layers)
-            datasets.copy_volumes(job.provisioner, source.prefix, job.provisioner, dataset.prefix)
-        state_limits(job, "restored")
+    """With no `contract`, that among the restored files is used."""
 
-    provisioner = provisioner_of(handle)
+    def load(source: Checkpoint, parts: Components) -> None:
+        if source.layers:
+            dataset = replacement.switch(parts.run, parts.provisioner, source.layers)
+            datasets.copy_volumes(parts.provisioner, source.prefix, parts.provisioner, dataset.prefix)
+        state_limits(parts.run, parts.plan, "restored")
+
+    notes = recover(handle)
+    provisioner = Provisioner.of(handle)
     wanted = _find(provisioner, worktree, name, with_files=with_files)
     if wanted.commit and (branch := protected_branch(worktree, provisioner.inventory)):
         handle.emit("note", f"{branch} is protected, so the worktree's files are left as they are.")
         wanted = replace(wanted, commit=None)
     if wanted.commit:
         checkpoints.refuse_unfinished_operation(worktree)
-    provisioner.tidy(provisioner.leftovers())
+    provisioner.tidy()
     try:
         with replacing(handle, "restore", force=force) as replacement:
             before = replacement.begin(provisioner, worktree, wanted.commit)
             if wanted.commit:
                 files.restore(provisioner, worktree, wanted)
-            receipt = up(
-                handle, worktree, replace(request, replace_data=partial(load, wanted if wanted.layers else before))
-            )
+            source = wanted if wanted.layers else before
+            request = Request(contract or loader.load(worktree.path), aside, notes=notes)
+            receipt = up(handle, worktree, request, replace_data=partial(load, source))
     except OrchError:
         handle.folder.trace("checkpoint", f"restore {name}", "failed")
         raise
@@ -55,7 +70,7 @@ def _find(provisioner: Provisioner, worktree: Worktree, name: str, *, with_files
     named = datasets.named_checkpoints(provisioner.inventory)
     numbered = {datasets.numbered_name(each): each for each in named.values() if each.number}
     if found := (numbered | named).get(name):
-        if not layers.are_whole(provisioner, found.layers):
+        if not are_whole(provisioner.runtime, found.layers):
             message = f"The checkpoint {name} is damaged: one of its volumes has been removed from the engine."
             raise OrchError("restore-failed", message, "Choose another; `orch checkpoint --list` shows them.")
         return found if with_files else replace(found, commit=None)

@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -14,25 +14,38 @@ from orchestrator.core.errors import OrchError
 from orchestrator.core.events import Progress
 from orchestrator.core.failures import explained, failure_of, masked
 from orchestrator.core.receipt import Receipt, Result
+from orchestrator.core.roles import BUILDER
+from orchestrator.git.source import Scan, Source, SourceMoved
+from orchestrator.git.worktree import Worktree
+from orchestrator.lifecycle.request import Request
 from orchestrator.runtime.access import Access
 from orchestrator.runtime.handle import Handle
-from orchestrator.runtime.inventory import BUILDER, Inventory
+from orchestrator.runtime.inventory import Inventory
 from orchestrator.runtime.provisioner import Provisioner
 
+ATTEMPTS = 12
 _MACHINE_AT_FAULT = ("runtime-missing", "browser-missing", "engine-unreachable", "disk-full")
 _NOT_ABOUT_THE_ENVIRONMENT = ("ownership-conflict", "unsafe-target", "usage", "not-found", "invalid-contract")
 
 
+class PlanAgain(Exception):
+    """The world has changed under the plan. The text says what has gone wrong if that keeps happening."""
+
+
 class Run:
-    def __init__(self, handle: Handle, phases: tuple[str, ...]) -> None:
+    def __init__(self, handle: Handle, request: Request, phases: tuple[str, ...] = ()) -> None:
         self.handle = handle
+        self.id = handle.id
+        self.runtime = handle.runtime
+        self.folder = handle.folder
+        self.request = request
         self.receipt = Receipt.blank(handle.id)
-        self.receipt.engine = handle.engine.endpoint.url
+        self.receipt.engine = handle.runtime.url
         self.receipt.phases = [Result(name) for name in phases]
-        self.tasks = Background()
+        self.background = Background()
         self.provisioner: Provisioner | None = None
         """None until the ID is known to be this worktree's."""
-        self.access = Access(handle.engine, lambda: self.provisioner.inventory if self.provisioner else Inventory())
+        self.access = Access(handle.runtime, lambda: self.provisioner.inventory if self.provisioner else Inventory())
         self.taken_ports: set[int] = set()
         self.withheld: list[str] = []
         """The variables for which a cached step has stand-ins."""
@@ -42,7 +55,8 @@ class Run:
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         result = next(each for each in self.receipt.phases if each.name == name)
-        began, result.status = time.monotonic(), "blocked"
+        began = time.monotonic()
+        result.status = "blocked"
         self.handle.emit("start", phase=name)
         try:
             yield
@@ -73,30 +87,36 @@ class Run:
 
     def wind_down(self, *, keep_builder: bool = False) -> None:
         """Ends the background work, and every step that it has started."""
-        self.tasks.cancel()
-        for patience in (0.5, 5, 5):  # A task may be in the middle of making something, or wait on a step.
-            settled = self.tasks.settle(patience)
+        self.background.cancel()
+        for patience in (0.5, 5, 5):  # A thread may be in the middle of making something, or wait on a step.
+            settled = self.background.settle(patience)
             if self.provisioner:
                 left = self.provisioner.leftovers()
                 self.provisioner.tidy(
-                    [resource for resource in left if not (keep_builder and resource.role == BUILDER)]
+                    [resource for resource in left if not (keep_builder and resource.role.startswith(BUILDER))]
                 )
             if settled:
                 return
             if self.provisioner:
                 self.provisioner.end_commands()
 
+    def note_idle(self) -> None:
+        if self.provisioner:
+            with self.folder.updating() as record:
+                record.busy = False
+
     def interrupt(self) -> None:
         """Ctrl-C for a run on another thread, which wakes because the step or check that it waits on is ended."""
         self.is_interrupted = True
-        self.tasks.cancel()
+        self.background.cancel()
         with suppress(OrchError):  # The run's own thread winds down too, and may get there first.
             if self.provisioner:
                 self.provisioner.end_commands()
             self.wind_down()
 
     def finish(self, error: OrchError | None) -> None:
-        receipt, handle = self.receipt, self.handle
+        receipt = self.receipt
+        handle = self.handle
         keeps_record = not error or self.provisioner or error.code not in _NOT_ABOUT_THE_ENVIRONMENT
         if error and self.withheld and error.code == "install-failed":
             error.message += f" Its image is cached, so it has stand-ins for {paths.summary(self.withheld, 3)}."
@@ -105,7 +125,8 @@ class Run:
             receipt.error = failure_of(masked(error, handle.mask), handle.folder if keeps_record else None)
             error.receipt = receipt
         else:
-            receipt.status, receipt.user_path_ready = "ready", True
+            receipt.status = "ready"
+            receipt.user_path_ready = True
         if keeps_record:
             try:
                 self._save()
@@ -124,36 +145,53 @@ class Run:
         folder.create()
         state.write_json(folder.receipt, self.receipt.to_json())
         failure = self.receipt.error
-        detail, evidence_id = (f"{failure.code}: {failure.message}", failure.evidence_id) if failure else ("", None)
+        detail = f"{failure.code}: {failure.message}" if failure else ""
+        evidence_id = failure.evidence_id if failure else None
         folder.trace("receipt", "verdict", self.receipt.status, evidence_id=evidence_id, detail=detail)
 
     def _retract(self) -> None:
         """A full disk takes no new file, yet the old receipt must not go on saying `ready`. Its space is reused."""
         compact = json.dumps(self.receipt.to_json(), separators=(",", ":")).encode()
         with self.handle.folder.receipt.open("r+b", buffering=0) as file:
-            if len(compact) <= (room := os.fstat(file.fileno()).st_size):
+            room = os.fstat(file.fileno()).st_size
+            if len(compact) <= room:
                 file.write(compact.ljust(room))
 
 
-@contextmanager
-def recorded(handle: Handle, phases: tuple[str, ...]) -> Iterator[Run]:
+def until_settled(run: Run, worktree: Worktree, attempt: Callable[[Run, Source], None], scan: Scan | None) -> Receipt:
     """However the run ends, no step is left going and the receipt is saved. The caller holds the lock."""
-    run = Run(handle, phases)
-    handle.interrupt = run.interrupt
+    run.handle.interrupt = run.interrupt
     try:
-        try:
-            yield run
-            run.finish(None)
-        except BaseException as cause:
-            error = explained(Cancelled() if run.is_interrupted else cause)
-            run.receipt.user_path_ready = False
-            with suppress(OrchError, OSError):
-                run.wind_down(keep_builder=error.code in ("migration-failed", "seed-failed"))
-            with suppress(OrchError, OSError):
-                run.finish(error)
-            if error is cause or isinstance(cause, KeyboardInterrupt):
-                raise
-            raise error from cause
+        _attempts(run, worktree, attempt, scan)
+        run.note_idle()
+        run.finish(None)
+    except BaseException as cause:
+        error = explained(Cancelled() if run.is_interrupted else cause)
+        run.receipt.user_path_ready = False
+        with suppress(OrchError, OSError):
+            run.wind_down(keep_builder=error.code in ("migration-failed", "seed-failed"))
+        with suppress(OrchError, OSError):
+            run.finish(error)
+        if error is cause or isinstance(cause, KeyboardInterrupt):
+            raise
+        raise error from cause
     finally:
-        handle.interrupt = lambda: None
+        run.handle.interrupt = lambda: None
         run.access.close()
+    return run.receipt
+
+
+def _attempts(run: Run, worktree: Worktree, attempt: Callable[[Run, Source], None], scan: Scan | None) -> None:
+    """Every phase is safe to rerun. So after a taken port or an edit in mid-run, it plans again and goes on."""
+    for left in reversed(range(ATTEMPTS)):
+        try:
+            attempt(run, scan.result() if scan else Source.scan(worktree.path))
+            return
+        except (PlanAgain, SourceMoved) as reason:
+            if not left:
+                what = f"{reason} keeps changing" if isinstance(reason, SourceMoved) else reason
+                raise OrchError("start-failed", f"{what}.", f"orch up {run.id}") from reason
+            run.wind_down()
+            run.background = Background()
+            scan = None
+            time.sleep(0.03)

@@ -16,23 +16,24 @@ from orchestrator.core.errors import OrchError
 from orchestrator.core.events import ignore
 from orchestrator.core.masking import StreamMasker
 from orchestrator.core.output import TIMED_OUT, Output
+from orchestrator.core.roles import APP, BUILDER, DATABASE
+from orchestrator.core.secrets import PLACEHOLDER
 from orchestrator.core.transcript import Transcript
 from orchestrator.plan import variables
-from orchestrator.plan.variables import EXEC_ROLE, PLACEHOLDER, READ_ROLE
+from orchestrator.plan.variables import EXEC_ROLE, READ_ROLE
 from orchestrator.runtime.access import Access
-from orchestrator.runtime.docker import commands
 from orchestrator.runtime.handle import Handle
-from orchestrator.runtime.inventory import APP, BUILDER, DATABASE, Inventory, Resource
+from orchestrator.runtime.interface import Write
+from orchestrator.runtime.inventory import Inventory, Resource
+from orchestrator.runtime.specs import CommandOptions
 
-Write = Callable[[int, bytes], None]
-"""Takes 1 or 2, for standard output or error, and a piece of it."""
 _EVIDENCE_BYTES = 1 << 16
 _CONTAINER_ONLY = ("HOME", "USER", "PATH")
 _DATABASE_SETTING = re.compile(r"PG[A-Z_]*|(\w+_)?(DATABASE|POSTGRES(QL)?|DB)_\w+")
 
 
 def in_service(
-    handle: Handle, resource: Resource, argv: Sequence[str], write: Write | None, **options: Unpack[commands.Options]
+    handle: Handle, resource: Resource, argv: Sequence[str], write: Write | None, **options: Unpack[CommandOptions]
 ) -> Output:
     """`write` gets the exact bytes. With none, the result has the masked text. The masked end is kept as evidence."""
     if not resource.running:
@@ -55,7 +56,7 @@ def in_service(
     began = time.monotonic()
     output = None
     try:
-        output = commands.execute(handle.engine.connection, resource.id, argv, write=receive, **options)
+        output = handle.runtime.execute(resource.id, argv, receive, **options)
         for stream, masker in maskers.items():
             keep(stream, masker.flush())
         return replace(output, text=handle.mask(transcript.finish()))
@@ -66,12 +67,16 @@ def in_service(
 
 def psql(handle: Handle, owned: Inventory, access: Access, *, read_only: bool) -> tuple[Resource, dict[str, str]]:
     """Where to run `psql`, and its variables. After a failed first build, that is the database that was kept."""
-    resource = owned.get("container", BUILDER)
-    if resource and not owned.get("container", DATABASE):
-        name, password = handle.folder.recall().get("builderDatabase", "postgres"), PLACEHOLDER
-    else:
-        resource, name, password = access.service(DATABASE), access.credentials.name, access.credentials.password
-    return resource, {"PGUSER": READ_ROLE if read_only else EXEC_ROLE, "PGDATABASE": name, "PGPASSWORD": password}
+    role = READ_ROLE if read_only else EXEC_ROLE
+    builder = owned.get("container", BUILDER)
+    if builder and not owned.get("container", DATABASE):
+        return builder, {
+            "PGUSER": role,
+            "PGDATABASE": handle.folder.recall().builder_database,
+            "PGPASSWORD": PLACEHOLDER,
+        }
+    own = access.credentials
+    return access.service(DATABASE), {"PGUSER": role, "PGDATABASE": own.name, "PGPASSWORD": own.password}
 
 
 def host_variables(owned: Inventory, address: variables.Address, inside: Mapping[str, str]) -> dict[str, str]:
@@ -89,7 +94,8 @@ def host_variables(owned: Inventory, address: variables.Address, inside: Mapping
 
 
 def host_url(url: str, address: tuple[str, int]) -> str:
-    name, (host, port) = url.removeprefix("http://").rpartition(":")[0], address
+    name = url.removeprefix("http://").rpartition(":")[0]
+    host, port = address
     return f"http://{name if host == '127.0.0.1' and variables.resolves_to_loopback(name) else host}:{port}"
 
 
@@ -104,7 +110,8 @@ def host_environment(own: Mapping[str, str]) -> dict[str, str]:
 
 def on_host(handle: Handle, argv: Sequence[str], own: Mapping[str, str], folder: Path, timeout: float | None) -> Output:
     """The command has this process's terminal and streams."""
-    began, output = time.monotonic(), None
+    began = time.monotonic()
+    output = None
     try:
         # A process group lets its children be ended too, but would cost it the terminal.
         is_apart = timeout is not None or not os.isatty(0)
@@ -137,7 +144,9 @@ def _end(process: "subprocess.Popen[bytes]", send: Callable[[int, int], None]) -
 def _trace(
     handle: Handle, prompt: str, argv: Sequence[str], output: Output | None, began: float, text: str | None
 ) -> None:
-    result = "interrupted" if not output else "timed out" if output.timed_out else f"exit {output.exit_code}"
+    result = "interrupted"
+    if output:
+        result = "timed out" if output.timed_out else f"exit {output.exit_code}"
     name = f"{prompt} {shlex.join(map(handle.mask, argv))}"[:2000]
     with suppress(OSError):  # The command's own result matters more than its record.
         if handle.folder.path.is_dir():  # It may have outlived its environment.

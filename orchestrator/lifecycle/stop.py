@@ -9,10 +9,9 @@ from orchestrator.runtime.provisioner import Provisioner
 
 def stop(handle: Handle) -> list[str]:
     """Frees the environment's memory and keeps its data. Returns the roles that were running."""
-    owned = handle.existing()
+    provisioner = Provisioner.of(handle)
     handle.folder.check()
-    provisioner = Provisioner(handle, owned.owner, owned)
-    provisioner.tidy(provisioner.leftovers())
+    provisioner.tidy()
     stopped = pausing.halt(provisioner)
     for note in upgrade.to_volumes(provisioner):  # A stopped container is one that a prune would take.
         handle.emit("note", note)

@@ -10,7 +10,6 @@ from typing import IO, Any
 
 from orchestrator.contract.services import Build
 from orchestrator.core import paths, secrets
-from orchestrator.core.cache import CACHE_KIND, STAGE
 from orchestrator.core.errors import OrchError
 from orchestrator.core.identity import digest
 from orchestrator.git.source import Selection
@@ -103,12 +102,12 @@ class ImageBuild:
             names.update(name for name in taken if is_in_volume(name) or not is_hidden(name))
         return Selection.of({name: manifest[name] for name in names})
 
-    def context(self, images: Mapping[str, str], labels: Mapping[str, str] = {}) -> IO[bytes]:
+    def context(self, images: Mapping[str, str], labels: Mapping[str, str], of_stages: Mapping[str, str]) -> IO[bytes]:
         """The tar to build from. The builder drops the two files of ours, since they are listed as ignored."""
         self._refuse_secrets()
         text = dockerfile.substitute(self.text, self.args, images)
         for stage in dockerfile.side_stages(text, self.build.target) if labels else ():
-            text = dockerfile.labelled(text, stage, {**labels, CACHE_KIND: STAGE})
+            text = dockerfile.labelled(text, stage, of_stages)
         written = {
             DOCKERFILE: dockerfile.labelled(text, self.build.target, labels).encode(),
             ".dockerignore": f"{DOCKERFILE}\n.dockerignore\n".encode(),
@@ -129,6 +128,13 @@ class ImageBuild:
                     f"The Dockerfile copies {name}, which git ignores and which may hold a secret. Images are cached.",
                     "Take it out of the build, and give it to the service under `volumes` or `env_file`.",
                 )
+
+
+def of(plan: Plan) -> dict[str, ImageBuild]:
+    """By role, for the services that are built. Those with the same build share it."""
+    declared = {role: service.spec.build for role, service in plan.services.items() if service.spec.build}
+    shared = {repr(build): ImageBuild(plan, build) for build in declared.values()}
+    return {role: shared[repr(build)] for role, build in declared.items()}
 
 
 def _lands_in(copy: dockerfile.Copy, folders: Iterable[str]) -> Callable[[str], object]:

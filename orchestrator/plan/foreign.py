@@ -6,9 +6,9 @@ from urllib.parse import unquote
 
 from orchestrator.core import dotenv
 from orchestrator.core.errors import OrchError
+from orchestrator.core.roles import APP
 from orchestrator.plan.plan import Plan
 from orchestrator.plan.services import ServicePlan
-from orchestrator.runtime.inventory import APP
 
 _URL = re.compile(
     r"""(?i)\b(?:postgres(?:ql)?|postgis|psql|pgsql|pg|ecto)(?:\+\w+)?:(?://(?:[^/\s]*@)?([^/?\s"';]*))?(?=([^\s"']*))"""

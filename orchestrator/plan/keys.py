@@ -1,6 +1,7 @@
 """The key of each cached step: the hash of its inputs, command, variables and images, and of the steps before it."""
 
 import hashlib
+import os
 import posixpath
 import re
 from collections.abc import Mapping
@@ -12,11 +13,11 @@ from pydantic_core import to_jsonable_python
 
 from orchestrator.contract.steps import Step
 from orchestrator.core.identity import digest
-from orchestrator.core.records import Json
+from orchestrator.core.roles import DATABASE
 from orchestrator.git.source import Selection
 from orchestrator.plan import selections
 from orchestrator.plan.builds import ImageBuild
-from orchestrator.plan.plan import Plan, host_user
+from orchestrator.plan.plan import Plan
 from orchestrator.plan.services import ServicePlan
 
 FORMAT = 1
@@ -33,33 +34,60 @@ _NOT_MIGRATIONS = ("__init__.py", "env.py", "index.ts", "index.js", "schema.ts",
 @dataclass(frozen=True)
 class CacheKeys:
     plan: Plan
-    bases: Mapping[str, Json]
-    """The images that the contract and its Dockerfiles name, by that name."""
-    blueprints: Mapping[str, ImageBuild]
+    bases: Mapping[str, str]
+    """The IDs of the images that the contract and its Dockerfiles name, by that name."""
+    builds: Mapping[str, ImageBuild]
     """By role, for the services that are built."""
 
-    def __post_init__(self) -> None:
-        selections.refuse_unmatched(self.plan)
-
     @property
-    def database_image(self) -> Json:
+    def _database_image(self) -> str:
         return self.bases[self.plan.contract.database.image]
 
     def base_key(self, service: ServicePlan, *, lasting: bool = False) -> str:
         """Names a service's image before the install. A `lasting` key leaves the code to `freshness`."""
-        if blueprint := self.blueprints.get(service.role):
-            bases = [self.bases[name]["Id"] for name in blueprint.bases]
-            return digest(FORMAT, bases, blueprint.lasting_digest if lasting and service.binds else blueprint.digest)
+        if build := self.builds.get(service.role):
+            bases = [self.bases[name] for name in build.bases]
+            return digest(FORMAT, bases, build.lasting_digest if lasting and service.binds else build.digest)
         assert service.spec.image
-        return str(self.bases[service.spec.image]["Id"])
+        return self.bases[service.spec.image]
 
     def image_key(self, service: ServicePlan, *, lasting: bool = False) -> str:
         """Names the image that a service runs."""
-        contract, base = self.plan.contract, self.base_key(service, lasting=lasting)
-        if not (service.has_app_image and (contract.install or contract.downloads)):
+        contract = self.plan.contract
+        base = self.base_key(service, lasting=lasting)
+        if not (service.has_app_image and self.plan.has_install):
             return base
         downloads = [(each.name, each.sha256) for each in contract.downloads]
-        return digest(FORMAT, base, downloads, contract.install and self._step(contract.install))
+        # Release 0.1.0 saved the image of an install whose pipeline had half failed.
+        has_pipe = contract.install and "|" in str([contract.install.run, contract.install.check])
+        return digest(
+            FORMAT,
+            base,
+            downloads,
+            contract.install and self._step(contract.install),
+            *(["pipefail"] if has_pipe else []),
+        )
+
+    def fingerprint(self, service: ServicePlan) -> str:
+        """Changes exactly when the service's container has to be made again."""
+        plan = self.plan
+        commands = filter(None, (service.spec.entrypoint, service.spec.command))
+        files = [plan.mode, str(plan.worktree.path), plan.contract.protected_branches] if service.binds else None
+        return digest(
+            service.spec.dump(only="changed", without={"start_timeout", "watch", "healthcheck"}),
+            self.image_key(service, lasting=service.spec.reload),
+            plan.real.variables(service),
+            [plan.real.command(command, service) for command in commands],
+            [plan.ports[service.role], plan.settings.publish, files, service.data, service.outputs],
+            *filter(None, [service.dependencies]),
+        )
+
+    @cached_property
+    def database_fingerprint(self) -> str:
+        plan = self.plan
+        declared = plan.contract.database.dump(only="changed", without={"init", "image"})
+        where = [plan.ports[DATABASE], plan.settings.publish]
+        return digest(self._database_image, declared, plan.database_variables(plan.real), where)
 
     @cached_property
     def requires_key(self) -> str:
@@ -76,7 +104,7 @@ class CacheKeys:
     @cached_property
     def cluster_key(self) -> str:
         declared = self.plan.contract.database.dump(without={"mem_limit", "cpus", "shm_size", "aliases"})
-        return digest(SNAPSHOT_FORMAT, self.database_image["Id"], declared, self.init_scripts.digest)
+        return digest(SNAPSHOT_FORMAT, self._database_image, declared, self.init_scripts.digest)
 
     @cached_property
     def migrate_key(self) -> str:
@@ -93,12 +121,13 @@ class CacheKeys:
     @cached_property
     def migrations(self) -> dict[str, str]:
         """The hash of each migration file. How git checks out line endings does not change it."""
-        migrate, source = self.plan.contract.migrate, self.plan.source
+        migrate = self.plan.contract.migrate
+        source = self.plan.source
         if migrate and migrate.files is not None:
             names = list(source.named(migrate.files).manifest)
         else:
             likely = [name for name in source.manifest if "migrat" in name or "alembic" in name or "drizzle" in name]
-            found = filter(_MIGRATION.search, likely if migrate else ())
+            found = filter(_MIGRATION.search, likely)
             names = [name for name in found if posixpath.basename(name) not in _NOT_MIGRATIONS]
         contents = {name: source.read(name).replace(b"\r\n", b"\n") for name in sorted(names)}
         return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
@@ -110,6 +139,20 @@ class CacheKeys:
             return ""
         files = self.migrations or self.inputs(migrate).digest
         return digest(migrate.run, files, self.image_key(self.plan.app, lasting=bool(self.migrations)))
+
+    @cached_property
+    def schema_key(self) -> str:
+        """Changes when a new environment may get another schema. Other code counts if `migrate.inputs` names it."""
+        migrate = self.plan.contract.migrate
+        if not migrate:
+            return self.cluster_key
+        named = None if migrate.inputs is None else self.inputs(migrate).digest
+        return digest(self.cluster_key, self.migration_signature, named)
+
+    @cached_property
+    def seed_digest(self) -> str | None:
+        seed = self.plan.contract.seed
+        return digest(seed.run, self.inputs(seed).digest) if seed else None
 
     def inputs(self, step: Step) -> Selection:
         """What a step sees. The install's files stay in a cached image, so it gets an env file only by name."""
@@ -132,17 +175,17 @@ class CacheKeys:
         contract = self.plan.contract
         return {
             "contract": self.plan.loaded.digest,
-            "images": {name: image["Id"] for name, image in self.bases.items()},
+            "images": dict(self.bases),
             "lockfile": self._keyed(contract.install).digest if contract.install else None,
             "migrations": digest(self.migrations) if contract.migrate else None,
-            "seed": digest(contract.seed.run, self.inputs(contract.seed).digest) if contract.seed else None,
+            "seed": self.seed_digest,
             "checks": digest([to_jsonable_python(check.dump()) for check in contract.verify]),
             "source": selections.watched(self.plan, self.plan.app).digest,
         }
 
     def _step(self, step: Step) -> list[object]:
         app = self.plan.app
-        place = [app.workdir, [(bind.source, bind.target) for bind in app.binds], app.spec.user, host_user()]
+        place = [app.workdir, app.places, app.spec.user, (os.getuid(), os.getgid())]
         declared = step.dump(without={"timeout", "status"})
         return [declared, self._keyed(step).digest, self.plan.cached.variables(app), place]
 

@@ -1,6 +1,5 @@
 """Everything that one run decides before it acts. A plan is a value: it changes nothing and calls no engine."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,9 +9,12 @@ from urllib.parse import unquote
 from orchestrator.contract.checks import BUILT_IN
 from orchestrator.contract.loader import Loaded
 from orchestrator.contract.model import Contract
+from orchestrator.contract.steps import FixtureStep
 from orchestrator.core import dotenv, secrets
 from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import Mode, ResourceMap
+from orchestrator.core.roles import APP, DATABASE, WORKSPACE, object_name
+from orchestrator.core.secrets import PLACEHOLDER
 from orchestrator.core.settings import Settings
 from orchestrator.core.state import StateFolder
 from orchestrator.git.source import Selection, Source
@@ -20,20 +22,18 @@ from orchestrator.git.worktree import Worktree
 from orchestrator.plan import resource_map, services, variables
 from orchestrator.plan.scope import Scope
 from orchestrator.plan.services import ServicePlan
-from orchestrator.plan.variables import DATABASE_PORT, PLACEHOLDER, Credentials
-from orchestrator.runtime.inventory import APP, DATABASE, WORKSPACE
-from orchestrator.runtime.labels import Owner, ServiceFacts
+from orchestrator.plan.variables import DATABASE_PORT, PGDATA, Credentials, Published
 
 
 @dataclass(frozen=True)
 class Plan:
-    owner: Owner
+    folder: StateFolder
     worktree: Worktree
     loaded: Loaded
     source: Source
     settings: Settings
     mode: Mode
-    live: Mapping[str, ServiceFacts]
+    live: Mapping[str, Published]
     """The services that were there when the run began."""
     taken_ports: frozenset[int]
     random_password: str
@@ -59,13 +59,33 @@ class Plan:
     def database_hosts(self) -> list[str]:
         return [DATABASE, *self.contract.database.aliases]
 
+    @property
+    def has_install(self) -> bool:
+        return bool(self.contract.install or self.contract.downloads)
+
+    @property
+    def steps(self) -> dict[str, FixtureStep]:
+        declared = {"migrate": self.contract.migrate, "seed": self.contract.seed}
+        return {name: step for name, step in declared.items() if step}
+
+    def database_variables(self, scope: Scope) -> dict[str, str]:
+        declared = {name: scope.expand(value) for name, value in self.contract.database.environment.items()}
+        return declared | scope.credentials.for_image() | {"PGDATA": PGDATA}
+
+    def database_arguments(self, required: Mapping[str, str]) -> list[str]:
+        """The contract's settings, beneath those that orch depends on."""
+        settings = self.contract.database.settings | dict(required)
+        return [part for name, value in settings.items() for part in ("-c", f"{name}={value}")]
+
     @cached_property
     def ports(self) -> resource_map.Ports:
         wanted = {role: service.ports for role, service in self.services.items()} | {DATABASE: [DATABASE_PORT]}
-        return resource_map.choose_ports(self.owner.name(""), wanted, self.live, self.taken_ports)
+        return resource_map.choose_ports(
+            object_name(self.folder.environment, self.folder.repository), wanted, self.live, self.taken_ports
+        )
 
     def urls(self, *, placeholders: bool = False) -> dict[str, str]:
-        name = PLACEHOLDER if placeholders else self.owner.environment
+        name = PLACEHOLDER if placeholders else self.folder.environment
         return {
             role: resource_map.url(name, role, service.scheme, port, port if placeholders else self.ports[role][port])
             for role, service in self.services.items()
@@ -76,13 +96,12 @@ class Plan:
         hosts = {role: service.hosts for role, service in self.services.items()} | {DATABASE: self.database_hosts}
         volumes = {role for service in self.services.values() for role in service.data.values()}
         volumes |= {WORKSPACE} if self.mode == "copy" else set()
-        folder = StateFolder(self.owner.environment, self.owner.repository)
-        return resource_map.resource_map(folder, hosts, self.ports, self.urls(), volumes)
+        return resource_map.resource_map(self.folder, hosts, self.ports, self.urls(), volumes)
 
     @cached_property
     def real(self) -> Scope:
         """What this environment's containers see."""
-        return self._scope(self.owner.environment, self.random_password, self.secrets, self.urls())
+        return self._scope(self.folder.environment, self.random_password, self.secrets, self.urls())
 
     @cached_property
     def cached(self) -> Scope:
@@ -122,8 +141,10 @@ class Plan:
     def _scope(self, environment: str, password: str, values: Mapping[str, str], urls: Mapping[str, str]) -> Scope:
         passed = dict.fromkeys(passed_names(self.contract), "") | dict(values)
         declared = self.contract.database
-        user, name = (Scope.expand_in(each, passed) for each in (declared.user, declared.name))
-        credentials = Credentials(user, Scope.expand_in(declared.password or "", passed) or password, name)
+        password = Scope.expand_in(declared.password or "", passed) or password
+        credentials = Credentials(
+            Scope.expand_in(declared.user, passed), password, Scope.expand_in(declared.name, passed)
+        )
         own = variables.own(environment, credentials, urls, self.app.ports[0])
         if clash := sorted(own.keys() & passed.keys()):
             raise OrchError(
@@ -170,7 +191,3 @@ def passed_names(contract: Contract) -> list[str]:
 def check_names(contract: Contract) -> list[str]:
     """In the order that they run: isolation comes last, once the app has been used."""
     return [*BUILT_IN[:-1], *(check.name for check in contract.verify), BUILT_IN[-1]]
-
-
-def host_user() -> tuple[int, int]:
-    return os.getuid(), os.getgid()

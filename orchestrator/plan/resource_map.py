@@ -5,8 +5,9 @@ from itertools import count
 
 from orchestrator.core.identity import digest
 from orchestrator.core.receipt import Container, Network, ResourceMap
+from orchestrator.core.roles import object_name
 from orchestrator.core.state import SUBFOLDERS, StateFolder
-from orchestrator.runtime.labels import ServiceFacts, object_name
+from orchestrator.plan.variables import Published
 
 PORTS = range(20000, 32000)
 """Below the ephemeral range, from which the system could hand our port to any outgoing connection."""
@@ -18,7 +19,7 @@ Ports = dict[str, dict[int, int]]
 
 
 def choose_ports(
-    name: str, wanted: Mapping[str, Sequence[int]], live: Mapping[str, ServiceFacts], taken: Collection[int]
+    name: str, wanted: Mapping[str, Sequence[int]], live: Mapping[str, Published], taken: Collection[int]
 ) -> Ports:
     """Keeps the ports in use, and derives the others from `name`. Only the engine's bind proves that one is free."""
     kept = {(role, port): host for role, facts in live.items() for port, host in facts.ports if host not in taken}

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.core import paths
 from orchestrator.core.errors import OrchError
+from orchestrator.core.roles import APP
 from orchestrator.git.source import Selection
 from orchestrator.plan.plan import Plan
 from orchestrator.plan.services import ServicePlan
-from orchestrator.runtime.inventory import APP
 
 _KEEPS_A_FOLDER = re.compile(r"(?:^|/)(?:\.[^/]*|__init__\.py|README[^/]*)$")
 

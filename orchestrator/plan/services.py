@@ -9,7 +9,7 @@ from orchestrator.contract.model import Contract
 from orchestrator.contract.services import Service
 from orchestrator.core import paths
 from orchestrator.core.identity import digest
-from orchestrator.runtime.inventory import APP, DATA_PREFIX, DATABASE
+from orchestrator.core.roles import APP, DATA_PREFIX, DATABASE
 
 WORKSPACE_PATH = "/workspace"
 _INHERITED = ("image", "build", "entrypoint", "workspace", "working_dir", "user", "volumes", "watch")
@@ -68,6 +68,14 @@ class ServicePlan:
     def runs_as_host_user(self) -> bool:
         return self.is_code and not self.spec.user and any(not bind.read_only for bind in self.binds)
 
+    @property
+    def places(self) -> list[tuple[str, str]]:
+        """Pairs of a path in the worktree and where it is in the container."""
+        return [(bind.source, bind.target) for bind in self.binds]
+
+    def user(self, host_user: tuple[int, int]) -> str:
+        return "{}:{}".format(*host_user) if self.runs_as_host_user else self.spec.user or ""
+
     def in_worktree(self, target: str) -> str | None:
         """The worktree's path that a bind shows at `target`, other than the bind's own root."""
         for bind in sorted(self.binds, key=lambda bind: -len(bind.target)):
@@ -118,7 +126,10 @@ def _service(role: str, spec: Service, contract: Contract, holds_source: Callabl
     has_app_image = (spec.image, spec.build) == (app.image, app.build)
     is_code = has_app_image or has_workspace or spec.build is not None
 
-    workdir, binds, data, anonymous = spec.working_dir or "", [], {}, []
+    workdir = spec.working_dir or ""
+    binds = []
+    data = {}
+    anonymous = []
     if has_workspace:
         workdir = posixpath.normpath(posixpath.join(WORKSPACE_PATH, workdir))
         root = workdir if paths.beneath(workdir, WORKSPACE_PATH) is None else WORKSPACE_PATH

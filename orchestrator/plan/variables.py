@@ -4,18 +4,27 @@ import re
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 from urllib.parse import quote
 
-from orchestrator.runtime.inventory import APP, DATABASE
-from orchestrator.runtime.labels import ServiceFacts
+from orchestrator.core.roles import APP, DATABASE
 
 DATABASE_PORT = 5432
-PLACEHOLDER = "orch-placeholder"
-"""What a cached step sees in place of a secret or of a value that differs between environments."""
+PGDATA = "/orch/db/data"
 EXEC_ROLE = "orch_exec"
 """Commands log in as this role, which acts as the app's. So their connections are never taken for the app's."""
 READ_ROLE = "orch_read"
 CLIENT_NAME = "orch"
+
+
+class Published(Protocol):
+    """A service that is there: its host names, and pairs of a port and where that is published."""
+
+    @property
+    def hosts(self) -> list[str]: ...
+
+    @property
+    def ports(self) -> list[list[int]]: ...
 
 
 @dataclass(frozen=True)
@@ -66,7 +75,7 @@ Address = Callable[[str, int], tuple[str, int]]
 """Where to reach a port of the service with some role."""
 
 
-def redirect(variables: Mapping[str, str], services: Mapping[str, ServiceFacts], address: Address) -> dict[str, str]:
+def redirect(variables: Mapping[str, str], services: Mapping[str, Published], address: Address) -> dict[str, str]:
     """Rewrites the services' addresses on the network, in the forms that settings have them, to other addresses.
 
     It works on the values because env files and Compose files spell addresses out.

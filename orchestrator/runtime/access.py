@@ -9,16 +9,19 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.core.errors import OrchError
+from orchestrator.core.output import Output
+from orchestrator.core.roles import DATABASE
 from orchestrator.plan.variables import CLIENT_NAME, Credentials, for_commands
 from orchestrator.runtime import inventory
-from orchestrator.runtime.docker.client import Engine
-from orchestrator.runtime.inventory import DATABASE, Inventory, Resource
+from orchestrator.runtime.interface import Runtime, Tunnel
+from orchestrator.runtime.inventory import Inventory, Resource
 
 if TYPE_CHECKING:
     import psycopg
 
-    from orchestrator.runtime.docker.tunnel import Tunnel
 
+RUN_TAG = "orch-run"
+"""Marks the commands that a run starts in services, so that the next run can end those of a killed one."""
 _NEUTRAL = {
     "require_auth": "!gss",
     "sslcertmode": "allow",
@@ -33,8 +36,9 @@ _libpq_lock = threading.Lock()
 class Access:
     """Close it to end its tunnels and its own connections."""
 
-    def __init__(self, engine: Engine, owned: Callable[[], Inventory]) -> None:
-        self._engine, self._inventory = engine, owned
+    def __init__(self, runtime: Runtime, owned: Callable[[], Inventory]) -> None:
+        self._runtime = runtime
+        self._inventory = owned
         self._tunnels: dict[tuple[str, int], Tunnel] = {}
         self._variables: dict[str, dict[str, str]] = {}
         self._connections: dict[str, psycopg.Connection] = {}
@@ -53,7 +57,7 @@ class Access:
     def variables(self, role: str) -> dict[str, str]:
         container = self.service(role).id
         if container not in self._variables:
-            self._variables[container] = inventory.variables_of(self._engine.existing("container", container))
+            self._variables[container] = dict(self._runtime.existing(container).spec.variables)
         return self._variables[container]
 
     @property
@@ -64,6 +68,11 @@ class Access:
         """What a command that is run in this service gets on top of the container's own variables."""
         has_database = self._inventory().get("container", DATABASE)
         return for_commands(self.variables(role), self.credentials) if has_database else {}
+
+    def run(self, role: str, argv: Sequence[str], variables: Mapping[str, str], timeout: float) -> Output:
+        """Runs a check's or a probe's command in a service."""
+        merged = {**self.command_variables(role), **variables}
+        return self._runtime.capture(self.service(role).id, argv, variables=merged, timeout=timeout, tag=RUN_TAG)
 
     def published(self, role: str, port: int | None = None) -> tuple[str, int]:
         """The address on the engine's host. `port` defaults to the service's main one."""
@@ -76,32 +85,30 @@ class Access:
     def address(self, role: str, port: int | None = None) -> tuple[str, int]:
         """An address that works from this process. A tunnel takes the published port's number if it can."""
         host, published = self.published(role, port)
-        if self._engine.connection.loopback_is_ours:
+        if self._runtime.loopback_is_ours:
             return host, published
-        from orchestrator.runtime.docker.tunnel import Tunnel
-
         facts = self.service(role).facts
         assert facts
         inside = port or facts.ports[0][0]
         with self._lock:
             if (role, inside) not in self._tunnels:
-                self._tunnels[role, inside] = Tunnel(
-                    self._engine.connection, self._relay_container, facts.hosts[0], inside, published
+                self._tunnels[role, inside] = self._runtime.tunnel(
+                    self._relay_container, facts.hosts[0], inside, published
                 )
             return "127.0.0.1", self._tunnels[role, inside].port
 
     def _relay_container(self) -> str:
         """Looked up for each connection, since a tunnel outlives the database that a reset replaces."""
         known = self.service(DATABASE)
-        found = inventory.find(self._engine, ("container",), instance=known.owner.instance)
+        found = inventory.find(self._runtime, ("container",), instance=known.owner.instance)
         return next((resource for each in found if (resource := each.get("container", DATABASE))), known).id
 
-    def connect(self, user: str | None = None, *, role: str = DATABASE) -> psycopg.Connection:
+    def connect(self, user: str | None = None) -> psycopg.Connection:
         """A connection in autocommit mode, by default as the app's role."""
         import psycopg
 
-        host, port = self.address(role)
-        database = Credentials.of(self.variables(role))
+        host, port = self.address(DATABASE)
+        database = self.credentials
         parameters: dict[str, Any] = _libpq_defaults() | {
             "host": host,
             "port": port,
@@ -116,16 +123,16 @@ class Access:
         with _hidden_from_libpq():
             return psycopg.connect(autocommit=True, **parameters)
 
-    def query(self, sql: str, parameters: Sequence[object] = (), *, role: str = DATABASE) -> list[tuple[Any, ...]]:
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         """The rows of one of orch's own queries. They share a connection, as making one takes longer than they do."""
         import psycopg
 
-        container = self.service(role).id
+        container = self.service(DATABASE).id
         if connection := self._connections.get(container):
             with suppress(psycopg.OperationalError):  # The server may have been restarted since.
                 return connection.execute(sql.encode(), parameters).fetchall()
             connection.close()
-        connection = self._connections[container] = self.connect(role=role)
+        connection = self._connections[container] = self.connect()
         return connection.execute(sql.encode(), parameters).fetchall()
 
     def close(self) -> None:

@@ -12,12 +12,13 @@ from pathlib import Path
 from orchestrator.core import concurrency, settings
 from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import Target
-from orchestrator.core.records import Json
 from orchestrator.git.worktree import Worktree
-from orchestrator.runtime.docker.client import Engine, Kind
+from orchestrator.runtime.errors import RemovalInProgress
 from orchestrator.runtime.handle import Handle
-from orchestrator.runtime.inventory import Resource, name_of, record_role
+from orchestrator.runtime.interface import Runtime
+from orchestrator.runtime.inventory import Resource, record_role
 from orchestrator.runtime.labels import CacheEntry, Dataset, Decoy
+from orchestrator.runtime.states import Kind
 
 CONFIRM_SECONDS = 20
 _STATE_ROOTS = ("environments", "archive", "cache", "locks", "crashes")
@@ -27,7 +28,8 @@ class Removal:
     """A plan to remove some of an environment's objects. Making it changes nothing."""
 
     def __init__(self, handle: Handle, resources: Iterable[Resource]) -> None:
-        self._handle, self._engine = handle, handle.engine
+        self._handle = handle
+        self._runtime = handle.runtime
         self._plan = [(resource, self._resolve(resource)) for resource in resources]
 
     @property
@@ -50,27 +52,30 @@ class Removal:
         if not self._handle.id or (owner.environment, owner.repository) != (self._handle.id, self._handle.repository):
             raise _conflict(f"{resource.name} belongs to {owner.environment}, not to {self._handle.id!r}.")
         target = Target(resource.kind, resource.name, resource.id, owner.environment)
-        if resource.kind == "container" and (found := self._engine.inspect("container", resource.id)):
-            target.pid, target.started_at = found["State"]["Pid"] or None, found["State"]["StartedAt"]
+        state = self._runtime.container(resource.id) if resource.kind == "container" else None
+        if state:
+            target.pid = state.pid or None
+            target.started_at = state.started_at
         if resource.kind != "container" and (strangers := self._strangers(resource)):
             target.action, target.reason = "keep", f"in use by {', '.join(strangers)}, which is not this environment's"
         return target
 
     def _strangers(self, resource: Resource) -> list[str]:
-        users = self._engine.search("container", **{resource.kind: sorted({resource.id, resource.name})})
-        return [name_of(user) for user in users if not _is_ours(Resource.parse("container", user), resource)]
+        users = self._runtime.users(resource.kind, {resource.id, resource.name})
+        return [user.name for user in users if not _is_ours(Resource.parse(user), resource)]
 
     def _read_back(self, resource: Resource, target: Target) -> bool:
         """Whether the object is still there."""
-        found = self._engine.inspect(resource.kind, resource.id)
+        found = self._runtime.find(resource.kind, resource.id)
         if found is None:
-            if self._engine.inspect(resource.kind, resource.name):
+            if self._runtime.find(resource.kind, resource.name):
                 raise _conflict(f"The {resource.kind} {resource.name} was replaced by another after it was listed.")
             return False
-        now = Resource.parse(resource.kind, found)
+        now = Resource.parse(found)
         if now is None or (now.id, now.owner) != (resource.id, resource.owner):
             raise _conflict(f"The {resource.kind} {resource.name} no longer belongs to {resource.owner.environment}.")
-        if target.pid and _process(found) not in (None, (target.pid, target.started_at)):
+        state = self._runtime.container(resource.id) if target.pid else None
+        if state and state.process not in (None, (target.pid, target.started_at)):
             raise _conflict(f"The process in {resource.name} is not the one that was listed (PID {target.pid}).")
         return True
 
@@ -78,7 +83,7 @@ class Removal:
         if target.action == "keep":
             target.result = "kept"
         elif self._read_back(resource, target):
-            _remove_and_confirm(self._engine, resource.kind, target)
+            _remove_and_confirm(self._runtime, resource.kind, target)
         else:
             target.result = "already-gone"
 
@@ -92,42 +97,26 @@ def remove(handle: Handle, resources: Iterable[Resource], *, routine: bool = Fal
     require_complete(removal.targets, f"orch up {handle.id}")
 
 
-def remove_image(engine: Engine, image_id: str, entry: CacheEntry, name: str) -> Target:
-    """Removes a cached image, unless a container or another image needs it or it has been tagged again."""
-    target = Target("image", name, image_id, entry.repository)
-    found = engine.inspect("image", image_id)
-    if found is None:
-        target.result = "already-gone"
-    elif CacheEntry.read(found["Config"].get("Labels")) != entry:
-        raise _conflict(f"The image {name} is not the cached one that was listed.")
-    else:
-        _remove_and_confirm(engine, "image", target, seconds=0)
-    return target
+def remove_cached(runtime: Runtime, kind: Kind, id: str, entry: CacheEntry, name: str = "") -> Target:
+    """Removes a cached image or a snapshot's volume, unless a container or another image needs it."""
+    return _remove_labelled(runtime, Target(kind, name or id, id, entry.repository), kind, entry.labels(), seconds=0)
 
 
-def remove_cached_volume(engine: Engine, name: str, entry: CacheEntry) -> Target:
-    """Removes a snapshot's name or one of its layers, unless a container has it."""
-    target = Target("volume", name, name, entry.repository)
-    found = engine.inspect("volume", name)
-    if found is None:
-        target.result = "already-gone"
-    elif CacheEntry.read(found["Labels"]) != entry:
-        raise _conflict(f"The volume {name} is not the cached one that was listed.")
-    else:
-        _remove_and_confirm(engine, "volume", target, seconds=0)
-    return target
-
-
-def remove_decoy(engine: Engine, container_id: str, decoy: Decoy) -> Target:
+def remove_decoy(runtime: Runtime, id: str, name: str, decoy: Decoy) -> Target:
     """Removes the look-alike container that a drill planted."""
-    found = engine.inspect("container", container_id)
-    target = Target("container", name_of(found) if found else container_id, container_id, decoy.drill)
+    return _remove_labelled(runtime, Target("container", name, id, decoy.drill), "container", decoy.labels())
+
+
+def _remove_labelled(
+    runtime: Runtime, target: Target, kind: Kind, labels: dict[str, str], seconds: float = CONFIRM_SECONDS
+) -> Target:
+    found = runtime.find(kind, target.id)
     if found is None:
         target.result = "already-gone"
-    elif not decoy.labels().items() <= (found["Config"].get("Labels") or {}).items():
-        raise _conflict(f"The container {target.name} was not planted by {decoy.drill}.")
+    elif not labels.items() <= found.labels.items():
+        raise _conflict(f"The {kind} {target.name} is not the one that was listed.")
     else:
-        _remove_and_confirm(engine, "container", target)
+        _remove_and_confirm(runtime, kind, target, seconds)
     return target
 
 
@@ -207,19 +196,25 @@ def require_complete(targets: Sequence[Target], retry: str) -> None:
         )
 
 
-def _remove_and_confirm(engine: Engine, kind: Kind, target: Target, seconds: float = CONFIRM_SECONDS) -> None:
-    reason, deadline = "the engine still lists it", time.monotonic() + seconds
+def _remove_and_confirm(runtime: Runtime, kind: Kind, target: Target, seconds: float = CONFIRM_SECONDS) -> None:
+    reason = "the engine still lists it"
+    deadline = time.monotonic() + seconds
     try:
-        engine.remove(kind, target.id)
+        runtime.remove(kind, target.id)
+    except RemovalInProgress as error:  # A killed run has asked first.
+        reason = error.message
     except OrchError as error:
         if error.code == "engine-unreachable":
             raise
         reason = error.message
-        if "already in progress" not in reason:  # A killed run may have asked first.
-            deadline = 0
-    while (still_there := engine.inspect(kind, target.id)) and time.monotonic() < deadline:
+        deadline = 0
+    while runtime.find(kind, target.id):
+        if time.monotonic() >= deadline:
+            target.result = "kept"
+            target.reason = reason
+            return
         time.sleep(0.05)
-    target.result, target.reason = ("kept", reason) if still_there else ("removed", None)
+    target.result = "removed"
 
 
 def _remove_from_disk(target: Target, remove: Callable[[], object]) -> None:
@@ -244,12 +239,6 @@ def _stage(resource: Resource) -> int:
 
 def _is_ours(user: Resource | None, resource: Resource) -> bool:
     return bool(user and user.owner.name("") == resource.owner.name(""))
-
-
-def _process(inspection: Json) -> tuple[int, str] | None:
-    """A PID alone can be reused; with its start time it names one process."""
-    state = inspection["State"]
-    return (state["Pid"], state["StartedAt"]) if state["Pid"] else None
 
 
 def _inode(path: Path) -> str:

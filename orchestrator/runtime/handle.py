@@ -1,7 +1,7 @@
 """Works out which environment is meant, and where its objects, folder and worktree are."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,13 +9,11 @@ from orchestrator.core import identity, records
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import Event, Kind, Listener, ignore
 from orchestrator.core.masking import Masker
-from orchestrator.core.records import Json
 from orchestrator.core.state import StateFolder
 from orchestrator.git.place import NO_REPOSITORY, Place
 from orchestrator.git.worktree import Worktree, known_key
-from orchestrator.runtime import inventory
-from orchestrator.runtime.docker.client import Engine
-from orchestrator.runtime.docker.endpoint import Endpoint
+from orchestrator.runtime import endpoints, inventory, states
+from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.inventory import Inventory
 from orchestrator.runtime.labels import Owner
 
@@ -26,7 +24,7 @@ class Handle:
 
     id: str
     repository: str
-    engine: Engine
+    runtime: Runtime
     here: Worktree | None
     """The worktree that the caller is in, which need not be the environment's."""
     listener: Listener = ignore
@@ -47,9 +45,12 @@ class Handle:
             identity.checked(environment_id)
             place = Place.find(folder)
         repository = _repository_at(place, environment_id) if place else _only_repository(environment_id, folder)
-        engine = engine_of(StateFolder(environment_id, repository))
+        folder_of_state = StateFolder(environment_id, repository)
+        record = folder_of_state.recall()
+        records.require_version(record.version, f"The record in {folder_of_state.path}")
+        runtime = endpoints.connect(endpoints.remembered(record.engine))
         here = place.worktree if place else None
-        return cls(environment_id, repository, engine, here, listener, common_dir=place.common_dir if place else None)
+        return cls(environment_id, repository, runtime, here, listener, common_dir=place.common_dir if place else None)
 
     @property
     def folder(self) -> StateFolder:
@@ -58,8 +59,8 @@ class Handle:
     def emit(self, kind: Kind, message: str = "", phase: str = "", seconds: float | None = None) -> None:
         self.listener(Event(kind, self.mask(message), phase, self.id, seconds))
 
-    def inventory(self, kinds: tuple[inventory.Kind, ...] = inventory.KINDS) -> Inventory:
-        found = inventory.find(self.engine, kinds, repository=self.repository, environment=self.id)
+    def inventory(self, kinds: tuple[states.Kind, ...] = inventory.KINDS) -> Inventory:
+        found = inventory.find(self.runtime, kinds, repository=self.repository, environment=self.id)
         return found[0] if found else Inventory()
 
     def existing(self) -> Inventory:
@@ -70,16 +71,17 @@ class Handle:
     def not_found(self) -> OrchError:
         return OrchError(
             "not-found",
-            f"There is no environment {self.id} on the engine at {self.engine.endpoint.url}.",
+            f"There is no environment {self.id} on the engine at {self.runtime.url}.",
             "Run `orch ls` to see what there is, or `orch up` to make it.",
         )
 
     def learn_secrets(self, owned: Inventory) -> None:
         """Teaches `mask` the secrets that these containers were given, and those in the worktree's files now."""
         for resource in owned.of("container"):
-            if resource.facts and (found := self.engine.inspect("container", resource.id)):
+            found = self.runtime.container(resource.id) if resource.facts else None
+            if resource.facts and found:
                 given = {*resource.facts.variables, *resource.facts.secrets}
-                variables = {name: value for name, value in inventory.variables_of(found).items() if name in given}
+                variables = {name: value for name, value in found.spec.variables.items() if name in given}
                 self.mask.learn(variables, resource.facts.secrets)
         if owned and (worktree := self.find_worktree(owned.owner)):
             self._root = worktree.path
@@ -90,7 +92,7 @@ class Handle:
         record = self.folder.recall()
         self._root = root or self._root
         if root := self._root or (self.here.path if self.here else None):
-            self.mask.learn_files(root, record.get("envFiles", ()))
+            self.mask.learn_files(root, record.env_files)
 
     def find_worktree(self, owner: Owner) -> Worktree | None:
         """The owner's worktree, wherever it has been moved to, for as long as git lists it."""
@@ -114,49 +116,30 @@ class Handle:
         )
 
     @contextmanager
-    def locked(self, on_wait: Callable[[], object] = lambda: None) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """One command at a time changes or judges an environment."""
         from orchestrator.core import locks
 
         def waiting() -> None:
             self.emit("note", f"Waiting for another orch command on {self.id}.")
-            on_wait()
 
         with locks.held(self.folder.lock_name, waiting):
             yield
-
-
-def engine_of(folder: StateFolder) -> Engine:
-    """The engine that the environment was made on, or else the current one."""
-    record = folder.recall()
-    records.require_version(record.get("version", 1), f"The record in {folder.path}")
-    return Engine(remembered_endpoint(record) or Endpoint.current())
-
-
-def remembered_endpoint(record: Json) -> Endpoint | None:
-    try:
-        endpoint = records.read(Endpoint, record["engine"], "The record of an engine")
-    except (KeyError, TypeError, AttributeError):
-        return None
-    return endpoint if isinstance(endpoint.url, str) else None
 
 
 def recorded_ids(worktree: Worktree) -> list[str]:
     """The IDs that the state folders say are bound to a worktree, but for those that run beside its own."""
     wanted = (worktree.key, "work")
     known = {folder.environment: folder.recall() for folder in StateFolder.every(worktree.repository)}
-    return [name for name, record in known.items() if (record.get("worktree"), record.get("purpose")) == wanted]
+    return [name for name, record in known.items() if (record.worktree, record.purpose) == wanted]
 
 
 def environments_of(worktree: Worktree) -> list[str]:
     """Those on record, or else those that the current engine has."""
     if ids := recorded_ids(worktree):
         return ids
-    engine = Engine(Endpoint.current())
-    try:
-        return [each.owner.environment for each in inventory.find(engine, worktree=worktree.key, purpose="work")]
-    finally:
-        engine.connection.close()
+    with closing(endpoints.connect()) as runtime:
+        return [each.owner.environment for each in inventory.find(runtime, worktree=worktree.key, purpose="work")]
 
 
 def _own_id(worktree: Worktree) -> str:
@@ -180,18 +163,14 @@ def _repository_at(place: Place, environment_id: str) -> str:
 
 def _only_repository(environment_id: str, folder: Path) -> str:
     """Outside any repository, an ID is enough if only one of this user's clones has it."""
-    engine = Engine(Endpoint.current())
-    found = {
-        each.repository: each.recall().get("path") for each in StateFolder.every() if each.environment == environment_id
-    }
+    found = {each.repository: each.recall().path for each in StateFolder.every() if each.environment == environment_id}
     try:
-        inventories = inventory.find(engine, environment=environment_id, host=identity.host_key())
+        with closing(endpoints.connect()) as runtime:
+            inventories = inventory.find(runtime, environment=environment_id, host=identity.host_key())
         found |= {each.owner.repository: each.owner.path for each in inventories}
     except OrchError:
         if not found:  # Otherwise it may be on another engine, which its record names.
             raise
-    finally:
-        engine.connection.close()
     if not found:
         raise OrchError(
             "not-found",

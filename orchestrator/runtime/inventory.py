@@ -3,37 +3,18 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from orchestrator.core import records
-from orchestrator.core.records import Json
+from orchestrator.core.roles import APP
 from orchestrator.runtime import labels
-from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.labels import Checkpoint, Dataset, Labels, Owner, ServiceFacts, Stored, Transaction
+from orchestrator.runtime.states import Entry, Kind
 
-Kind = Literal["container", "network", "volume"]
 S = TypeVar("S", bound=Stored)
-
 KINDS: tuple[Kind, ...] = ("container", "network", "volume")
-
-APP = "app"
-DATABASE = "db"
-BUILDER = "builder"
-"""The Postgres in which snapshots are built."""
-NETWORK = ""
-SEALED = "sealed"
-"""The network without a route out, on which fixture steps run."""
-WORKSPACE = "workspace"
-"""The volume that holds a copy of the worktree."""
-DATA_PREFIX = "data."
-"""Volumes whose content belongs with the database's. A role with a dot in it cannot be a service's.
-
-The first dataset's have this very prefix, and each later one's another that stands in for it.
-"""
-STEP_PREFIX = "step."
-SCRATCH_PREFIX = "scratch."
 
 
 @dataclass(frozen=True)
@@ -49,15 +30,10 @@ class Resource:
     """For a container, the engine's word: `created`, `running`, `exited` and so on."""
 
     @classmethod
-    def parse(cls, kind: Kind, document: Json) -> "Resource | None":
-        """Reads a list's entry or an inspection. None means that it is not orch's."""
-        name = name_of(document)
-        found = labels_of(document)
-        if not (owner := Owner.read(name, found)):
-            return None
-        state = document.get("State", "")
-        status = state["Status"] if isinstance(state, dict) else state
-        return cls(kind, document.get("Id", name), name, owner, found, status)
+    def parse(cls, entry: Entry) -> "Resource | None":
+        """None means that it is not orch's."""
+        owner = Owner.read(entry.name, entry.labels)
+        return cls(entry.kind, entry.id, entry.name, owner, entry.labels, entry.status) if owner else None
 
     @property
     def role(self) -> str:
@@ -66,6 +42,14 @@ class Resource:
     @property
     def running(self) -> bool:
         return self.state == "running"
+
+    @property
+    def is_code(self) -> bool:
+        return bool(self.facts and self.facts.code)
+
+    @property
+    def mount_point(self) -> str | None:
+        return self.labels.get(labels.MOUNT_POINT)
 
     @cached_property
     def facts(self) -> ServiceFacts | None:
@@ -126,33 +110,14 @@ def record_role(kind: type[Stored], id: str = "") -> str:
     return f"{kind.__name__.lower()}.{id}"
 
 
-def find(engine: Engine, kinds: tuple[Kind, ...] = KINDS, **owner: str) -> list[Inventory]:
+def find(runtime: Runtime, kinds: tuple[Kind, ...] = KINDS, **owner: str) -> list[Inventory]:
     """The environments whose owner has the given values."""
     grouped: dict[tuple[str, str], list[Resource]] = defaultdict(list)
     for kind in kinds:
-        for document in engine.search(kind, label=labels.select(**owner)):
+        for entry in runtime.search(kind, labels.select(**owner)):
             if "environment" in owner:
-                records.require_version(labels_of(document)[labels.FORMAT], f"The {kind} {name_of(document)}")
-            resource = Resource.parse(kind, document)
+                records.require_version(entry.labels[labels.FORMAT], f"The {kind} {entry.name}")
+            resource = Resource.parse(entry)
             if resource and all(getattr(resource.owner, name) == value for name, value in owner.items()):
                 grouped[resource.owner.environment, resource.owner.repository].append(resource)
     return [Inventory(tuple(grouped[key])) for key in sorted(grouped)]
-
-
-def name_of(document: Json) -> str:
-    """A linked container has further names, each under its parent's."""
-    return str(document.get("Name") or min(document.get("Names") or [""], key=lambda name: name.count("/"))).lstrip("/")
-
-
-def labels_of(document: Json) -> Labels:
-    return document.get("Labels") or document.get("Config", {}).get("Labels") or {}
-
-
-def variables_of(inspection: Json) -> dict[str, str]:
-    """The environment of a container or an image."""
-    return dict(entry.partition("=")[::2] for entry in inspection["Config"].get("Env") or [])
-
-
-def started_at(inspection: Json) -> float:
-    """When a container last started, by the engine's clock."""
-    return max(datetime.fromisoformat(inspection["State"]["StartedAt"]).timestamp(), 0)

@@ -3,9 +3,12 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import Literal
 
-from orchestrator.core import records
+from orchestrator.core import cache, records, settings
+from orchestrator.core.identity import host_key
+from orchestrator.core.roles import object_name
 
 FORMAT = "orch.format"
 VERSION = "1"
@@ -31,10 +34,6 @@ def _key(name: str, prefix: str = "orch.") -> str:
 def select(**values: str) -> list[str]:
     """The engine's filter for objects whose owner has these values. It is never empty, which would match all."""
     return [FORMAT, *(f"{_key(name)}={value}" for name, value in values.items())]
-
-
-def object_name(environment: str, repository: str, role: str = "") -> str:
-    return f"orch-{environment}-{repository}" + (f"-{role}" if role else "")
 
 
 @dataclass(frozen=True)
@@ -183,7 +182,7 @@ class Decoy:
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """The labels of a cached image. They say who may collect it, and make no container anyone's."""
+    """The labels of a cached image or snapshot. They say who may collect it, and make no container anyone's."""
 
     kind: str
     key: str
@@ -200,6 +199,29 @@ class CacheEntry:
         values = {each.name: (labels or {}).get(_key(each.name, "orch.cache."), "") for each in fields(cls)}
         return cls(**values) if all(values.values()) else None
 
+    @classmethod
+    def named(cls, repository: str, git_dir: str, kind: str, key: str) -> "CacheEntry":
+        return cls(kind, key, repository, git_dir, **ours())
+
     @staticmethod
-    def select(host: str, home: str) -> list[str]:
-        return [f"orch.cache.host={host}", f"orch.cache.home={home}"]
+    def select() -> list[str]:
+        return [f"{_key(name, 'orch.cache.')}={value}" for name, value in ours().items()]
+
+    @property
+    def use_mark(self) -> Path:
+        """A file whose time says when it was last needed."""
+        return cache.folder("used") / f"{self.repository}-{self.kind}-{self.key[:32]}"
+
+    @property
+    def last_use(self) -> float:
+        return self.use_mark.stat().st_mtime if self.use_mark.exists() else 0
+
+    def is_on(self, labels: Labels) -> bool:
+        """Whether these are the labels of the same thing, whoever made it."""
+        other = self.read(labels)
+        return other is not None and (other.kind, other.key) == (self.kind, self.key)
+
+
+def ours() -> dict[str, str]:
+    """The labels of what may be judged here: the paths in any other labels are not this user's to look at."""
+    return {"host": host_key(), "home": str(settings.home())}

@@ -8,7 +8,6 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 
 from orchestrator.core.identity import digest
-from orchestrator.core.records import Json
 
 _WIDEST_ROUTE = 2
 """Anything wider is a default route, which a VPN splits into two `/1` routes."""
@@ -25,12 +24,6 @@ def candidates(name: str, ranges: Sequence[str], hosts: int, avoid: Sequence[IPv
             subnet = IPv4Network((pool[((first + step) % slots) << bits], 32 - bits))
             if not any(subnet.overlaps(each) for each in near):
                 yield subnet
-
-
-def in_use(networks: Sequence[Json]) -> list[IPv4Network]:
-    """The subnets of these networks of an engine."""
-    pools = [pool for each in networks for pool in each["IPAM"].get("Config") or []]
-    return [IPv4Network(pool["Subnet"], strict=False) for pool in pools if "." in pool.get("Subnet", "")]
 
 
 def host_routes() -> list[IPv4Network]:

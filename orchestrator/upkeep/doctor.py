@@ -23,15 +23,14 @@ from orchestrator.core.records import Record
 from orchestrator.git.run import git
 from orchestrator.git.worktree import Worktree
 from orchestrator.plan import dockerfile
-from orchestrator.runtime import subnets
+from orchestrator.runtime import endpoints, subnets
 from orchestrator.runtime.docker import standins
-from orchestrator.runtime.docker.client import Engine
-from orchestrator.runtime.docker.endpoint import Endpoint
+from orchestrator.runtime.interface import Runtime
 from orchestrator.upkeep import gc
-from orchestrator.upkeep.survey import SLOW_DRIVERS
 
 OLDEST_GIT = (2, 34)
-LOW_DISK, FULL_DISK = 5 * 10**9, 5 * 10**8
+LOW_DISK = 5 * 10**9
+FULL_DISK = 5 * 10**8
 FEW_SUBNETS = 10
 _HOSTS = 9
 """The addresses that the smallest environment asks for."""
@@ -61,7 +60,9 @@ def examine(folder: Path | None = None) -> Diagnosis:
     with closing(machine):
         found = [finding for name, check in machine.checks().items() if (finding := _run(name, check))]
     statuses = {finding.status for finding in found}
-    return Diagnosis("failed" if "failed" in statuses else "warning" if "warning" in statuses else "ok", found)
+    if "failed" in statuses:
+        return Diagnosis("failed", found)
+    return Diagnosis("warning" if "warning" in statuses else "ok", found)
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class _Machine:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._reached: Engine | None = None
+        self._reached: Runtime | None = None
         self._contract: Contract | None = None
         self._settings: settings.Settings | None = None
         self._needs_compose = False
@@ -120,10 +121,10 @@ class _Machine:
 
     def close(self) -> None:
         if self._reached:
-            self._reached.connection.close()
+            self._reached.close()
 
     @property
-    def _engine(self) -> Engine:
+    def _engine(self) -> Runtime:
         if not self._reached:
             raise _Blocked("engine")
         return self._reached
@@ -142,14 +143,14 @@ class _Machine:
         return self._folder
 
     def _reach(self) -> str:
-        engine = Engine(Endpoint.current())
-        with closing(engine.connection):
-            version, api = engine.info["ServerVersion"], engine.connection.greet()
-        self._reached = engine
-        return f"Version {version} (API {api}) at {engine.endpoint.url}."
+        with closing(endpoints.connect()) as runtime:
+            version = runtime.info.version
+        self._reached = runtime
+        return f"Version {version} at {runtime.url}."
 
     def _storage(self) -> str | _Warning:
-        if (driver := self._engine.info["Driver"]) in SLOW_DRIVERS:
+        driver = self._engine.info.storage
+        if self._engine.info.is_slow:
             return _Warning(
                 f"The storage driver is {driver}, on which each install and build step takes seconds.",
                 "Use overlay2. Under Docker-in-Docker, that takes a volume at /var/lib/docker.",
@@ -157,7 +158,7 @@ class _Machine:
         return f"The storage driver is {driver}."
 
     def _loopback(self) -> str | _Warning:
-        if self._engine.connection.loopback_is_ours:
+        if self._engine.loopback_is_ours:
             return "Published ports are on this machine's loopback."
         return _Warning(
             "Published ports are on the engine's loopback, not this machine's. orch's own commands use a tunnel.",
@@ -166,8 +167,8 @@ class _Machine:
 
     def _engine_disk(self) -> str | _Warning:
         engine = self._engine
-        folder = Path(engine.info["DockerRootDir"])
-        if engine.connection.loopback_is_ours and os.access(folder, os.F_OK):
+        folder = Path(engine.info.root)
+        if engine.loopback_is_ours and os.access(folder, os.F_OK):
             return _room(folder)
         return f"Not measured: the engine's {folder} cannot be seen from here."
 
@@ -190,7 +191,8 @@ class _Machine:
         return room if nearest == home or isinstance(room, _Warning) else f"{home} will be made. {room}"
 
     def _read_settings(self) -> str | _Warning:
-        self._settings = known = settings.Settings.load()
+        known = settings.Settings.load()
+        self._settings = known
         path = settings.settings_path()
         if not known.publish.startswith("127."):
             message = f"Ports are published on {known.publish}, where other environments and machines may reach them."
@@ -207,17 +209,20 @@ class _Machine:
             if error.code == "not-found" and not any((self._root / name).exists() for name in NAMES):
                 return _Warning(error.message, error.repair)
             raise
-        self._contract, self._needs_compose = loaded.contract, bool(loaded.contract.compose)
+        self._contract = loaded.contract
+        self._needs_compose = bool(loaded.contract.compose)
         return f"{loaded.path} is valid."
 
     def _compose(self) -> str | None:
         return f"{compose_program()[0]} runs Compose." if self._needs_compose else None
 
     def _images(self) -> str | _Warning:
-        engine, mapping = self._engine, self._known.images
+        engine = self._engine
+        mapping = self._known.images
         names = sorted(set(_image_names(self._contract, self._root) if self._contract else standins.DEFAULTS))
         real = {name: mapping.get(name, name) for name in names}
-        if not (absent := [name for name in names if not engine.inspect("image", real[name])]):
+        absent = [name for name in names if not engine.image(real[name])]
+        if not absent:
             return ", ".join(name if real[name] == name else f"{name} (as {real[name]})" for name in names) + "."
         buildable = [name for name in absent if name in standins.known()]
         build = " ".join(["orch images build", *buildable])
@@ -238,7 +243,7 @@ class _Machine:
             return _Warning(f"{error.message} `orch screenshot` will not work.", error.repair)
 
     def _subnets(self) -> str | _Warning:
-        used = subnets.host_routes() + subnets.in_use(self._engine.search("network"))
+        used = subnets.host_routes() + self._engine.subnets()
         free = sum(1 for _ in subnets.candidates("", self._known.subnets, _HOSTS, used))
         repair = f"Run `orch gc`, or name another range under `subnets` in {settings.settings_path()}."
         if not free:
@@ -256,7 +261,8 @@ class _Machine:
 
 def _room(folder: Path) -> str | _Warning:
     free = shutil.disk_usage(folder).free
-    message, repair = f"{folder} has {free / 1e9:.1f} GB free.", "Run `orch gc`, or free some space there."
+    message = f"{folder} has {free / 1e9:.1f} GB free."
+    repair = "Run `orch gc`, or free some space there."
     if free < FULL_DISK:
         raise OrchError("disk-full", message, repair)
     return _Warning(message, repair) if free < LOW_DISK else message

@@ -10,11 +10,12 @@ from orchestrator.core.paths import summary
 from orchestrator.git.listing import Whereabouts, whereabouts
 from orchestrator.lifecycle.down import down
 from orchestrator.lifecycle.stop import stop
-from orchestrator.runtime.handle import Handle, remembered_endpoint
+from orchestrator.runtime import endpoints
+from orchestrator.runtime.handle import Handle
 from orchestrator.runtime.inventory import Inventory
 from orchestrator.runtime.provisioner import Provisioner
 from orchestrator.upkeep.garbage import BUSY, Find, Item, disk_bytes, targets_of
-from orchestrator.upkeep.survey import SLOW_DRIVERS, Survey, is_ours, state_folders
+from orchestrator.upkeep.survey import Survey, is_ours, state_folders
 
 _KEPT_FOR_INSPECTION = ("migration-failed", "seed-failed")
 """After these, the database in which the step failed stays until the next run."""
@@ -32,23 +33,23 @@ def find(survey: Survey, listener: Listener, *, missing: bool) -> Iterator[Find]
 
 def measure(item: Item, survey: Survey) -> None:
     """Adds what the item's containers have written, on an engine that can tell quickly."""
-    for engine in survey.inventories:
-        if engine.endpoint.url == item.engine and engine.info["Driver"] not in SLOW_DRIVERS:
-            written = [engine.written_bytes(each.id) for each in item.targets if each.kind == "container"]
+    for runtime in survey.inventories:
+        if runtime.url == item.engine and not runtime.info.is_slow:
+            written = [runtime.written_bytes(each.id) for each in item.targets if each.kind == "container"]
             item.bytes = (item.bytes or 0) + sum(written)
 
 
 def _handles(survey: Survey, listener: Listener) -> Iterator[tuple[Handle, Inventory]]:
     """Every environment, and every state folder whose engine answers and has nothing for it."""
     folders = dict.fromkeys(state_folders())
-    for engine, inventories in survey.inventories.items():
+    for runtime, inventories in survey.inventories.items():
         for owned in inventories:
-            handle = Handle(owned.owner.environment, owned.owner.repository, engine, None, listener)
+            handle = Handle(owned.owner.environment, owned.owner.repository, runtime, None, listener)
             folders.pop(handle.folder, None)
             yield handle, owned
     for folder in folders:
-        endpoint = remembered_endpoint(folder.recall())
-        if made_on := survey.engines.get(endpoint) if endpoint else survey.current:
+        endpoint = endpoints.remembered(folder.recall().engine)
+        if made_on := survey.runtimes.get(endpoint) if endpoint else survey.current:
             yield Handle(folder.environment, folder.repository, made_on, None, listener), Inventory()
 
 
@@ -61,11 +62,11 @@ def _judge(handle: Handle, owned: Inventory, *, missing: bool) -> Item | None:
         handle.id,
         f"git no longer lists {place.path}" if place.state == "removed" else f"{place.path} is missing",
         bytes=disk_bytes(handle.folder.path),
-        engine=handle.engine.endpoint.url,
+        engine=handle.runtime.url,
         targets=targets_of(owned.resources),
     )
-    if not owned and handle.folder.recall().get("engineIdentity") not in (None, handle.engine.identity):
-        item.keep(f"it was made on another engine than the one now at {handle.engine.endpoint.url}")
+    if not owned and handle.folder.recall().engine_identity not in ("", handle.runtime.info.identity):
+        item.keep(f"it was made on another engine than the one now at {handle.runtime.url}")
     elif place.state == "missing" and not missing:
         item.keep(f"{item.reason}, and may only be moved or unmounted; --missing removes it")
         item.targets = []
@@ -77,10 +78,9 @@ def _judge(handle: Handle, owned: Inventory, *, missing: bool) -> Item | None:
 def _place(handle: Handle, owned: Inventory) -> Whereabouts:
     """Labels never change, so after a move it may be the state folder that knows where the clone is."""
     record = handle.folder.recall()
-    git_dir, key, path = (record.get(name) for name in ("gitDir", "worktree", "path"))
     clues = [(owned.owner.git_dir, owned.owner.worktree, owned.owner.path)] if owned else []
-    if isinstance(git_dir, str) and isinstance(key, str) and isinstance(path, str):
-        clues.append((git_dir, owned.owner.worktree if owned else key, path))
+    if record.git_dir and record.worktree and record.path:
+        clues.append((record.git_dir, owned.owner.worktree if owned else record.worktree, record.path))
     places = [whereabouts(Path(clone), handle.repository, key, Path(last)) for clone, key, last in clues]
     if places:
         return next((place for place in places if place.state != "missing"), places[-1])
@@ -94,14 +94,14 @@ def _place(handle: Handle, owned: Inventory) -> Whereabouts:
 
 
 def _leftovers(handle: Handle, owned: Inventory) -> Item | None:
-    left = Provisioner(handle, owned.owner, owned).leftovers() if owned else []
+    left = Provisioner.of(handle, owned).leftovers() if owned else []
     if not left:
         return None
     error = state.read_json(handle.folder.receipt).get("error")
     if isinstance(error, dict) and error.get("code") in _KEPT_FOR_INSPECTION:
         return None
     reason = f"a killed run left {summary([resource.role for resource in left])}"
-    return Item("leftovers", handle.id, reason, engine=handle.engine.endpoint.url, targets=targets_of(left))
+    return Item("leftovers", handle.id, reason, engine=handle.runtime.url, targets=targets_of(left))
 
 
 def _collect(handle: Handle, item: Item, *, missing: bool) -> None:
@@ -112,15 +112,19 @@ def _collect(handle: Handle, item: Item, *, missing: bool) -> None:
             item.keep(BUSY)
         elif not is_ours(owned):
             item.keep("its objects were made by another user, or with another ORCH_HOME")
-        elif not (now := _judge(handle, owned, missing=missing)) or (now.kind, now.action) != (item.kind, item.action):
+        elif not _is_alike(item, _judge(handle, owned, missing=missing)):
             item.keep("it has changed since it was listed")
         elif item.action == "stop":
             stop(handle)
         elif item.kind == "leftovers":
-            provisioner = Provisioner(handle, owned.owner, owned)
+            provisioner = Provisioner.of(handle, owned)
             provisioner.end_commands()
-            provisioner.tidy(provisioner.leftovers())
+            provisioner.tidy()
             for target in item.targets:
                 target.result = "removed"
         elif owned or handle.folder.path.exists():
             item.targets = down(handle).targets
+
+
+def _is_alike(item: Item, other: Item | None) -> bool:
+    return other is not None and (other.kind, other.action) == (item.kind, item.action)

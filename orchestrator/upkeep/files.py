@@ -8,18 +8,20 @@ from pathlib import Path
 
 from orchestrator.core import locks, settings
 from orchestrator.runtime import destroy
+from orchestrator.upkeep.drill.remains import SIDES
 from orchestrator.upkeep.garbage import BUSY, DAY, Find, Item, Kind, disk_bytes
 from orchestrator.upkeep.survey import folder_named
 
 _CACHES: dict[Kind, str] = {"download": "downloads", "wheel": "wheels", "verdict": "verdicts", "use-mark": "used"}
 
 
-def records(days: float) -> Iterator[Find]:
+def records(days: float, *, with_saved_files: bool) -> Iterator[Find]:
     """Archives, crash logs and lock files, by when they were written."""
     home = settings.home()
     for parent in sorted(home.glob("archive/*")):
         if (folder := folder_named(parent.name)) and parent.is_dir():
             old = [path for path in sorted(parent.iterdir()) if path.is_dir() and _age(path) >= days]
+            old = [path for path in old if with_saved_files or not _has_saved_files(path, folder.environment)]
             yield from (_find("archive", path, days, folder.lock_name) for path in old)
     yield from (_find("crash-log", path, days) for path in sorted(home.glob("crashes/*")) if _age(path) >= days)
     yield from (_find("lock-file", path, days, path) for path in sorted(home.glob("locks/*")) if _age(path) >= days)
@@ -34,6 +36,12 @@ def caches(days: float, *, busy: bool) -> Iterator[Find]:
                 if busy:
                     find.item.keep("an orch command is at work, and may need it")
                 yield find
+
+
+def _has_saved_files(archive: Path, environment: str) -> bool:
+    """Whether it holds more than evidence. It may be the only copy of what an app or a person wrote."""
+    folders = {each.name for each in archive.iterdir() if each.is_dir()} - {"logs", "screenshots"}
+    return bool(folders) and not (environment.startswith("drill-") and folders <= set(SIDES))
 
 
 def _age(path: Path, *, or_read: bool = False) -> float:

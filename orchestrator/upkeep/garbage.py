@@ -1,6 +1,5 @@
 """What `gc` finds, and what became of it."""
 
-import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,6 +29,7 @@ Kind = Literal[
 
 DAY = 86400
 BUSY = "another orch command is using it"
+CLONE_BUSY = "an orch command is at work in its clone, and may need it"
 
 
 @dataclass
@@ -46,7 +46,15 @@ class Item(Record):
     error: Failure | None = None
 
     def keep(self, reason: str) -> None:
-        self.action, self.reason = "keep", reason
+        self.action = "keep"
+        self.reason = reason
+
+    def remove_with(self, remove: Callable[[], Target]) -> None:
+        """For a cache. The runtime has the last word on whether it is needed."""
+        target = remove()
+        self.targets = [target]
+        if target.result == "kept":
+            self.keep(str(target.reason))
 
 
 @dataclass(frozen=True)
@@ -79,7 +87,3 @@ def disk_bytes(path: Path) -> int:
         with suppress(FileNotFoundError):
             total += 0 if each.is_dir() else each.lstat().st_size
     return total
-
-
-def is_recent(mark: Path, days: float) -> bool:
-    return mark.exists() and time.time() - mark.stat().st_mtime < days * DAY

@@ -23,10 +23,12 @@ def collect(
     *, dry_run: bool = False, missing: bool = False, older_than: float | None = None, listener: Listener = ignore
 ) -> Collection:
     """`older_than` is in days. By default an unused image goes at any age, and a file after `FILE_DAYS`.
+    An archive with files that were saved from a container goes only if `older_than` is given.
 
     A failure stops nothing else. It is raised at the end, with the result as its `partial`.
     """
-    result, days = Collection(dry_run), FILE_DAYS if older_than is None else older_than
+    result = Collection(dry_run)
+    days = FILE_DAYS if older_than is None else older_than
 
     def sweep(finds: list[Find], at_once: int = 1) -> None:
         result.items += [find.item for find in finds]
@@ -35,7 +37,8 @@ def collect(
                 list(pool.map(partial(_carry_out, listener=listener), finds))
 
     with taken() as survey:
-        old_records = list(files.records(days))  # Listed first, so that what this run archives is not among them.
+        # Listed first, so that what this run archives is not among them.
+        old_records = list(files.records(days, with_saved_files=older_than is not None))
         result.items += _unreachable(survey)
         sweep(list(remains.find(survey, listener)))
         lost = list(environments.find(survey, listener, missing=missing))
@@ -45,9 +48,9 @@ def collect(
         leaving = {each.id for item in result.items if item.action == "remove" and dry_run for each in item.targets}
         with nullcontext() if dry_run else locks.held(cache.GATE):
             busy = {folder.repository for folder in state_folders() if locks.is_held(folder.lock_name)}
-            for engine in survey.inventories:
-                sweep(list(images.find(engine, older_than or 0, busy, leaving)))
-                sweep(list(snapshots.find(engine, older_than or 0, busy, leaving)))
+            for runtime in survey.inventories:
+                sweep(list(images.find(runtime, older_than or 0, busy, leaving)))
+                sweep(list(snapshots.find(runtime, older_than or 0, busy, leaving)))
             sweep(list(files.caches(days, busy=bool(busy))))
         sweep(old_records)
     return _concluded(result)
@@ -67,15 +70,18 @@ def _carry_out(find: Find, listener: Listener) -> None:
             find.collect()
         item.result = _RESULTS[item.action]
     except (OrchError, OSError) as error:
-        item.result, item.error = "failed", failure_of(explained(error))
+        item.result = "failed"
+        item.error = failure_of(explained(error))
 
 
 def _concluded(result: Collection) -> Collection:
     result.bytes = sum(item.bytes or 0 for item in result.items if item.action == "remove" and not item.error)
     failures = [item.error for item in result.items if item.error]
-    result.status = "planned" if result.dry_run else "incomplete" if failures else "done"
+    if not result.dry_run:
+        result.status = "incomplete" if failures else "done"
     if failures:
-        first, others = failures[0], f" {len(failures) - 1} more could not be collected." if failures[1:] else ""
+        first = failures[0]
+        others = f" {len(failures) - 1} more could not be collected." if failures[1:] else ""
         error = OrchError(first.code, first.message + others, first.repair, output=first.output)
         error.partial = result
         raise error

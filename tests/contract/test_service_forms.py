@@ -6,6 +6,7 @@ from orchestrator.contract.loader import parse
 from orchestrator.contract.schema import contract_schema
 from orchestrator.core.errors import OrchError
 from orchestrator.core.identity import digest
+from orchestrator.runtime.docker.documents import config_of, host_config_of
 
 SHORT = """
   build: ./web
@@ -59,7 +60,7 @@ def test_health_checks_can_be_lists_or_switched_off(tmp_path):
 
 def test_only_the_options_that_are_set_reach_the_engine(tmp_path):
     plain = load(tmp_path, "port: 1")
-    assert plain.engine_config() == plain.engine_host_config() == {}
+    assert config_of(plain) == host_config_of(plain) == {}
     app = load(
         tmp_path,
         """
@@ -72,13 +73,13 @@ def test_only_the_options_that_are_set_reach_the_engine(tmp_path):
   tmpfs: /run:size=1m
   ulimits: {nproc: 9, nofile: {soft: 1, hard: 2}}""",
     )
-    assert app.engine_config() == {
+    assert config_of(app) == {
         "StopSignal": "SIGINT",
         "StopTimeout": 2,
         "Tty": True,
         "Labels": {"orchard": "apples"},
     }
-    assert app.engine_host_config() == {
+    assert host_config_of(app) == {
         "Init": False,
         "CapDrop": ["ALL"],
         "Tmpfs": {"/run": "size=1m"},

@@ -11,8 +11,8 @@ from orchestrator import Environment
 from orchestrator.contract import loader
 from orchestrator.git.source import Source
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle.job import Request
 from orchestrator.lifecycle.phases import inspect
+from orchestrator.lifecycle.request import Request
 from orchestrator.lifecycle.run import Run
 
 ALL = {"install", "migrate", "seed"}
@@ -44,12 +44,10 @@ CHANGES = {
 
 def keys(tree):
     with tree.environment() as environment:
-        run, site = Run(environment.handle, ()), environment.handle
-        plan = inspect.draft(
-            run, Worktree.at(tree.path), loader.load(tree.path), Source.scan(tree.path), Request(), site.inventory()
-        )
-        recipes = inspect.recipes_of(run, plan, pull=False)
-    return {"install": recipes.image_key(plan.app), "migrate": recipes.migrate_key, "seed": recipes.seed_key}
+        run = Run(environment.handle, Request(loader.load(tree.path)))
+        _, plan = inspect.draft(run, Worktree.at(tree.path), Source.scan(tree.path), run.handle.inventory())
+        found, _ = inspect.keys_of(run, plan, pull=False)
+    return {"install": found.image_key(plan.app), "migrate": found.migrate_key, "seed": found.seed_key}
 
 
 @pytest.mark.parametrize("change", CHANGES)

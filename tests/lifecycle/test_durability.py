@@ -84,7 +84,7 @@ def test_an_engine_that_refuses_overlays_gets_copies(tmp_path, monkeypatch, requ
     request.addfinalizer(lambda: remove_all_of(tmp_path / "home"))
     tree = Tree.repository(tmp_path / "notes")
     with tree.environment() as environment:
-        cache.keep_verdict(digest("overlay volumes", environment.handle.engine.identity), "fail")
+        cache.keep_verdict(digest("overlay volumes", environment.handle.runtime.info.identity), "fail")
     tree.up()
     tree.add_note("saved")
     tree.orch("checkpoint", "one")

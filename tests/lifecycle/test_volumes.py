@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.trees import container_ids, engine, git
 
-from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.docker.engine import Engine
 from orchestrator.runtime.labels import MOUNT_POINT, ROLE
 
 DOCKERFILE = "FROM python:3.13-slim\nCOPY shipped /shipped\n"

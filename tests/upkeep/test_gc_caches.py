@@ -9,13 +9,15 @@ from support.projects import repository
 from support.trees import Tree, engine, labelled, prune
 
 from orchestrator.core import cache, locks
-from orchestrator.core.cache import CachedImage
 from orchestrator.core.state import StateFolder
 from orchestrator.git.packing import tar_of
 from orchestrator.git.worktree import Worktree
-from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.cached_images import CachedImage
 from orchestrator.runtime.docker.endpoint import Endpoint
+from orchestrator.runtime.docker.engine import Engine
 from orchestrator.runtime.docker.images import import_image
+from orchestrator.runtime.labels import CacheEntry
+from orchestrator.runtime.specs import ContainerSpec
 from orchestrator.upkeep.gc import collect
 
 pytestmark = pytest.mark.engine
@@ -32,17 +34,17 @@ def cached(home, clone):
     with closing((client := Engine(Endpoint.current())).connection):
 
         def make(kind, parent=None):
-            entry = CachedImage.named(client, clone.repository, str(clone.common_dir), kind, "1")
+            entry = CachedImage(client, CacheEntry.named(clone.repository, str(clone.common_dir), kind, "1"))
             with tar_of({f"/{kind}": os.urandom(1000)}) as tar:
                 if parent:
-                    container = client.create_container("", {"Image": parent, "Cmd": ["none"]})
+                    container = client.create_container("", ContainerSpec(parent, command=["none"]))
                     client.put(container, "/", tar)
-                    entry.commit(container, client.existing("image", parent))
+                    entry.save(container)
                     client.remove("container", container)
                 else:
                     labels = [f'LABEL {name}="{value}"' for name, value in entry.entry.labels().items()]
                     import_image(client.connection, tar.read(), entry.tag, labels)
-            return entry.find()["Id"]
+            return entry.find().id
 
         yield make
 
@@ -172,6 +174,17 @@ def test_files_go_after_thirty_days_or_as_asked(home, tmp_path):
     assert not any(path.exists() for path in young)
     assert foreign.exists()
     assert (outside / "work").exists()
+
+
+def test_files_saved_from_a_container_go_only_when_an_age_is_given(home):
+    saved = home / "archive/a-0123456789/1/workspace/upload.png"
+    saved.parent.mkdir(parents=True)
+    saved.write_text("the only copy")
+    age(home / "archive", 400)
+    collect()
+    assert saved.exists()
+    collect(older_than=365)
+    assert not saved.exists()
 
 
 @pytest.mark.parametrize("days", ["-1", "nan"])

@@ -12,13 +12,14 @@ from orchestrator.core.identity import host_key
 from orchestrator.core.state import StateFolder
 from orchestrator.git.packing import tar_of
 from orchestrator.git.worktree import Worktree
-from orchestrator.runtime.docker.client import Engine
 from orchestrator.runtime.docker.endpoint import Endpoint
+from orchestrator.runtime.docker.engine import Engine
 from orchestrator.runtime.docker.images import import_image
 from orchestrator.runtime.handle import Handle
 from orchestrator.runtime.inventory import Inventory
 from orchestrator.runtime.labels import Owner
 from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.specs import ContainerSpec
 from orchestrator.upkeep import environments, survey
 
 
@@ -35,16 +36,22 @@ def claim(home):
             objects = Provisioner(Handle(tree.id, worktree.repository, client, None), owner, Inventory())
             objects.volume("data.files")
             objects.handle.folder.create()
-            objects.handle.folder.remember(
-                engine={"url": client.endpoint.url},
-                engineIdentity=client.identity,
+            remember(
+                objects.handle.folder,
+                engine={"url": client.url},
+                engine_identity=client.info.identity,
                 worktree=worktree.key,
                 path=str(tree.path),
-                gitDir=str(worktree.common_dir),
+                git_dir=str(worktree.common_dir),
             )
             return objects
 
         yield make
+
+
+def remember(folder, **values):
+    with folder.updating() as record:
+        vars(record).update(values)
 
 
 def forget(notes, tree):
@@ -148,8 +155,8 @@ def test_state_folders_go_only_when_nothing_can_need_them(notes, branch, home, c
     trees = dict(zip(("gone", "present", "engine-off", "other-engine"), iter(branch, None), strict=False))
     folders = {name: claim(tree).handle.folder for name, tree in trees.items()}
     remove_labelled(f"orch.home={home}")
-    folders["engine-off"].remember(engine={"url": (off := f"unix://{tmp_path}/off.sock")})
-    folders["other-engine"].remember(engineIdentity="another")
+    remember(folders["engine-off"], engine={"url": (off := f"unix://{tmp_path}/off.sock")})
+    remember(folders["other-engine"], engine_identity="another")
     for name in trees.keys() - {"present"}:
         forget(notes, trees[name])
     StateFolder("never-claimed", "0123456789").create()
@@ -185,12 +192,12 @@ def test_one_that_a_stranger_holds_fails_and_stops_no_other(notes, branch, home,
 def test_a_remembered_engine_is_collected_too_and_its_containers_are_measured(notes, tree, home, claim):
     with second_engine() as second, closing((other := Engine(second.socket_endpoint)).connection):
         empty = import_image(other.connection, bytes(10240), "localhost/empty:1")
-        container = claim(tree, other).container("app", {"Image": empty, "Cmd": ["none"]})
+        container = claim(tree, other).container("app", ContainerSpec(empty, command=["none"]))
         with tar_of({"/written": bytes(10**6)}) as tar:
             other.put(container.id, "/", tar)
         forget(notes, tree)
         (item,) = notes.json("gc")["items"]
-        assert (item["engine"], item["result"]) == (other.endpoint.url, "removed")
+        assert (item["engine"], item["result"]) == (other.url, "removed")
         assert item["bytes"] > 10**6
         assert not other.search("container")
         assert not other.search("volume")

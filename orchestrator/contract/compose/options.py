@@ -1,7 +1,6 @@
 """The Compose keys that go to the engine as they are, within what keeps an environment isolated."""
 
 import ipaddress
-import math
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
@@ -100,34 +99,6 @@ class Options(Section):
     ] = Field(default={}, description="Entries for `/etc/hosts`, other than `host-gateway`.")
     logging: Logging | None = Field(default=None, description="How the engine keeps its output.")
 
-    def engine_config(self) -> dict[str, Any]:
-        """The Engine API's `Config` entries for the keys that are set. `Labels` go beneath orch's own."""
-        return _given(
-            Hostname=self.hostname,
-            Labels=dict(self.labels),
-            StopTimeout=self.stop_grace_period and math.ceil(self.stop_grace_period),
-        )
-
-    def engine_host_config(self) -> dict[str, Any]:
-        """The Engine API's `HostConfig` entries for the keys that are set."""
-        limits = {
-            name: limit if isinstance(limit, dict) else {"soft": limit, "hard": limit}
-            for name, limit in self.ulimits.items()
-        }
-        return _given(
-            Tmpfs=dict(entry.partition(":")[::2] for entry in self.tmpfs),
-            CapDrop=list(self.cap_drop),
-            CapAdd=list(self.cap_add),
-            SecurityOpt=list(self.security_opt),
-            Sysctls=dict(self.sysctls),
-            Ulimits=[{"Name": name, "Soft": limit["soft"], "Hard": limit["hard"]} for name, limit in limits.items()],
-            PidsLimit=self.pids_limit,
-            MemoryReservation=self.mem_reservation,
-            Dns=list(self.dns),
-            ExtraHosts=[f"{name}:{address}" for name, address in self.extra_hosts.items()],
-            LogConfig=self.logging and {"Type": self.logging.driver, "Config": dict(self.logging.options)},
-        )
-
 
 class ServiceOptions(Options):
     init: bool | None = Field(default=None, description="`false` makes the command PID 1, as s6 images need.")
@@ -135,14 +106,3 @@ class ServiceOptions(Options):
     tty: bool = Field(default=False, description="Give it a terminal.")
     stdin_open: bool = Field(default=False, description="Keep its input open.")
     read_only: bool = Field(default=False, description="Make the image's files read-only.")
-
-    def engine_config(self) -> dict[str, Any]:
-        return super().engine_config() | _given(StopSignal=self.stop_signal, Tty=self.tty, OpenStdin=self.stdin_open)
-
-    def engine_host_config(self) -> dict[str, Any]:
-        init = {} if self.init is None else {"Init": self.init}
-        return super().engine_host_config() | _given(ReadonlyRootfs=self.read_only) | init
-
-
-def _given(**entries: Any) -> dict[str, Any]:
-    return {key: value for key, value in entries.items() if value}

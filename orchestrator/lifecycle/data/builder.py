@@ -1,23 +1,22 @@
-"""Builds snapshots: the Postgres whose top layer is frozen, and the benches on which the steps run against it."""
+"""Builds snapshots: the Postgres whose top layer is frozen, and the containers in which the steps run against it."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from functools import partial
 from typing import IO
 
-from orchestrator.core import cache, paths
-from orchestrator.lifecycle.data import database, layers, schema, spares, steps
+from orchestrator.core import cache, concurrency, paths
+from orchestrator.core.roles import BUILDER, STEP_PREFIX
+from orchestrator.core.secrets import PLACEHOLDER
+from orchestrator.lifecycle.data import layers, schema, sql
 from orchestrator.lifecycle.data.history import History
 from orchestrator.lifecycle.data.server import script
-from orchestrator.lifecycle.data.snapshots import CachedStage
-from orchestrator.lifecycle.data.steps import PHASE
-from orchestrator.lifecycle.job import Job
-from orchestrator.lifecycle.step_container import IDLE, StepContainer
-from orchestrator.plan.variables import EXEC_ROLE, PLACEHOLDER, READ_ROLE
-from orchestrator.runtime.docker import commands
-from orchestrator.runtime.inventory import BUILDER, STEP_PREFIX, Resource
+from orchestrator.lifecycle.data.steps import PHASE, SPARE, Steps
+from orchestrator.lifecycle.services import specs
+from orchestrator.runtime.cached_layers import CachedLayers
+from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.provisioner import step_role
+from orchestrator.runtime.specs import IDLE, ContainerSpec
 
 _UNSAFE_BUT_QUICK = dict.fromkeys(("fsync", "synchronous_commit", "full_page_writes", "autovacuum"), "off") | {
     "max_wal_size": "4GB",
@@ -45,12 +44,6 @@ sync -f "$PGDATA"
 cd "$PGDATA"
 [ -z "$1" ] || find -L base pg_tblspc -type f -newer postmaster.opts -exec grep -lF -e "$1" {} + || :
 """
-_ROLES = f"""
-CREATE ROLE {EXEC_ROLE} LOGIN SUPERUSER;
-CREATE ROLE {READ_ROLE} LOGIN BYPASSRLS;
-ALTER ROLE {READ_ROLE} SET default_transaction_read_only = on;
-SELECT 'GRANT pg_read_all_data TO {READ_ROLE}' FROM pg_roles WHERE rolname = 'pg_read_all_data' \\gexec
-"""
 _ANALYZE = """
 SELECT 'ANALYZE ' || oid::regclass FROM pg_class
     WHERE relkind IN ('r', 'm') AND oid >= 16384 AND pg_relation_size(oid) > 65536 \\gexec
@@ -61,38 +54,39 @@ _LIST_FILES = 'list() { find "$@" ! -type d ! -name "*.pyc" 2>/dev/null | sort; 
 class Builder:
     """Each stage has a server of its own, on a new layer above those of the stage before."""
 
-    def __init__(self, job: Job, inputs: Mapping[str, IO[bytes]]) -> None:
+    def __init__(self, steps: Steps, inputs: Mapping[str, IO[bytes]]) -> None:
         """`inputs` has a tar for each step."""
-        self._job, self._inputs = job, inputs
-        self._variables = database.variables(job, job.plan.cached)
-        self._openings: dict[str, Future[StepContainer]] = {}
+        self._steps = steps
+        self._run = steps.run
+        self._plan = steps.keys.plan
+        self._provisioner = steps.provisioner
+        self._inputs = inputs
+        self._variables = self._plan.database_variables(self._plan.cached)
+        self._openings: dict[str, Future[Resource]] = {}
         self._removals: list[Future[None]] = []
+        self._start_spares = concurrency.Once(self._run.background, self._spares)
 
-    def build(self, stage: str, cached: CachedStage, frozen: Sequence[str], following: str | None) -> str | None:
+    def build(self, cached: CachedLayers, frozen: Sequence[str], following: str | None) -> str | None:
         """Returns the reason, if the result turns out to be one environment's only.
 
-        The bench of the `following` step is opened meanwhile.
+        The container of the `following` step is opened meanwhile.
         """
-        job, step = self._job, steps.declared(self._job).get(stage)
-        job.run.progress(PHASE)(f"Building the {stage} snapshot")
-        opening = self._opening(stage) if step else None
+        stage = cached.entry.kind
+        step = self._plan.steps.get(stage)
+        self._run.progress(PHASE)(f"Building the {stage} snapshot")
+        self._open_ahead(stage if step else None)
         stack, server = self._open_server(cached.new_layer(), frozen)
+        written = None
         if step:
-            self._serve_step(server)
+            self._serve(server, [], user="postgres")
+            written = self._run_step(stage, following)
         else:
             self._initialise(server)
-        bench = opening.result() if opening else None
-        if following:
-            self._opening(following)
-        elif bench:  # One core is free during the last step.
-            self._clear_away([each for each in job.provisioner.inventory.of("container") if _is_spent(each, stage)])
-        written = self._run_step(stage, bench) if bench else None
-        self._history(stage, server).write(job.engine, server.resource.id)
-        sql = (_ANALYZE if step else _ROLES) + database.mirror_role(job.plan.cached.credentials.user)
-        has_placeholder = self._stop(server, sql, PLACEHOLDER if step and not step.snapshot else "")
+            self._open_ahead(following)
+        self._history(stage, server).write(self._run.runtime, server.id)
+        last_words = (_ANALYZE if step else sql.CREATE_ROLES) + sql.mirror_role(self._plan.cached.credentials.user)
+        has_placeholder = self._stop(server, last_words, PLACEHOLDER if step and not step.snapshot else "")
         names = written.result() if written else []
-        if bench and not following:
-            self._clear_away([bench.resource])
         self._close_server()
         if has_placeholder or names:
             stored = "it stored a value that differs between environments"
@@ -104,123 +98,118 @@ class Builder:
         return None
 
     def finish(self) -> None:
-        """Waits for what is under way. A bench that was never needed goes with the run's other leftovers."""
+        """Waits for what is under way. A container that was never needed goes with the run's other leftovers."""
         wait(self._openings.values())
-        self._job.tasks.wait_for(self._removals)
+        concurrency.wait_for(self._removals)
 
-    def _opening(self, stage: str) -> Future[StepContainer]:
-        def open_bench() -> StepContainer:
-            bench = steps.open_bench(self._job, stage, files=self._inputs[stage])
-            if watched := _watched(self._job, stage):
-                bench.ask(["sh", "-c", _LIST_FILES + 'list "$@" >/tmp/orch-files; sleep 0.02', "sh", *watched])
-            return bench
+    def _open_ahead(self, stage: str | None) -> None:
+        def open_container(stage: str) -> Resource:
+            container = self._steps.open(stage, self._inputs[stage])
+            if watched := self._watched(stage):
+                listing = _LIST_FILES + 'list "$@" >/tmp/orch-files; sleep 0.02'
+                self._steps.runner.ask(container, ["sh", "-c", listing, "sh", *watched])
+            return container
 
-        self._openings[stage] = self._job.tasks.once(("bench", stage), open_bench)
-        return self._openings[stage]
+        if stage and stage not in self._openings:
+            self._openings[stage] = self._run.background.spawn(lambda: open_container(stage))
 
-    def _open_server(self, top: str, frozen: Sequence[str]) -> tuple[list[str], StepContainer]:
+    def _open_server(self, top: str, frozen: Sequence[str]) -> tuple[list[str], Resource]:
         """The cluster is made with no network. A step's server is on the sealed one, under the database's names."""
-        job, image = self._job, self._job.recipes.database_image
-        self._close_server()
-        stack, mounts = layers.temporary(job.provisioner, top, frozen, f"{BUILDER}.")
-        network = steps.sealed_network(job).name if frozen else "none"
-        host = {"Init": True, "ShmSize": database.SHM_BYTES, "Tmpfs": database.unused_volumes(image)}
-        body = IDLE | {
-            "Image": image["Id"],
-            "HostConfig": host | {"NetworkMode": network, "Mounts": mounts},
-            "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": job.plan.database_hosts}} if frozen else {}},
-        }
-        job.run.handle.folder.remember(builderDatabase=job.plan.cached.credentials.name)
-        resource = job.provisioner.container(BUILDER, body)
-        job.engine.start(resource.id)
-        return stack, StepContainer(job, resource)
+        image = self._steps.images.database
+        stack, mounts = layers.temporary(self._provisioner, top, frozen, f"{BUILDER}.")
+        spec = ContainerSpec(
+            image.id, IDLE, mounts=mounts, in_memory=image.volumes, init=True, shm_bytes=specs.SHM_BYTES
+        )
+        if frozen:
+            spec = replace(spec, network=self._steps.network().name, hosts=self._plan.database_hosts)
+        with self._run.folder.updating() as record:
+            record.builder_database = self._plan.cached.credentials.name
+        server = self._provisioner.container(BUILDER, spec)
+        self._run.runtime.start(server.id)
+        return stack, server
 
     def _close_server(self) -> None:
-        provisioner = self._job.provisioner
-        provisioner.remove(
-            [provisioner.get("container", BUILDER), *provisioner.inventory.of("volume", f"{BUILDER}.")], routine=True
-        )
+        owned = self._provisioner.inventory
+        self._provisioner.remove([owned.get("container", BUILDER), *owned.of("volume", f"{BUILDER}.")], routine=True)
 
-    def _history(self, stage: str, server: StepContainer) -> History:
-        job, recipes, credentials = self._job, self._job.recipes, self._job.plan.cached.credentials
-        if stage == "seed":
-            return replace(History.read(job.engine, server.resource.id), seed=steps.seed_digest(job))
-        real, migrated = job.plan.real.credentials, stage == "migrate"
-        return History(
-            major=database.major(job),
-            user=real.user,
-            name=real.name,
-            init=recipes.init_scripts.digest,
-            migrations=recipes.migrations if migrated else {},
-            signature=recipes.migration_signature if migrated else "",
-            schema_key=steps.schema_key(job, migrated=migrated),
-            schema=schema.of_cluster(job.engine, server.resource.id, credentials),
-        )
-
-    def _initialise(self, server: StepContainer) -> None:
+    def _initialise(self, server: Resource) -> None:
         """The image's own entrypoint does it, so that its extensions and init scripts work as they do anywhere."""
-        job, image = self._job, self._job.recipes.database_image
         folder = "/docker-entrypoint-initdb.d"
-        places = [
-            (source, folder if name == "." else f"{folder}/{name}")
-            for name, source in job.plan.contract.database.init.items()
-        ]
-        if places:
-            with job.plan.source.freeze(job.recipes.init_scripts.manifest, places) as files:
-                job.engine.put(server.resource.id, "/", files)
-        entrypoint = image["Config"].get("Entrypoint") or []
+        scripts = self._plan.contract.database.init
+        if places := [(source, folder if name == "." else f"{folder}/{name}") for name, source in scripts.items()]:
+            with self._plan.source.freeze(self._steps.keys.init_scripts.manifest, places) as files:
+                self._run.runtime.put(server.id, "/", files)
         options = f"{self._variables.get('POSTGRES_INITDB_ARGS', '')} --no-sync"
-        self._serve(server, entrypoint, user="0", more={"POSTGRES_INITDB_ARGS": options})
+        self._serve(server, self._steps.images.database.entrypoint, user="0", more={"POSTGRES_INITDB_ARGS": options})
 
-    def _serve_step(self, server: StepContainer) -> None:
-        job = self._job
-        self._serve(server, [], user="postgres")
-        for service in spares.wanted(job, with_database=False):
-            start = partial(
-                spares.start, job, service, step_role(steps.SPARE + service.role), steps.sealed_network(job)
-            )
-            job.tasks.once(("spare", service.role), start).result()
+    def _serve(self, server: Resource, entrypoint: list[str], *, user: str, more: Mapping[str, str] = {}) -> None:
+        argv = ["sh", "-c", _SERVE, "sh", *entrypoint, "postgres", *self._plan.database_arguments(_UNSAFE_BUT_QUICK)]
+        variables = {**self._variables, **more}
+        self._steps.runner.ask(server, argv, "start Postgres", "start-failed", user=user, variables=variables)
 
-    def _run_step(self, stage: str, bench: StepContainer) -> Future[list[str]]:
+    def _spares(self) -> None:
+        for role in self._steps.spares(with_database=False):
+            self._steps.start_spare(role, step_role(SPARE + role), self._steps.network())
+
+    def _run_step(self, stage: str, following: str | None) -> Future[list[str]]:
         """The result names the files that it wrote, where that matters."""
-        steps.run(bench, stage, self._job.plan.cached)
-        return self._job.tasks.once(object(), lambda: _written(bench, _watched(self._job, stage)))
 
-    def _clear_away(self, resources: list[Resource]) -> None:
-        self._removals.append(
-            self._job.tasks.once(object(), lambda: self._job.provisioner.remove(resources, routine=True))
+        def finish() -> list[str]:
+            names = self._written(container, self._watched(stage))
+            self._clear_away([container])
+            return names
+
+        self._start_spares()
+        container = self._openings[stage].result()
+        self._open_ahead(following)
+        self._clear_away(self._provisioner.inventory.of("container", f"{STEP_PREFIX}install.") if not following else [])
+        self._steps.execute(container, stage, self._plan.cached)
+        return self._run.background.spawn(finish)
+
+    def _history(self, stage: str, server: Resource) -> History:
+        keys = self._steps.keys
+        if stage == "seed":
+            return replace(History.read(self._run.runtime, server.id), seed=keys.seed_digest)
+        history = History(
+            major=specs.major(self._steps.images.database),
+            user=self._plan.real.credentials.user,
+            name=self._plan.real.credentials.name,
+            init=keys.init_scripts.digest,
+            schema_key=keys.cluster_key,
+            schema=schema.of_cluster(self._run.runtime, server.id, self._plan.cached.credentials),
+        )
+        if stage == "cluster":
+            return history
+        return replace(
+            history, migrations=keys.migrations, signature=keys.migration_signature, schema_key=keys.schema_key
         )
 
-    def _serve(self, server: StepContainer, entrypoint: list[str], *, user: str, more: Mapping[str, str] = {}) -> None:
-        argv = ["sh", "-c", _SERVE, "sh", *entrypoint, "postgres", *database.arguments(self._job, _UNSAFE_BUT_QUICK)]
-        server.ask(argv, user=user, variables={**self._variables, **more}, code="start-failed", doing="start Postgres")
-
-    def _stop(self, server: StepContainer, sql: str, marker: str) -> bool:
+    def _stop(self, server: Resource, statements: str, marker: str) -> bool:
         """Runs the last statements first. Returns whether a table that has changed holds `marker`."""
-        argv, variables = ["sh", "-c", script("gather") + _FINISH, "sh", marker], self._variables
-        found = server.ask(
-            argv, user="postgres", variables=variables, stdin=sql.encode(), code="start-failed", doing="stop Postgres"
+        argv = ["sh", "-c", script("gather") + _FINISH, "sh", marker]
+        found = self._steps.runner.ask(
+            server,
+            argv,
+            "stop Postgres",
+            "start-failed",
+            user="postgres",
+            variables=self._variables,
+            stdin=statements.encode(),
         )
         return bool(found.strip())
 
+    def _clear_away(self, containers: list[Resource]) -> None:
+        self._removals.append(self._run.background.spawn(lambda: self._provisioner.remove(containers, routine=True)))
 
-def _is_spent(resource: Resource, stage: str) -> bool:
-    """Whether the container was for a step whose image this stage runs on."""
-    return resource.role.startswith(tuple(f"{STEP_PREFIX}{name}." for name in {"install", "migrate"} - {stage}))
+    def _watched(self, stage: str) -> list[str]:
+        """The folders in which a step's writes would be lost to a snapshot, unless the contract vouches for it."""
+        app = self._plan.app
+        return [] if self._plan.steps[stage].snapshot else [*(bind.target for bind in app.binds), *app.data]
 
-
-def _watched(job: Job, stage: str) -> list[str]:
-    """The folders in which a step's writes would be lost to a snapshot, unless the contract vouches for the step."""
-    app = job.plan.app
-    return [] if steps.declared(job)[stage].snapshot else [*(bind.target for bind in app.binds), *app.data]
-
-
-def _written(bench: StepContainer, watched: list[str]) -> list[str]:
-    if not watched:
-        return []
-    script = _LIST_FILES + 'list "$@" | comm -3 /tmp/orch-files -; list "$@" -newer /tmp/orch-files'
-    listed: list[bytes] = []  # All of it: `ask` would leave out the middle of a long list.
-    argv, connection = ["sh", "-c", script, "sh", *watched], bench.job.engine.connection
-    commands.execute(connection, bench.resource.id, argv, user="0", write=lambda _, piece: listed.append(piece))
-    names = {line.strip() for line in b"".join(listed).decode(errors="replace").splitlines()}
-    return sorted(bench.job.plan.app.in_worktree(name) or name for name in names if not paths.is_litter(name))
+    def _written(self, container: Resource, watched: list[str]) -> list[str]:
+        if not watched:
+            return []
+        listing = _LIST_FILES + 'list "$@" | comm -3 /tmp/orch-files -; list "$@" -newer /tmp/orch-files'
+        _, listed = self._run.runtime.capture_whole(container.id, ["sh", "-c", listing, "sh", *watched], user="0")
+        names = {line.strip() for line in listed.splitlines()}
+        return sorted(self._plan.app.in_worktree(name) or name for name in names if not paths.is_litter(name))

@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from orchestrator.core.errors import OrchError
-from orchestrator.core.records import Json
 from orchestrator.lifecycle.data import layers
 from orchestrator.runtime import labels
 from orchestrator.runtime.inventory import Inventory, Resource, record_role
 from orchestrator.runtime.labels import Checkpoint, Dataset, Stored, Transaction, Verb
-from orchestrator.runtime.provisioner import Provisioner, volume_mount
+from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.specs import Mount
 
 S = TypeVar("S", bound=Stored)
 
@@ -35,7 +35,7 @@ def layer_role(id: str) -> str:
 
 
 def put(provisioner: Provisioner, record: S) -> S:
-    provisioner.labelled_volume(record_role(type(record), record.id), record.labels())
+    provisioner.volume(record_role(type(record), record.id), record.labels())
     return record
 
 
@@ -85,18 +85,18 @@ def create(
     stack = layers.stack(provisioner, top, frozen)
     number = previous.number + 1 if previous else 1
     dataset = put(provisioner, Dataset(id=id, number=number, layers=stack, prefix=prefix, is_fixture=is_fixture))
-    provisioner.labelled_volume(layer_role(id))
+    provisioner.volume(layer_role(id))
     if frozen and not stack[1:]:
         layers.fill(provisioner, top, provisioner, frozen)
     return dataset
 
 
-def mounts(provisioner: Provisioner, dataset: Dataset, image: Json) -> list[Json]:
+def mounts(provisioner: Provisioner, dataset: Dataset, image_volumes: Sequence[str]) -> list[Mount]:
     """What the server mounts. The record's volume is the overlay's work folder, and stands in for the image's own."""
     work = _volume_of(provisioner.inventory, dataset)
-    places = image["Config"].get("Volumes") or ["/orch/work"]
+    places = image_volumes or ["/orch/work"]
     stack = layers.mounts(provisioner, dataset.layers, work, f"overlay.{dataset.id}")
-    return [*stack, *(volume_mount(work, place, from_image=True) for place in places)]
+    return [*stack, *(Mount(work.name, place, from_image=True) for place in places)]
 
 
 def copy_volumes(source: Provisioner, old_prefix: str, target: Provisioner, prefix: str) -> None:
@@ -104,7 +104,7 @@ def copy_volumes(source: Provisioner, old_prefix: str, target: Provisioner, pref
     pairs = {}
     for volume in source.inventory.of("volume", old_prefix):
         kept = {name: value for name, value in volume.labels.items() if name == labels.MOUNT_POINT}
-        pairs[volume.name] = target.labelled_volume(prefix + volume.role.removeprefix(old_prefix), kept).name
+        pairs[volume.name] = target.volume(prefix + volume.role.removeprefix(old_prefix), kept).name
     layers.copy(source, target, pairs)
 
 

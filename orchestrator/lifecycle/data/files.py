@@ -15,7 +15,8 @@ from orchestrator.git.packing import Packer, streamed
 from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle.data import datasets
 from orchestrator.runtime.labels import Checkpoint
-from orchestrator.runtime.provisioner import Provisioner, volume_mount
+from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.specs import Mount
 
 _ROOT = "/files"
 
@@ -34,10 +35,10 @@ def save(provisioner: Provisioner, worktree: Worktree, checkpoint: Checkpoint) -
             packer.file(worktree.path / name, _ROOT, name)
 
     with (
-        provisioner.reader([volume_mount(provisioner.labelled_volume(role), _ROOT)]) as writer,
+        provisioner.reader([Mount(provisioner.volume(role).name, _ROOT)]) as writer,
         streamed(pack, (0, 0)) as tar,
     ):
-        provisioner.engine.put(writer, "/", tar)
+        provisioner.runtime.put(writer, "/", tar)
     if moved := [name for name, entry in large.items() if describe(worktree.path, name) != entry]:
         raise OrchError("not-ready", f"{paths.summary(moved)} changed while it was saved.", "Run the command again.")
     return checkpoint
@@ -53,8 +54,8 @@ def restore(provisioner: Provisioner, worktree: Worktree, checkpoint: Checkpoint
     volume = provisioner.get("volume", checkpoint.large_files or "")
     if wanted and volume:
         with (
-            provisioner.reader([volume_mount(volume, _ROOT, read_only=True)]) as reader,
-            provisioner.engine.get(reader, _ROOT) as stream,
+            provisioner.reader([Mount(volume.name, _ROOT, read_only=True)]) as reader,
+            provisioner.runtime.get(reader, _ROOT) as stream,
             tarfile.open(fileobj=stream, mode="r|") as tar,
         ):
             for member in tar:

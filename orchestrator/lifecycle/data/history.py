@@ -7,7 +7,7 @@ from orchestrator.core import records
 from orchestrator.git.packing import tar_of
 from orchestrator.lifecycle.data.layers import FOLDER
 from orchestrator.runtime.access import Access
-from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.interface import Runtime
 
 FILE = "record.json"
 UNKNOWN = "unknown"
@@ -36,8 +36,8 @@ class History:
     """The part of that which the seed or the services go on to change."""
 
     @classmethod
-    def read(cls, engine: Engine, container: str) -> "History":
-        return cls.parse(engine.read_file(container, f"{FOLDER}/{FILE}"))
+    def read(cls, runtime: Runtime, container: str) -> "History":
+        return cls.parse(runtime.read_file(container, f"{FOLDER}/{FILE}"))
 
     @classmethod
     def ask(cls, access: Access) -> "History":
@@ -53,6 +53,6 @@ class History:
         except (ValueError, TypeError):
             return cls(seed=UNKNOWN)
 
-    def write(self, engine: Engine, container: str) -> None:
+    def write(self, runtime: Runtime, container: str) -> None:
         with tar_of({FILE: json.dumps(asdict(self)).encode()}) as tar:
-            engine.put(container, FOLDER, tar)
+            runtime.put(container, FOLDER, tar)

@@ -1,9 +1,9 @@
 """What comes before any change to an environment: rolling back what a killed command left on trial."""
 
+from orchestrator.core.roles import DATABASE
 from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle.data import datasets, server, upgrade
 from orchestrator.runtime.handle import Handle
-from orchestrator.runtime.inventory import DATABASE
 from orchestrator.runtime.labels import Checkpoint, Transaction
 from orchestrator.runtime.provisioner import Provisioner
 
@@ -15,7 +15,7 @@ def recover(handle: Handle, worktree: Worktree | None = None) -> list[str]:
     owned = handle.inventory()
     if not owned or (worktree and any(resource.owner.worktree != worktree.key for resource in owned.resources)):
         return []
-    provisioner = Provisioner(handle, owned.owner, owned)
+    provisioner = Provisioner.of(handle, owned)
     notes = []
     for transaction in reversed(owned.stored(Transaction)):
         from orchestrator.lifecycle.data.replacement import roll_back
@@ -31,7 +31,8 @@ def recover(handle: Handle, worktree: Worktree | None = None) -> list[str]:
 
 def _keep(provisioner: Provisioner, transaction: Transaction) -> bool:
     """The services may have run on that data for days, with someone at work in them."""
-    dataset, resource = provisioner.inventory.dataset, provisioner.get("container", DATABASE)
+    dataset = provisioner.inventory.dataset
+    resource = provisioner.get("container", DATABASE)
     if not (dataset and resource and dataset.id == transaction.id and server.serves(resource, dataset)):
         return False
     if resource.state == "created":

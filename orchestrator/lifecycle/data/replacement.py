@@ -6,18 +6,21 @@ from dataclasses import dataclass, field
 
 from orchestrator.core import state
 from orchestrator.core.errors import OrchError
-from orchestrator.core.records import Json
+from orchestrator.core.roles import DATABASE
 from orchestrator.git import checkpoints
 from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle import guard
 from orchestrator.lifecycle.data import datasets, files, server
-from orchestrator.lifecycle.job import Job
-from orchestrator.lifecycle.services import drift, pausing
+from orchestrator.lifecycle.run import Run
+from orchestrator.lifecycle.services import pausing
+from orchestrator.lifecycle.services.retiring import retire
+from orchestrator.plan.plan import Plan
 from orchestrator.runtime.access import Access
 from orchestrator.runtime.handle import Handle
-from orchestrator.runtime.inventory import DATABASE, Resource
+from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.labels import Checkpoint, Dataset, Transaction, Verb
 from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.states import ContainerState
 
 _NOT_THE_DATAS_FAULT = ("start", "verify-user-path")
 
@@ -27,19 +30,17 @@ class Replacement:
     handle: Handle
     verb: Verb
     transaction: Transaction | None = None
-    _inspections: dict[str, Json] = field(default_factory=dict)
+    _states: dict[str, ContainerState] = field(default_factory=dict)
     _running: list[str] | None = None
 
     def begin(
         self, provisioner: Provisioner, worktree: Worktree | None = None, commit: str | None = None
     ) -> Checkpoint:
         """Sets the data aside as a checkpoint, and with it the files if `commit` is to replace those."""
-        old, name, size = provisioner.inventory.dataset, f"before-{self.verb}", database_bytes(provisioner)
-        found = {
-            role: provisioner.engine.inspect("container", each.id)
-            for role, each in provisioner.inventory.services.items()
-        }
-        self._inspections = {role: each for role, each in found.items() if each}
+        old = provisioner.inventory.dataset
+        name = f"before-{self.verb}"
+        size = database_bytes(provisioner)
+        self._states = provisioner.states()
         self._running = pausing.running(provisioner)
         pausing.halt(provisioner)
         server.stop(provisioner)
@@ -54,34 +55,34 @@ class Replacement:
         )
         return files.save(provisioner, worktree, before) if worktree and commit else datasets.put(provisioner, before)
 
-    def switch(self, job: Job, frozen: Sequence[str], *, is_fixture: bool = False) -> Dataset:
+    def switch(self, run: Run, provisioner: Provisioner, frozen: Sequence[str], *, is_fixture: bool = False) -> Dataset:
         """Makes the dataset that the run goes on with. The plan has the old containers' password and ports by now."""
         assert self.transaction
-        provisioner, old = job.provisioner, job.provisioner.inventory.dataset
+        old = provisioner.inventory.dataset
         for resource in _bound_to(provisioner, provisioner.inventory.of("volume", old.prefix) if old else []):
             if resource.role == DATABASE:
                 provisioner.remove([resource])
             else:
-                drift.retire(job, resource)
+                retire(run, provisioner, resource)
         id = self.transaction.id
         return datasets.create(provisioner, id, frozen, datasets.new_prefix(id), is_fixture=is_fixture)
 
     def keep(self) -> None:
         if self.transaction:
-            datasets.commit(provisioner_of(self.handle), self.transaction)
+            datasets.commit(Provisioner.of(self.handle), self.transaction)
 
     def undo(self) -> None:
         """As far as can be, the services run again as they did, whatever the contract now says."""
         if self._running is None:
             return
-        provisioner = provisioner_of(self.handle)
+        provisioner = Provisioner.of(self.handle)
         if self.transaction:
             roll_back(provisioner, self.transaction)
-        for role, old in self._inspections.items():
+        for role, old in self._states.items():
             resource = provisioner.get("container", role)
-            if (not resource or resource.id != old["Id"]) and _can_return(provisioner, old):
+            if (not resource or resource.id != old.id) and _can_return(provisioner, old):
                 provisioner.remove([resource], routine=True)
-                provisioner.recreate(old)
+                provisioner.recreate(old.spec)
         pausing.resume(provisioner, self._running)
 
 
@@ -106,7 +107,7 @@ def replacing(handle: Handle, verb: Verb, *, force: bool) -> Iterator[Replacemen
 
 def roll_back(provisioner: Provisioner, transaction: Transaction) -> None:
     """Also for a transaction whose command was killed."""
-    provisioner.tidy(provisioner.leftovers())
+    provisioner.tidy()
     dataset = provisioner.inventory.dataset
     if dataset and dataset.id == transaction.id and transaction.verb in ("build", "reset", "restore"):
         pausing.halt(provisioner)
@@ -119,11 +120,6 @@ def roll_back(provisioner: Provisioner, transaction: Transaction) -> None:
     datasets.abort(provisioner, transaction)
 
 
-def provisioner_of(handle: Handle) -> Provisioner:
-    owned = handle.existing()
-    return Provisioner(handle, owned.owner, owned)
-
-
 def database_bytes(provisioner: Provisioner) -> int:
     """Zero if the server is not there to ask."""
     import psycopg
@@ -132,26 +128,23 @@ def database_bytes(provisioner: Provisioner) -> int:
     if resource and resource.running:
         with (
             suppress(psycopg.Error, OrchError),
-            closing(Access(provisioner.engine, lambda: provisioner.inventory)) as access,
+            closing(Access(provisioner.runtime, lambda: provisioner.inventory)) as access,
         ):
             return int(access.query("select sum(pg_database_size(oid)) from pg_database")[0][0])
     return 0
 
 
-def state_limits(job: Job, done: str) -> None:
-    sidecars = [role for role, service in job.plan.services.items() if not service.is_code]
+def state_limits(run: Run, plan: Plan, done: str) -> None:
+    sidecars = [role for role, service in plan.services.items() if not service.is_code]
     if sidecars and done != "reset":
-        job.run.limit(f"What {', '.join(sidecars)} kept outside a volume, as in memory, was not {done}.")
-    if job.plan.app.binds:
-        job.run.limit(
-            f"Files that the app wrote to ignored folders of the workspace, such as uploads, were not {done}."
-        )
+        run.limit(f"What {', '.join(sidecars)} kept outside a volume, as in memory, was not {done}.")
+    if plan.app.binds:
+        run.limit(f"Files that the app wrote to ignored folders of the workspace, such as uploads, were not {done}.")
 
 
 def _bound_to(provisioner: Provisioner, volumes: Sequence[Resource]) -> list[Resource]:
     """The services that cannot go on with other data: they hold some of this, or have run once on it."""
-    names = [volume.name for volume in volumes]
-    users = {each["Id"] for each in provisioner.engine.search("container", volume=names)} if names else set()
+    users = {each.id for each in provisioner.runtime.users("volume", (volume.name for volume in volumes))}
     return [
         resource
         for resource in provisioner.inventory.services.values()
@@ -159,10 +152,9 @@ def _bound_to(provisioner: Provisioner, volumes: Sequence[Resource]) -> list[Res
     ]
 
 
-def _can_return(provisioner: Provisioner, inspection: Json) -> bool:
-    volumes = [mount["Name"] for mount in inspection["Mounts"] if mount["Type"] == "volume"]
-    inspect = provisioner.engine.inspect
-    return bool(inspect("image", inspection["Image"])) and all(inspect("volume", name) for name in volumes)
+def _can_return(provisioner: Provisioner, old: ContainerState) -> bool:
+    runtime = provisioner.runtime
+    return bool(runtime.image(old.spec.image)) and all(runtime.find("volume", mount.source) for mount in old.volumes)
 
 
 def _say_undone(handle: Handle, error: OrchError, verb: Verb, *, may_force: bool) -> None:

@@ -7,8 +7,7 @@ from pathlib import Path
 from orchestrator.core.errors import OrchError
 from orchestrator.plan.variables import CLIENT_NAME, Credentials
 from orchestrator.runtime.access import Access
-from orchestrator.runtime.docker import commands
-from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.interface import Runtime
 
 Schema = dict[str, str]
 """Each object's definition, by its kind and name."""
@@ -49,36 +48,30 @@ def of_app_database(access: Access) -> Schema:
     return dict(json.loads(document))
 
 
-def of_cluster(engine: Engine, container: str, credentials: Credentials) -> Schema:
+def of_cluster(runtime: Runtime, container: str, credentials: Credentials) -> Schema:
     """All databases, through the server's own `psql`."""
-    schema = _ask_psql(engine, container, credentials, credentials.name)
-    return schema | of_other_databases(engine, container, credentials, other_databases(schema))
+    schema = _ask_psql(runtime, container, credentials, credentials.name)
+    return schema | of_other_databases(runtime, container, credentials, other_databases(schema))
 
 
-def of_other_databases(engine: Engine, container: str, credentials: Credentials, names: list[str]) -> Schema:
+def of_other_databases(runtime: Runtime, container: str, credentials: Credentials, names: list[str]) -> Schema:
     return {
         f"{name} in the database {database}": definition
         for database in names
-        for name, definition in _ask_psql(engine, container, credentials, database).items()
+        for name, definition in _ask_psql(runtime, container, credentials, database).items()
         if not name.startswith(_SHARED)
     }
 
 
-def _ask_psql(engine: Engine, container: str, credentials: Credentials, database: str) -> Schema:
+def _ask_psql(runtime: Runtime, container: str, credentials: Credentials, database: str) -> Schema:
     variables = {"PGUSER": credentials.user, "PGPASSWORD": credentials.password, "PGDATABASE": database}
     variables |= {"PGAPPNAME": CLIENT_NAME, "PGCLIENTENCODING": "UTF8", "PGOPTIONS": f"-c lock_timeout={_LOCK_TIMEOUT}"}
-    streams = {1: bytearray(), 2: bytearray()}
-    output = commands.execute(
-        engine.connection,
-        container,
-        ["psql", "-XAtc", _query()],
-        user="postgres",
-        variables=variables,
-        write=lambda stream, piece: streams[stream].extend(piece),
+    output, document = runtime.capture_whole(
+        container, ["psql", "-XAtc", _query()], user="postgres", variables=variables
     )
     if output.exit_code:
-        raise _unreadable(streams[2].decode(errors="replace"))
-    return dict(json.loads(streams[1]))
+        raise _unreadable(output.text)
+    return dict(json.loads(document))
 
 
 def _query() -> str:

@@ -3,20 +3,22 @@
 import io
 import tarfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.core.cache import CachedImage
 from orchestrator.core.errors import OrchError
-from orchestrator.core.records import Json
+from orchestrator.core.roles import DATABASE
 from orchestrator.lifecycle.data import datasets
 from orchestrator.lifecycle.data.layers import FOLDER
+from orchestrator.plan.variables import PGDATA
 from orchestrator.runtime import destroy, labels
-from orchestrator.runtime.docker import commands
-from orchestrator.runtime.inventory import DATABASE, Resource
+from orchestrator.runtime.cached_images import CachedImage
+from orchestrator.runtime.interface import Runtime
+from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.labels import Dataset
 from orchestrator.runtime.provisioner import Provisioner, step_role
-
-PGDATA = f"{FOLDER}/data"
+from orchestrator.runtime.specs import IDLE, ContainerSpec, Mount
+from orchestrator.runtime.states import ContainerState
 
 
 def script(*names: str) -> str:
@@ -32,77 +34,56 @@ def serves(resource: Resource | None, dataset: Dataset) -> bool:
     return resource is not None and resource.labels.get(labels.SERVES) == dataset.id
 
 
-def stop(provisioner: Provisioner) -> Json | None:
-    """Stops the server with its whole cluster in the dataset, so that its container may go. Returns its inspection."""
-    resource = provisioner.get("container", DATABASE)
-    provisioner.stop([resource])
-    found = provisioner.engine.inspect("container", resource.id) if resource else None
-    if (
-        resource
-        and found
-        and labels.SERVES in resource.labels
-        and found["State"]["ExitCode"]
-        and _links_out(provisioner, resource)
-    ):
-        salvage(provisioner, found, found["HostConfig"]["Mounts"])  # It was killed before it could.
-    return found
+def stop(provisioner: Provisioner) -> ContainerState | None:
+    """Stops the server with its whole cluster in the dataset, so that its container may go."""
+    provisioner.stop([provisioner.get("container", DATABASE)])
+    state = provisioner.state(DATABASE)
+    if state and labels.SERVES in state.spec.labels and state.exit_code and _links_out(provisioner.runtime, state.id):
+        salvage(provisioner, state, state.spec.mounts)  # It was killed before it could.
+    return state
 
 
-def move(provisioner: Provisioner, inspection: Json, dataset: Dataset) -> None:
+def move(provisioner: Provisioner, old: ContainerSpec, dataset: Dataset) -> None:
     """Makes the container again, as it was but for its data."""
-    config, host = inspection["Config"], inspection["HostConfig"]
-    image = provisioner.engine.existing("image", inspection["Image"])
-    mounts = datasets.mounts(provisioner, dataset, image)
-    taken = {mount["Target"] for mount in mounts}
-    memory = {path: options for path, options in (host.get("Tmpfs") or {}).items() if path not in taken}
-    config = config | {
-        "Entrypoint": entrypoint(_arguments(inspection)),
-        "Labels": config["Labels"] | {labels.SERVES: dataset.id},
-    }
-    provisioner.recreate(inspection | {"Config": config, "HostConfig": host | {"Mounts": mounts, "Tmpfs": memory}})
+    image = provisioner.runtime.image(old.image)
+    mounts = datasets.mounts(provisioner, dataset, image.volumes if image else ())
+    serving = {**old.labels, labels.SERVES: dataset.id}
+    provisioner.recreate(replace(old, entrypoint=entrypoint(_arguments(old)), labels=serving, mounts=mounts))
 
 
-def salvage(provisioner: Provisioner, inspection: Json, mounts: Sequence[Json], then: str = ":") -> None:
+def salvage(provisioner: Provisioner, old: ContainerState, mounts: Sequence[Mount], then: str = ":") -> None:
     """Gathers the cluster from the files that a stopped container has outside its volumes. `then` runs as root."""
-    engine, owner = provisioner.engine, provisioner.owner
-    image = CachedImage.named(engine, owner.repository, owner.git_dir, "salvage", datasets.new_id())
-    image.commit(inspection["Id"], inspection, is_idle=True)
-    image_id = engine.existing("image", image.tag)["Id"]
-    host = {"Mounts": list(mounts), "NetworkMode": "none"}
-    body = {
-        "Image": image_id,
-        "Entrypoint": ["sleep", "86400"],
-        "Cmd": [],
-        "Labels": {labels.SERVICE: ""},
-        "HostConfig": host,
-    }
-    resource = None
+    runtime = provisioner.runtime
+    cached = CachedImage(runtime, provisioner.cache_entry("salvage", datasets.new_id()))
+    image, _ = cached.obtain(lambda: cached.save(old.id))
+    spec = ContainerSpec(image.id, IDLE, labels={labels.SERVICE: ""}, mounts=mounts)
+    container = None
     try:
-        resource = provisioner.container(step_role("salvage"), body)
-        engine.start(resource.id)
-        argv = ["sh", "-c", f'{script("gather")}\ngather "$@"', "gather", *_arguments(inspection)]
-        output = commands.capture(engine.connection, resource.id, argv, user="postgres")
+        container = provisioner.container(step_role("salvage"), spec)
+        runtime.start(container.id)
+        argv = ["sh", "-c", f'{script("gather")}\ngather "$@"', "gather", *_arguments(old.spec)]
+        output = runtime.capture(container.id, argv, user="postgres")
         if not output.exit_code:
-            output = commands.capture(engine.connection, resource.id, ["sh", "-c", then], user="0")
+            output = runtime.capture(container.id, ["sh", "-c", then], user="0")
     finally:
-        provisioner.remove([resource], routine=True)
-        destroy.remove_image(engine, image_id, image.entry, image.tag)
+        provisioner.remove([container], routine=True)
+        destroy.remove_cached(runtime, "image", image.id, cached.entry, cached.tag)
     if output.exit_code:
         raise OrchError(
             "start-failed",
             "The database's files could not be moved out of its container, where they still are.",
-            f"Fix what the log shows, then run `orch up {owner.environment}`.",
+            f"Fix what the log shows, then run `orch up {provisioner.owner.environment}`.",
             output=output.text,
         )
 
 
-def _arguments(inspection: Json) -> list[str]:
-    return list(inspection["Config"]["Entrypoint"][len(entrypoint([])) :])
+def _arguments(spec: ContainerSpec) -> Sequence[str]:
+    return (spec.entrypoint or ())[len(entrypoint([])) :]
 
 
-def _links_out(provisioner: Provisioner, resource: Resource) -> bool:
+def _links_out(runtime: Runtime, container: str) -> bool:
     """Whether a tablespace lies outside the dataset."""
-    with provisioner.engine.get(resource.id, f"{PGDATA}/pg_tblspc") as stream:
+    with runtime.get(container, f"{PGDATA}/pg_tblspc") as stream:
         if stream is None:
             return False
         with tarfile.open(fileobj=io.BytesIO(stream.read())) as tar:

@@ -1,125 +1,137 @@
-"""Runs `migrate` and `seed`, on a network that leads to this environment's services and nowhere else."""
+"""Runs `migrate` and `seed`, on a network that leads to one database and its sidecars, and nowhere else."""
 
 import posixpath
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from graphlib import TopologicalSorter
 from typing import IO
 
-from orchestrator.contract.steps import FixtureStep
 from orchestrator.core import paths
-from orchestrator.core.identity import digest
-from orchestrator.core.records import Json
-from orchestrator.lifecycle.job import Job
-from orchestrator.lifecycle.phases import install
-from orchestrator.lifecycle.step_container import NOT_FOUND, StepContainer, crlf_hint, failed
+from orchestrator.core.concurrency import Once
+from orchestrator.core.roles import APP, BUILDER, DATABASE, SEALED, STEP_PREFIX
+from orchestrator.lifecycle.images.images import Images
+from orchestrator.lifecycle.run import Run
+from orchestrator.lifecycle.services import awaiting, specs
+from orchestrator.lifecycle.step_runner import NOT_FOUND, StepRunner, crlf_hint, failed
+from orchestrator.lifecycle.volumes.mounts import Volumes
+from orchestrator.plan.keys import CacheKeys
 from orchestrator.plan.scope import Scope
-from orchestrator.runtime.inventory import BUILDER, SEALED, STEP_PREFIX, Resource
+from orchestrator.plan.services import backing
+from orchestrator.runtime.inventory import Resource
+from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.specs import ContainerSpec
 
 PHASE = "prepare-fixture"
 SPARE = "spare-"
+"""In the role of a throwaway copy of a sidecar, for work that must not write to the environment's own."""
 
 
-def declared(job: Job) -> dict[str, FixtureStep]:
-    steps = {"migrate": job.plan.contract.migrate, "seed": job.plan.contract.seed}
-    return {name: step for name, step in steps.items() if step}
+@dataclass
+class Steps:
+    run: Run
+    keys: CacheKeys
+    provisioner: Provisioner
+    runner: StepRunner
+    images: Images
+    volumes: Volumes
 
+    def __post_init__(self) -> None:
+        self._plan = self.keys.plan
+        self.network = Once(self.run.background, lambda: self.provisioner.network(SEALED, len(self._plan.services) + 6))
+        self._admitted = Once(self.run.background, self._admit)
 
-def seed_digest(job: Job) -> str | None:
-    seed = job.recipes.hashes()["seed"]
-    return seed if isinstance(seed, str) else None
+    def admit(self, container: Resource) -> None:
+        """Lets steps reach a service by its host names, until the run tidies up."""
+        self._admitted(container.id, tuple(container.facts.hosts if container.facts else ()))
 
+    def freeze(self, name: str) -> IO[bytes]:
+        """A tar of the step's inputs."""
+        app = self._plan.app
+        inputs = self.keys.inputs(self._plan.steps[name]).manifest
+        folders = [bind.target for bind in app.binds if bind.source not in inputs]
+        folders += app.data if app.runs_as_host_user else []
+        folders += [app.workdir] if app.binds else []
+        return self._plan.source.freeze(inputs, app.places, self.provisioner.user, folders=folders)
 
-def schema_key(job: Job, *, migrated: bool = True) -> str:
-    """Changes when a new environment may get another schema. Other code counts if `migrate.inputs` names it."""
-    migrate, recipes = job.plan.contract.migrate, job.recipes
-    if not (migrate and migrated):
-        return recipes.cluster_key
-    named = None if migrate.inputs is None else recipes.inputs(migrate).digest
-    return digest(recipes.cluster_key, recipes.migration_signature, named)
+    def open(self, name: str, files: IO[bytes] | None = None) -> Resource:
+        """A container for the step, with frozen files or else the app's own mounts."""
+        network = self.network().name  # Before the image, which may still be building.
+        image = self.images.of(APP)
+        mounts = [] if files else self.volumes.mounts(self._plan.app, image)
+        container = self.runner.open(name, image.id, network=network, mounts=mounts, files=files)
+        if files and self._plan.app.data:  # In place of the volumes, which keep the image's owners.
+            self.runner.ask(container, ["mkdir", "-p", *self._plan.app.data])
+        if self._plan.steps[name].network:
+            self.run.runtime.attach(container.id, "bridge")
+        return container
 
+    def execute(self, container: Resource, name: str, scope: Scope, applied: Mapping[str, str] = {}) -> None:
+        step = self._plan.steps[name]
+        variables = self._proxies() if step.network else {}
+        output = self.runner.step(container, PHASE, step.run, scope, step.timeout, variables=variables)
+        if not output.exit_code:
+            return
+        about = crlf_hint(self._plan, step.run, output.text)
+        if step.inputs and scope is self._plan.cached and (output.exit_code in NOT_FOUND or _misses_file(output.text)):
+            about += f" It sees only its `inputs`: {paths.summary(step.inputs)}."
+        look = f"Look without changing anything: `orch psql {self.run.id} --read-only`."
+        again = f"then run `orch up {self.run.id}`."
+        if name == "seed":
+            raise failed("seed-failed", step.run, output, f"{look} Fix the seed, {again}", about)
+        pending = [each for each in self.keys.migrations if each not in applied]
+        if culprit := _last_named(pending, output.text):
+            about = f" The migration that failed is {culprit}.{about}"
+        elif pending:
+            about = f" The migrations to apply were {paths.summary(pending)}.{about}"
+        raise failed("migration-failed", step.run, output, f"{look} Fix the migration, {again}", about)
 
-def sealed_network(job: Job) -> Resource:
-    return job.tasks.once(SEALED, lambda: job.provisioner.network(SEALED, len(job.plan.services) + 6)).result()
+    def spares(self, *, with_database: bool) -> list[str]:
+        """The sidecars that can start before any of the project's code, each after those that it depends on."""
+        roles = backing(self._plan.services, with_database=with_database)
+        graph = {role: self._plan.services[role].spec.depends_on.keys() - {DATABASE} for role in roles}
+        return list(TopologicalSorter(graph).static_order())
 
+    def start_spare(self, of: str, role: str, network: Resource, *, published: bool = False) -> Resource:
+        """It has none of the environment's data volumes."""
+        service = self._plan.services[of]
+        mounts = list(self.volumes.binds(service))
+        spec = specs.service(self.keys, self.provisioner, service, self.images.of(of).id, mounts)
+        container = self.launch(role, spec, network, published=published)
+        awaiting.until_started(self.run, self._plan, service, container)
+        return container
 
-def clear_builder(job: Job) -> None:
-    """Removes a snapshot's server and sidecars, which answer to the same host names as the environment's."""
-    job.provisioner.remove(
-        (resource for resource in job.provisioner.leftovers() if _serves_builder(resource)), routine=True
-    )
+    def launch(self, role: str, spec: ContainerSpec, network: Resource, *, published: bool) -> Resource:
+        """Starts a service's container on another network. If its ports are published, the engine chooses where."""
+        ports = dict.fromkeys(spec.ports, 0) if published else {}
+        container = self.provisioner.container(role, replace(spec, network=network.name, network_id="", ports=ports))
+        self.run.runtime.start(container.id)
+        return container
 
+    def clear_builder(self) -> None:
+        """Removes a snapshot's server and sidecars, which answer to the same host names as the environment's."""
+        self.provisioner.remove([each for each in self.provisioner.leftovers() if _serves_builder(each)], routine=True)
 
-def clear(job: Job) -> None:
-    """Removes the sealed network, and all that was made to run on it."""
-    benches = tuple(f"{STEP_PREFIX}{name}." for name in declared(job))
-    left = job.provisioner.leftovers()
-    sealed = [each for each in left if each.role == SEALED or each.role.startswith(benches) or _serves_builder(each)]
-    job.provisioner.tidy(sealed)
-    job.tasks.forget(_concerns_sealed_network)
+    def clear(self) -> None:
+        """Removes the sealed network, and all that was made to run on it."""
+        self.clear_builder()
+        own = (SEALED, *(f"{STEP_PREFIX}{name}." for name in self._plan.steps))
+        self.provisioner.tidy([each for each in self.provisioner.leftovers() if each.role.startswith(own)])
+        self.network.forget()
+        self._admitted.forget()
+
+    def _admit(self, container: str, hosts: Sequence[str]) -> None:
+        self.run.runtime.attach(container, self.network().id, hosts)
+
+    def _proxies(self) -> dict[str, str]:
+        """The engine's proxies, for all but the environment's own services."""
+        proxies = self.run.runtime.proxies()
+        hosts = [*self._plan.database_hosts, *(host for each in self._plan.services.values() for host in each.hosts)]
+        direct = ",".join(filter(None, [proxies.get("no_proxy"), *hosts]))
+        return proxies | {"no_proxy": direct, "NO_PROXY": direct} if proxies else {}
 
 
 def _serves_builder(resource: Resource) -> bool:
     return resource.role.partition(".")[0] == BUILDER or resource.role.startswith(STEP_PREFIX + SPARE)
-
-
-def _concerns_sealed_network(key: Hashable) -> bool:
-    return key == SEALED or (isinstance(key, tuple) and key[0] == SEALED)
-
-
-def admit(job: Job, resource: Resource, hosts: Sequence[str]) -> None:
-    """Lets steps reach a container by these names, until the run tidies up."""
-    job.tasks.once(
-        (SEALED, resource.id), lambda: job.engine.connect(resource.id, sealed_network(job).id, hosts)
-    ).result()
-
-
-def open_bench(job: Job, name: str, *, mounts: Sequence[Json] = (), files: IO[bytes] | None = None) -> StepContainer:
-    network = sealed_network(job).name  # Before the image, which may still be building.
-    image = install.image_of(job, job.plan.app)
-    bench = StepContainer.open(job, name, image, network=network, mounts=mounts, files=files)
-    if files and (folders := list(job.plan.app.data)):  # In place of the volumes, which keep the image's owners.
-        bench.ask(["mkdir", "-p", *folders])
-    if declared(job)[name].network:
-        job.engine.connect(bench.resource.id, "bridge")
-    return bench
-
-
-def freeze(job: Job, step: FixtureStep) -> IO[bytes]:
-    app, inputs = job.plan.app, job.recipes.inputs(step).manifest
-    folders = [bind.target for bind in app.binds if bind.source not in inputs]
-    folders += app.data if app.runs_as_host_user else []
-    folders += [app.workdir] if app.binds else []
-    return job.plan.source.freeze(inputs, [(bind.source, bind.target) for bind in app.binds], job.user, folders=folders)
-
-
-def run(bench: StepContainer, name: str, scope: Scope, applied: Mapping[str, str] = {}) -> None:
-    job = bench.job
-    step = declared(job)[name]
-    variables = _proxies(job) if step.network else {}
-    output = bench.step(PHASE, step.run, scope, step.timeout, variables=variables)
-    if not output.exit_code:
-        return
-    about = crlf_hint(job, step.run, output.text)
-    if step.inputs and scope is job.plan.cached and (output.exit_code in NOT_FOUND or _misses_file(output.text)):
-        about += f" It sees only its `inputs`: {paths.summary(step.inputs)}."
-    look = f"Look without changing anything: `orch psql {job.id} --read-only`."
-    if name == "seed":
-        raise failed("seed-failed", step.run, output, f"{look} Fix the seed, then run `orch up {job.id}`.", about)
-    pending = [each for each in job.recipes.migrations if each not in applied]
-    culprit = _last_named(pending, output.text)
-    if culprit:
-        about = f" The migration that failed is {culprit}.{about}"
-    elif pending:
-        about = f" The migrations to apply were {paths.summary(pending)}.{about}"
-    raise failed("migration-failed", step.run, output, f"{look} Fix the migration, then run `orch up {job.id}`.", about)
-
-
-def _proxies(job: Job) -> dict[str, str]:
-    """The engine's proxies, for all but the environment's own services."""
-    if not (proxies := job.engine.connection.proxies()):
-        return {}
-    hosts = [*job.plan.database_hosts, *(host for service in job.plan.services.values() for host in service.hosts)]
-    direct = ",".join(filter(None, [proxies.get("no_proxy"), *hosts]))
-    return proxies | {"no_proxy": direct, "NO_PROXY": direct}
 
 
 def _last_named(names: Iterable[str], output: str) -> str | None:

@@ -8,13 +8,15 @@ from pathlib import Path
 from orchestrator.core import records, state
 from orchestrator.core.errors import OrchError
 from orchestrator.core.records import Json
+from orchestrator.core.roles import DATA_PREFIX, DATABASE
 from orchestrator.lifecycle.data import datasets, history, server
 from orchestrator.lifecycle.data.layers import FOLDER
 from orchestrator.lifecycle.services import pausing
 from orchestrator.runtime import destroy, labels
-from orchestrator.runtime.inventory import DATA_PREFIX, DATABASE, Resource
+from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.labels import Checkpoint
-from orchestrator.runtime.provisioner import Provisioner, volume_mount
+from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.specs import Mount
 
 _PASSING = "_passing"
 """The name of a checkpoint that carried the data to a new container or a fork."""
@@ -23,20 +25,21 @@ _PASSING = "_passing"
 def to_volumes(provisioner: Provisioner) -> list[str]:
     """Returns notes on what it has done."""
     handle = provisioner.handle
-    resource = provisioner.get("container", DATABASE)
-    is_old = resource is not None and labels.SERVES not in resource.labels
-    if not provisioner.inventory.dataset and handle.folder.recall().get("incoming"):
+    container = provisioner.get("container", DATABASE)
+    is_old = container is not None and labels.SERVES not in container.labels
+    if not provisioner.inventory.dataset and handle.folder.recall().incoming:
         _load_incoming(provisioner)
-    elif resource and is_old and not provisioner.inventory.dataset:
-        _move_cluster(provisioner, resource)
+    elif container and is_old and not provisioner.inventory.dataset:
+        _move_cluster(provisioner, container)
     notes = checkpoints_to_volumes(provisioner)
     return [*notes, "The database has been moved out of its container, into volumes."] if is_old else notes
 
 
 def checkpoints_to_volumes(provisioner: Provisioner) -> list[str]:
     """A folder that is damaged stays where it is."""
-    handle, notes = provisioner.handle, []
-    if not provisioner.inventory.dataset and handle.folder.recall().get("incoming"):
+    handle = provisioner.handle
+    notes = []
+    if not provisioner.inventory.dataset and handle.folder.recall().incoming:
         return []
     for folder in _folders(provisioner):
         if not _is_sound(folder):
@@ -48,35 +51,34 @@ def checkpoints_to_volumes(provisioner: Provisioner) -> list[str]:
     return notes
 
 
-def _move_cluster(provisioner: Provisioner, resource: Resource) -> None:
-    provisioner.tidy(provisioner.leftovers())
-    if not _has_data(provisioner, resource):
-        provisioner.remove([resource])
+def _move_cluster(provisioner: Provisioner, container: Resource) -> None:
+    provisioner.tidy()
+    if not _has_data(provisioner, container):
+        provisioner.remove([container])
         return
     with pausing.paused(provisioner):
-        inspection = provisioner.engine.existing("container", resource.id)
+        old = provisioner.runtime.existing(container.id)
         with datasets.transaction(provisioner, "upgrade", adopts_volumes=True) as transaction:
             dataset = datasets.create(provisioner, transaction.id, [], DATA_PREFIX)
             command = f"cp -a {FOLDER}/. /new && sync -f /new"
-            server.salvage(provisioner, inspection, [volume_mount(dataset.layers[0], "/new")], command)
-        provisioner.remove([resource])
-        server.move(provisioner, inspection, dataset)
+            server.salvage(provisioner, old, [Mount(dataset.layers[0], "/new")], command)
+        provisioner.remove([container])
+        server.move(provisioner, old.spec, dataset)
 
 
-def _has_data(provisioner: Provisioner, resource: Resource) -> bool:
+def _has_data(provisioner: Provisioner, container: Resource) -> bool:
     """Not if it has never started, or its first build did not finish."""
     record: Json = {}
     with suppress(ValueError, TypeError):
-        record = dict(json.loads(provisioner.engine.read_file(resource.id, f"{FOLDER}/{history.FILE}") or b""))
-    return resource.state != "created" and not record.get("building")
+        record = dict(json.loads(provisioner.runtime.read_file(container.id, f"{FOLDER}/{history.FILE}") or b""))
+    return container.state != "created" and not record.get("building")
 
 
 def _load_incoming(provisioner: Provisioner) -> None:
     """A killed command had named the checkpoints to go on with, whatever is on the engine."""
     handle = provisioner.handle
     known = {folder.name: folder for folder in _folders(provisioner)}
-    names = handle.folder.recall()["incoming"]
-    candidates = [known[name] for name in map(str, names if isinstance(names, list) else ()) if name in known]
+    candidates = [known[name] for name in map(str, handle.folder.recall().incoming) if name in known]
     folder = next(filter(_is_sound, candidates), None)
     if not folder:
         message = f"The data of {handle.id} was on its way to a checkpoint that is now damaged or missing."
@@ -89,13 +91,15 @@ def _load_incoming(provisioner: Provisioner) -> None:
     with datasets.transaction(provisioner, "upgrade", adopts_volumes=not has_volumes) as transaction:
         prefix = datasets.new_prefix(transaction.id) if has_volumes else DATA_PREFIX
         _unpack(provisioner, folder, datasets.create(provisioner, transaction.id, [], prefix).layers[0], prefix)
-    handle.folder.remember(incoming=[])
+    with handle.folder.updating() as record:
+        record.incoming = []
 
 
 def _import(provisioner: Provisioner, folder: Path) -> None:
     from orchestrator.git import checkpoints
 
-    name, worktree = _name(folder), provisioner.handle.find_worktree(provisioner.owner)
+    name = _name(folder)
+    worktree = provisioner.handle.find_worktree(provisioner.owner)
     with datasets.transaction(provisioner, "upgrade") as transaction:
         role = datasets.layer_role(transaction.id)
         checkpoint = Checkpoint(
@@ -110,19 +114,19 @@ def _import(provisioner: Provisioner, folder: Path) -> None:
         if name == "before-restore":
             checkpoint = replace(checkpoint, number=datasets.next_number(provisioner.inventory, name))
         datasets.put(provisioner, checkpoint)
-        _unpack(provisioner, folder, provisioner.labelled_volume(role).name, checkpoint.prefix)
+        _unpack(provisioner, folder, provisioner.volume(role).name, checkpoint.prefix)
 
 
 def _unpack(provisioner: Provisioner, folder: Path, layer: str, prefix: str) -> None:
     roles = _facts(folder).get("volumes") or []
-    mounts = [volume_mount(layer, "/db")]
+    mounts = [Mount(layer, "/db")]
     for role in roles:
-        volume = provisioner.labelled_volume(prefix + role.removeprefix(DATA_PREFIX))
-        mounts.append(volume_mount(volume, f"/volumes/{role}"))
+        volume = provisioner.volume(prefix + role.removeprefix(DATA_PREFIX))
+        mounts.append(Mount(volume.name, f"/volumes/{role}"))
     with provisioner.reader(mounts) as writer:
         for name in ("database.tar", "volumes.tar") if roles else ("database.tar",):
             with (folder / name).open("rb") as tar:
-                provisioner.engine.put(writer, "/", tar)
+                provisioner.runtime.put(writer, "/", tar)
 
 
 def _folders(provisioner: Provisioner) -> list[Path]:

@@ -4,54 +4,45 @@ from pathlib import Path
 
 from orchestrator.core import cache, locks, state
 from orchestrator.core.identity import digest
+from orchestrator.core.receipt import Target
 from orchestrator.core.state import StateFolder
-from orchestrator.lifecycle.job import Job
+from orchestrator.plan.plan import Plan
+from orchestrator.runtime import cached_images
+from orchestrator.runtime.cached_images import STAGE, ListedImage
+from orchestrator.runtime.interface import Runtime
 
 BRANCHES = 6
 SPARE_EDITS = 2
 """How many edits can be undone without a build."""
 
 
-def reserve(job: Job) -> None:
-    """Comes before a run looks for an image, so that no other run removes the one that it finds."""
-    job.tasks.once("reserve images", lambda: _reserve(job)).result()
-
-
-def trim(job: Job) -> None:
-    """Only a run that has added an image looks for ones to remove."""
-    reused = job.run.receipt.reused
-    if all(was_there for name, was_there in reused.items() if name.startswith(("build", "install"))):
+def reserve(plan: Plan, tags: list[str]) -> None:
+    if not tags:
         return
-    from orchestrator.upkeep import images
+    branch = digest(plan.worktree.branch() or plan.worktree.key)[:16]
+    with locks.held(cache.GATE):
+        state.write_json(_reservation(plan.folder), {"tags": tags})
+        state.write_json(cache.folder("used") / f"{plan.folder.repository}-branch-{branch}", {"tags": tags})
 
-    repository = job.plan.owner.repository
+
+def trim(runtime: Runtime, repository: str, images_per_edit: int) -> list[Target]:
+    """Removes a clone's builds and installs, but for the reserved ones and the others that were used last."""
+
+    def why_unwanted(image: ListedImage) -> str | None:
+        is_old_stage = image.cached.entry.kind == STAGE and image.result.tag not in reserved
+        return "later builds have replaced it" if is_old_stage or image in surplus else None
+
     with locks.held(cache.GATE):
         branches = sorted(cache.folder("used").glob(f"{repository}-branch-*"), key=lambda path: path.stat().st_mtime)
         files = [*branches[-BRANCHES:], *map(_reservation, StateFolder.every(repository))]
         reserved = {tag for path in files for tag in state.read_json(path).get("tags", ())}
-        if any(locks.is_held(cache.lock_name(job.engine, tag)) for tag in reserved):
-            return  # A build is under way, perhaps on an old image's layers. Its own run trims afterwards.
-        for find in images.superseded(job.engine, repository, reserved, SPARE_EDITS * len(_tags(job))):
-            find.collect()
-            job.run.log("start", f"image {find.item.name}: {find.item.action}")
-
-
-def _reserve(job: Job) -> None:
-    if not (tags := _tags(job)):
-        return
-    plan = job.plan
-    branch = digest(plan.worktree.branch() or plan.owner.worktree)[:16]
-    with locks.held(cache.GATE):
-        state.write_json(_reservation(job.run.handle.folder), {"tags": tags})
-        state.write_json(cache.folder("used") / f"{plan.owner.repository}-branch-{branch}", {"tags": tags})
-
-
-def _tags(job: Job) -> list[str]:
-    plan, recipes = job.plan, job.recipes
-    tags = {job.cached("build", recipes.base_key(plan.services[role])).tag for role in recipes.blueprints}
-    if plan.contract.install or plan.contract.downloads:
-        tags.add(job.cached("install", recipes.image_key(plan.app)).tag)
-    return sorted(tags)
+        if any(locks.is_held(cached_images.lock_name(runtime, tag)) for tag in reserved):
+            return []  # A build is under way, perhaps on an old image's layers. Its own run trims afterwards.
+        images = cached_images.listed(runtime, repository)
+        others = [each for each in images if each.cached.entry.kind in ("build", "install")]
+        others = [each for each in others if each.cached.tag not in reserved]
+        surplus = sorted(others, key=lambda each: -each.cached.entry.last_use)[SPARE_EDITS * images_per_edit :]
+        return [image.remove() for image, _ in cached_images.unneeded(runtime, images, why_unwanted)]
 
 
 def _reservation(folder: StateFolder) -> Path:

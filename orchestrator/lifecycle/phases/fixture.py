@@ -1,147 +1,155 @@
 """The third phase: a database with the right data. What is there is kept; what is missing comes from a snapshot."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from orchestrator.core import paths
 from orchestrator.core.errors import OrchError
-from orchestrator.lifecycle.data import database, datasets, layers, schema, server, snapshots, steps
+from orchestrator.core.roles import DATA_PREFIX, DATABASE
+from orchestrator.lifecycle.data import datasets, layers, schema, scratch, server, sql
 from orchestrator.lifecycle.data.history import FILE, History
-from orchestrator.lifecycle.data.steps import PHASE
-from orchestrator.lifecycle.job import Job
-from orchestrator.lifecycle.phases import install, migrations, start
-from orchestrator.lifecycle.volumes import mounts
-from orchestrator.plan import services
-from orchestrator.runtime.inventory import DATA_PREFIX, DATABASE, Resource
+from orchestrator.lifecycle.data.snapshots import Snapshots
+from orchestrator.lifecycle.data.steps import PHASE, Steps
+from orchestrator.lifecycle.phases import migrations
+from orchestrator.lifecycle.run import Run
+from orchestrator.lifecycle.services import specs
+from orchestrator.lifecycle.services.services import Services
+from orchestrator.plan.keys import CacheKeys
+from orchestrator.runtime import labels
+from orchestrator.runtime.cached_layers import are_whole
+from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.labels import Dataset, Transaction
+from orchestrator.runtime.provisioner import Provisioner
 
 
-def prepare(job: Job) -> bool:
-    """Returns whether a step has run on the environment's own files."""
-    with job.run.phase(PHASE):
-        if dataset := _usable_dataset(job):
-            job.run.log(PHASE, f"The data is in {', '.join(dataset.layers)}.")
-            if job.request.no_cache:
-                snapshots.obtain(job)
-            has_run = _catch_up(job, _serve(job, dataset))
+@dataclass
+class Fixture:
+    run: Run
+    keys: CacheKeys
+    provisioner: Provisioner
+    snapshots: Snapshots
+    steps: Steps
+    services: Services
+
+    def prepare(self) -> bool:
+        """Returns whether a step has run on the environment's own files."""
+        with self.run.phase(PHASE):
+            if dataset := self._usable_dataset():
+                self.run.log(PHASE, f"The data is in {', '.join(dataset.layers)}.")
+                if self.run.request.no_cache:
+                    self.snapshots.obtain()
+                has_run = self._catch_up(self._serve(dataset))
+            else:
+                container = self._serve(self._first_dataset())
+                has_run = bool(self.snapshots.obtain().remaining) and self._catch_up(container)
+            for transaction in self.provisioner.inventory.stored(Transaction):
+                if transaction.verb == "build":
+                    datasets.commit(self.provisioner, transaction)
+            return has_run
+
+    def _usable_dataset(self) -> Dataset | None:
+        dataset = self.provisioner.inventory.dataset
+        container = self.provisioner.get("container", DATABASE)
+        if dataset and (server.serves(container, dataset) or are_whole(self.run.runtime, dataset.layers)):
+            return dataset
+        if self.run.folder.recall().has_data:
+            self.run.note(
+                f"The data of {self.run.id} has vanished from the engine. It is being built again from the fixture."
+            )
+        return None
+
+    def _first_dataset(self) -> Dataset:
+        """If only the database has vanished, the services keep their volumes."""
+        snapshot = self.snapshots.obtain()
+        owned = self.provisioner.inventory
+        prefix = owned.dataset.prefix if owned.dataset else DATA_PREFIX
+        transaction = datasets.begin(self.provisioner, "build", adopts_volumes=bool(owned.of("volume", prefix)))
+        return datasets.create(self.provisioner, transaction.id, snapshot.layers, prefix, is_fixture=True)
+
+    def _serve(self, dataset: Dataset) -> Resource:
+        """A container on this dataset that is as the contract says. One that has never started may lack its ports."""
+        provisioner = self.provisioner
+        old = provisioner.get("container", DATABASE)
+        if old and server.serves(old, dataset) and old.state not in ("created", "dead"):
+            if old.facts and old.facts.fingerprint == self.keys.database_fingerprint:
+                return old
+            self._require_fit(History.read(self.run.runtime, old.id))
+            self.run.note("The database's image, settings or port have changed. Its data goes on in a new container.")
+        provisioner.stop(each for each in provisioner.inventory.services.values() if each.is_code)
+        server.stop(provisioner)
+        provisioner.remove([old])
+        image = self.steps.images.database
+        spec = specs.database(self.keys, provisioner, image, datasets.mounts(provisioner, dataset, image.volumes))
+        return provisioner.container(DATABASE, replace(spec, labels={**spec.labels, labels.SERVES: dataset.id}))
+
+    def _require_fit(self, history: History) -> None:
+        plan = self.keys.plan
+        major = specs.major(self.steps.images.database)
+        if history.major and major and history.major != major:
+            problem = f"is from Postgres {history.major}, and {plan.contract.database.image} is Postgres {major}"
+        elif history.user and (history.user, history.name) != (plan.real.credentials.user, plan.real.credentials.name):
+            problem = f"has the user {history.user} and the database {history.name}, which the contract no longer names"
         else:
-            resource = _serve(job, _first_dataset(job))
-            has_run = bool(snapshots.obtain(job).remaining) and _catch_up(job, resource)
-        for transaction in job.provisioner.inventory.stored(Transaction):
-            if transaction.verb == "build":
-                datasets.commit(job.provisioner, transaction)
-        return has_run
+            return
+        raise OrchError(
+            "start-failed",
+            f"The data of {self.run.id} {problem}. It has been left as it is.",
+            f"Undo the change, or {migrations.start_afresh(self.run.id)}",
+        )
 
+    def _catch_up(self, container: Resource) -> bool:
+        """Runs the steps that this data has not been through, and notes what its schema should now be."""
+        keys = self.keys
+        contract = keys.plan.contract
+        before = History.read(self.run.runtime, container.id)
+        history = before
+        self._require_fit(history)
+        is_due = history.schema_key != keys.schema_key
+        is_empty = migrations.is_new(self.run, self.provisioner) and history.schema_key == keys.cluster_key
+        # A broken migration fails there first, and not on this data.
+        wanted = self._schema_from_nothing() if is_due and not is_empty else None
 
-def _usable_dataset(job: Job) -> Dataset | None:
-    dataset = job.provisioner.inventory.dataset
-    is_in_use = dataset and server.serves(job.provisioner.get("container", DATABASE), dataset)
-    if dataset and (is_in_use or layers.are_whole(job.provisioner, dataset.layers)):
-        return dataset
-    if job.run.handle.folder.recall().get("hasData"):
-        job.run.note(f"The data of {job.id} has vanished from the engine. It is being built again from the fixture.")
-    return None
+        must_migrate = contract.migrate and (self.run.request.migrate or history.signature != keys.migration_signature)
+        if must_migrate:
+            self._migrate(history, works_from_nothing=not is_empty)
+            history = replace(history, migrations=keys.migrations, signature=keys.migration_signature)
+        if is_due:
+            wanted = wanted or schema.of_cluster(self.run.runtime, container.id, keys.plan.real.credentials)
+            waived = migrations.waivers(contract, history if history.schema_key else replace(history, schema=wanted))
+            history = replace(history, schema_key=keys.schema_key, schema=wanted, waived=waived)
+        if history != before:
+            history.write(self.run.runtime, container.id)
 
+        must_seed = contract.seed and history.seed is None
+        if must_seed:
+            self._run_in_place("seed", history)
+            replace(history, seed=keys.seed_digest).write(self.run.runtime, container.id)
+        return bool(must_migrate or must_seed)
 
-def _first_dataset(job: Job) -> Dataset:
-    """If only the database has vanished, the services keep their volumes."""
-    provisioner, snapshot = job.provisioner, snapshots.obtain(job)
-    vanished = provisioner.inventory.dataset
-    prefix = vanished.prefix if vanished else DATA_PREFIX
-    transaction = datasets.begin(provisioner, "build", adopts_volumes=bool(provisioner.inventory.of("volume", prefix)))
-    return datasets.create(provisioner, transaction.id, snapshot.layers, prefix, is_fixture=True)
+    def _schema_from_nothing(self) -> schema.Schema:
+        """What a new environment has once it is migrated."""
+        snapshot = self.snapshots.obtain()
+        if "migrate" not in snapshot.remaining:
+            return History.parse(layers.read_file(self.provisioner, snapshot.layers[0], FILE)).schema
+        with scratch.temporary(self.steps) as other:
+            other.build(snapshot, ["migrate"])
+            return schema.of_cluster(self.run.runtime, other.services[DATABASE].id, self.keys.plan.real.credentials)
 
+    def _migrate(self, history: History, *, works_from_nothing: bool) -> None:
+        altered = [name for name, content in history.migrations.items() if self.keys.migrations.get(name) != content]
+        if altered:
+            self.run.note(f"These migrations were edited or removed after they were applied: {paths.summary(altered)}.")
+        try:
+            self._run_in_place("migrate", history)
+        except OrchError as error:
+            if error.code == "migration-failed" and works_from_nothing:
+                error.message += " It works on a new database, so the cause is in this one's rows or history."
+                error.repair = migrations.mend_or_reset(self.run.id)
+            raise
 
-def _serve(job: Job, dataset: Dataset) -> Resource:
-    """A container on this dataset that is as the contract says. One that has never started may lack its ports."""
-    provisioner = job.provisioner
-    resource = provisioner.get("container", DATABASE)
-    if resource and server.serves(resource, dataset) and resource.state not in ("created", "dead"):
-        if resource.facts and resource.facts.fingerprint == database.fingerprint(job):
-            return resource
-        _require_fit(job, History.read(job.engine, resource.id))
-        job.run.note("The database's image, settings or port have changed. Its data goes on in a new container.")
-    users = [each for each in provisioner.inventory.services.values() if each.facts and each.facts.code]
-    provisioner.stop(users)
-    server.stop(provisioner)
-    provisioner.remove([resource])
-    job.tasks.forget(start.concerns_services)
-    return database.create(job, dataset)
-
-
-def _require_fit(job: Job, history: History) -> None:
-    major, credentials = database.major(job), job.plan.real.credentials
-    if history.major and major and history.major != major:
-        problem = f"is from Postgres {history.major}, and {job.plan.contract.database.image} is Postgres {major}"
-    elif history.user and (history.user, history.name) != (credentials.user, credentials.name):
-        problem = f"has the user {history.user} and the database {history.name}, which the contract no longer names"
-    else:
-        return
-    raise OrchError(
-        "start-failed",
-        f"The data of {job.id} {problem}. It has been left as it is.",
-        f"Undo the change, or start afresh with `orch reset {job.id}`, which keeps this data as `before-reset`.",
-    )
-
-
-def _catch_up(job: Job, resource: Resource) -> bool:
-    """Runs the steps that this data has not been through, and notes what its schema should now be."""
-    contract, recipes = job.plan.contract, job.recipes
-    before = history = History.read(job.engine, resource.id)
-    _require_fit(job, history)
-    is_due = history.schema_key != steps.schema_key(job)
-    is_empty = migrations.is_new(job) and history.schema_key == steps.schema_key(job, migrated=False)
-    wanted = _schema_from_nothing(job) if is_due and not is_empty else None  # A broken migration fails there first.
-
-    must_migrate = contract.migrate and (job.request.migrate or history.signature != recipes.migration_signature)
-    if must_migrate:
-        _migrate(job, history, works_from_nothing=not is_empty)
-        history = replace(history, migrations=recipes.migrations, signature=recipes.migration_signature)
-    if is_due:
-        wanted = wanted or schema.of_cluster(job.engine, resource.id, job.plan.real.credentials)
-        waived = migrations.waivers(job, history if history.schema_key else replace(history, schema=wanted))
-        history = replace(history, schema_key=steps.schema_key(job), schema=wanted, waived=waived)
-    if history != before:
-        history.write(job.engine, resource.id)
-
-    must_seed = contract.seed and history.seed is None
-    if must_seed:
-        _run_in_place(job, "seed", history)
-        replace(history, seed=steps.seed_digest(job)).write(job.engine, resource.id)
-    return bool(must_migrate or must_seed)
-
-
-def _schema_from_nothing(job: Job) -> schema.Schema:
-    """What a new environment has once it is migrated."""
-    from orchestrator.lifecycle.data import scratch
-
-    snapshot = snapshots.obtain(job)
-    if "migrate" not in snapshot.remaining:
-        return History.parse(layers.read_file(job.provisioner, snapshot.layers[:1], FILE)).schema
-    with scratch.temporary(job) as other:
-        other.build(until="migrate")
-        return schema.of_cluster(job.engine, other.services[DATABASE].id, job.plan.real.credentials)
-
-
-def _migrate(job: Job, history: History, *, works_from_nothing: bool) -> None:
-    now = job.recipes.migrations
-    if altered := [name for name, content in history.migrations.items() if now.get(name) != content]:
-        job.run.note(f"These migrations were edited or removed after they were applied: {paths.summary(altered)}.")
-    try:
-        _run_in_place(job, "migrate", history)
-    except OrchError as error:
-        if error.code == "migration-failed" and works_from_nothing:
-            error.message += " It works on a new database, so the cause is in this one's rows or history."
-            error.repair = migrations.mend_or_reset(job)
-        raise
-
-
-def _run_in_place(job: Job, name: str, history: History) -> None:
-    """Runs a step against the environment's own database, sidecars and files."""
-    plan = job.plan
-    steps.clear_builder(job)
-    steps.admit(job, start.ready(job, DATABASE), plan.database_hosts)
-    for role in services.backing(plan.services, with_database=True):
-        steps.admit(job, start.ready(job, role), plan.services[role].hosts)
-    bench = steps.open_bench(job, name, mounts=mounts.of(job, plan.app, install.image_of(job, plan.app)))
-    steps.run(bench, name, plan.real, history.migrations)
-    database.mirror_role_in(job.access)
+    def _run_in_place(self, name: str, history: History) -> None:
+        """Runs a step against the environment's own database, sidecars and files."""
+        self.steps.clear_builder()
+        for role in (DATABASE, *self.steps.spares(with_database=True)):
+            self.steps.admit(self.services.ready(role))
+        self.steps.execute(self.steps.open(name), name, self.keys.plan.real, history.migrations)
+        sql.mirror_role_in(self.run.access)

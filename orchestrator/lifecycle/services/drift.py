@@ -1,28 +1,27 @@
 """What has changed in a container outside its volumes, which a new container would not have.
 
 The engine does not say who wrote a file. One counts as changed by hand if it was written while a command or a copy
-was in the container, or if it is among the installed programs. The rest is the app's own: it fails no check, and is
-saved before the container goes.
+was in the container, or if it is among the installed programs. The rest is the app's own, and fails no check.
 """
 
 import json
 import posixpath
 import re
-import shutil
-import tarfile
+import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.core import paths, state
-from orchestrator.core.records import Json
-from orchestrator.lifecycle.job import Job
-from orchestrator.runtime.docker import history
-from orchestrator.runtime.docker.history import Change, Clock, Events, Stat, Visit
-from orchestrator.runtime.inventory import Resource
-from orchestrator.runtime.provisioner import RUN_TAG
+from orchestrator.core.concurrency import Once
+from orchestrator.core.records import nanoseconds
+from orchestrator.lifecycle.run import Run
+from orchestrator.plan.plan import Plan
+from orchestrator.runtime.access import RUN_TAG
+from orchestrator.runtime.states import Change, ContainerState, Stat, Visit
 
-_PACKAGES = re.compile(
+PACKAGES = re.compile(
     r"/(?:site-packages|dist-packages|node_modules|gems|\.local/bin)/"
     r"|^/(?:usr/(?:local/)?)?(?:s?bin|lib\w*|share|include)/|^/(?:go/(?:bin|pkg)|var/lib/(?:dpkg|rpm|apk))/"
 )
@@ -33,85 +32,95 @@ _TICK_NS = 10_000_000
 """File times come from a coarser clock than events do."""
 
 
-def clock(job: Job) -> Clock:
-    return job.tasks.once("clock", lambda: Clock.of(job.engine.connection)).result()
+@dataclass
+class Drift:
+    run: Run
+    plan: Plan
 
+    def __post_init__(self) -> None:
+        self.clock_offset = Once(self.run.background, self.run.runtime.clock_offset)
+        self.by_hand = Once(self.run.background, self._by_hand)
+        """The paths that were changed from outside before this run, in the container with a role and an ID."""
 
-def by_hand(job: Job, role: str, inspection: Json) -> list[str]:
-    """The paths that were changed from outside before this run. The engine is asked only if there may be some."""
-    return job.tasks.once(("drift", inspection["Id"]), lambda: _by_hand(job, role, inspection)).result()
+    def now(self) -> int:
+        """By the runtime's clock."""
+        return self.clock_offset() + time.time_ns()
 
+    def note_checked(self, states: Mapping[str, ContainerState]) -> None:
+        """What is in the containers now is what starting and checking them makes. Later runs look at the rest."""
+        now = self.now()
+        bookmark = self.run.runtime.bookmark(now)
+        for role in self.plan.services:
+            state.write_json(self._record(role), {"container": states[role].id, "checked": now, "event": bookmark})
 
-def note_checked(job: Job, inspections: Mapping[str, Json]) -> None:
-    """What is in these containers now is what starting and checking them makes. Later runs look at what came after."""
-    now = clock(job).now()
-    latest = Events.read(job.engine.connection, 0, now).latest
-    for role, inspection in inspections.items():
-        record = {"container": inspection["Id"], "checked": now, "event": latest}
-        state.write_json(_record(job, role), record)
-
-
-def _by_hand(job: Job, role: str, inspection: Json) -> list[str]:
-    run_began = job.plan.source.scanned_ns + clock(job).offset
-    created = history.nanoseconds(inspection["Created"])
-    if created > run_began:
-        return []
-    record = state.read_json(_record(job, role))
-    checked, visits = created, []
-    if record.get("container") == inspection["Id"]:
-        checked = record["checked"]
-        events = Events.read(job.engine.connection, record["event"], clock(job).now())
-        visits = events.visits(inspection, checked) + ([] if events.is_whole else _traced(job, role))
-        visits = [visit for visit in visits if checked < visit.ended and visit.began < run_began]
-        if events.is_whole and not visits:
+    def _by_hand(self, role: str, id: str) -> list[str]:
+        """The engine is asked for the container's changes only if there may be some."""
+        container = self.run.runtime.existing(id)
+        run_began = self.plan.source.scanned_ns + self.clock_offset()
+        if container.created > run_began:
             return []
-    return _attribute(job, role, inspection, checked, visits)
+        record = state.read_json(self._record(role))
+        if record.get("container") != id:
+            return self._attribute(role, container, container.created, [])
+        checked = record["checked"]
+        visits, is_whole = self.run.runtime.visits(container, record["event"], checked, self.now())
+        if not is_whole:
+            visits += self._traced(role)
+        visits = [visit for visit in visits if checked < visit.ended and visit.began < run_began]
+        return self._attribute(role, container, checked, visits) if visits or not is_whole else []
 
+    def _traced(self, role: str) -> list[Visit]:
+        """The commands that went through orch, for when the engine has forgotten its events."""
+        visits = []
+        with suppress(FileNotFoundError), (self.run.folder.path / "trace.jsonl").open("rb") as trace:
+            for line in trace:
+                with suppress(ValueError):  # A full disk may have cut a line short.
+                    entry = json.loads(line)
+                    if entry["kind"] == "command" and entry["name"].startswith(f"{role}$"):
+                        ended = nanoseconds(entry["time"]) + self.clock_offset()
+                        visits.append(Visit(ended - int(entry["seconds"] * 10**9), ended + _CLOCK_ERROR_NS))
+        return visits
 
-def _traced(job: Job, role: str) -> list[Visit]:
-    """The commands that went through orch, for when the engine has forgotten its events."""
-    visits = []
-    with suppress(FileNotFoundError), (job.run.handle.folder.path / "trace.jsonl").open("rb") as trace:
-        for line in trace:
-            with suppress(ValueError):  # A full disk may have cut a line short.
-                entry = json.loads(line)
-                if entry["kind"] == "command" and entry["name"].startswith(f"{role}$"):
-                    ended = history.nanoseconds(entry["time"]) + clock(job).offset
-                    visits.append(Visit(ended - int(entry["seconds"] * 10**9), ended + _CLOCK_ERROR_NS))
-    return visits
+    def _attribute(self, role: str, container: ContainerState, checked: int, visits: list[Visit]) -> list[str]:
+        changes = self.run.runtime.changes(container)
+        parents = set(map(posixpath.dirname, changes))
+        suspects = {path: kind for path, kind in changes.items() if path not in parents and _may_matter(path)}
+        times = self._times(container, suspects)
+        start_ended = container.started + self.plan.services[role].spec.start_timeout * 10**9
 
+        def is_by_hand(path: str) -> bool:
+            changed, is_folder = times[path]
+            if changed <= checked or (is_folder and changes[path] == "modified"):
+                return False
+            if any(visit.began - _TICK_NS <= changed <= visit.ended for visit in visits):
+                return True
+            is_from_restart = checked < container.started <= changed <= start_ended
+            return _is_program(path) and not is_from_restart
 
-def _attribute(job: Job, role: str, inspection: Json, checked: int, visits: list[Visit]) -> list[str]:
-    changes = history.changes(job.engine.connection, inspection)
-    parents = set(map(posixpath.dirname, changes))
-    suspects = {path: kind for path, kind in changes.items() if path not in parents and _may_matter(path)}
-    times = _times(job, inspection, suspects)
-    started = history.nanoseconds(inspection["State"]["StartedAt"])
-    start_ended = started + job.plan.services[role].spec.start_timeout * 10**9
+        return sorted(filter(is_by_hand, times))
 
-    def is_by_hand(path: str) -> bool:
-        changed, is_folder = times[path]
-        if changed <= checked or (is_folder and changes[path] == "modified"):
-            return False
-        if any(visit.began - _TICK_NS <= changed <= visit.ended for visit in visits):
-            return True
-        is_from_restart = checked < started <= changed <= start_ended
-        return _is_program(path) and not is_from_restart
+    def _times(self, container: ContainerState, changes: Mapping[str, Change]) -> dict[str, Stat]:
+        """A deletion leaves its time on the folder."""
+        witnesses = {path: posixpath.dirname(path) if kind == "deleted" else path for path, kind in changes.items()}
+        found: Mapping[str, Stat | None] = {}
+        if witnesses and container.status == "running":
+            found = self._change_times(container.id, list(witnesses.values()))
+        if not found:  # Each question is then a request, so a package stands for its files.
+            witnesses = {path: _package(witness) for path, witness in witnesses.items()}
+            found = {path: self.run.runtime.stat(container.id, path) for path in set(witnesses.values())}
+        return {path: stat for path, witness in witnesses.items() if (stat := found.get(witness))}
 
-    return sorted(filter(is_by_hand, times))
+    def _change_times(self, container: str, names: list[str]) -> dict[str, Stat]:
+        """Unlike the time of modification, no installer can set this back. Nothing where the image has no `stat`."""
+        argv = ["xargs", "-0", "stat", "-c", "%z|%F|%n"]
+        _, listing = self.run.runtime.capture_whole(
+            container, argv, stdin="\0".join(names).encode(), user="0", workdir="/", timeout=120, tag=RUN_TAG
+        )
+        rows = [line.split("|", 2) for line in listing.splitlines()]
+        return {row[2]: Stat(nanoseconds(row[0]), row[1] == "directory") for row in rows if len(row) == 3}
 
-
-def _times(job: Job, inspection: Json, changes: Mapping[str, Change]) -> dict[str, Stat]:
-    """A deletion leaves its time on the folder. Where each question is a request, a package stands for its files."""
-    connection, container = job.engine.connection, inspection["Id"]
-    witnesses = {path: posixpath.dirname(path) if kind == "deleted" else path for path, kind in changes.items()}
-    found = {}
-    if witnesses and inspection["State"]["Status"] == "running":
-        found = history.change_times(connection, container, list(witnesses.values()), RUN_TAG)
-    if not found:
-        witnesses = {path: _package(witness) for path, witness in witnesses.items()}
-        found = history.modification_times(connection, container, set(witnesses.values()))
-    return {path: found[witness] for path, witness in witnesses.items() if witness in found}
+    def _record(self, role: str) -> Path:
+        return self.run.folder.path / "cache" / f"{role}.drift.json"
 
 
 def _package(path: str) -> str:
@@ -122,66 +131,8 @@ def _package(path: str) -> str:
 def _may_matter(path: str) -> bool:
     if paths.is_litter(path) or _SCRATCH.search(path):
         return False
-    return bool(_PACKAGES.search(path)) or not paths.is_data(path)
+    return bool(PACKAGES.search(path)) or not paths.is_data(path)
 
 
 def _is_program(path: str) -> bool:
-    return bool(_PACKAGES.search(path)) or path.startswith("/etc/") or paths.is_code(path)
-
-
-def retire(job: Job, resource: Resource) -> None:
-    """Removes a service's container, after archiving what was written in it, less caches and packages."""
-    found = job.engine.inspect("container", resource.id)
-    if found and found["State"]["Status"] not in ("created", "dead"):
-        _save(job, resource, found)
-    job.provisioner.remove([resource])
-
-
-def _save(job: Job, resource: Resource, inspection: Json) -> None:
-    job.provisioner.stop([resource])  # An app may write as it stops, and its files must be whole.
-    changes = history.changes(job.engine.connection, inspection)
-    archive = job.run.handle.folder.archives / state.stamp() / resource.role
-    saved = [name for path in _written(changes) for name in _copy_out(job, resource, path, changes[path], archive)]
-    if saved:
-        job.run.note(
-            f"{resource.role} had written files outside its volumes, which were saved to {archive}: "
-            f"{paths.summary(saved, 20)}. A volume would keep them from one container to the next."
-        )
-
-
-def _written(changes: Mapping[str, Change]) -> list[str]:
-    """The fewest paths that hold all that is worth keeping. A new folder stands for its files."""
-    parents = set(map(posixpath.dirname, changes))
-    added = [path for path, kind in changes.items() if kind == "added" and not _is_remade(path)]
-    edited = [path for path, kind in changes.items() if kind == "modified" and path not in parents]
-    tops = [path for path in added if changes.get(posixpath.dirname(path)) != "added"]
-    return sorted([*tops, *(path for path in edited if not paths.is_cache(path))])
-
-
-def _is_remade(path: str) -> bool:
-    return paths.is_cache(path) or bool(_PACKAGES.search(path)) or path.startswith(("/var/cache/", "/var/lib/apt/"))
-
-
-def _copy_out(job: Job, resource: Resource, path: str, change: Change, archive: Path) -> list[str]:
-    saved: list[str] = []
-    with job.engine.get(resource.id, path) as stream:
-        if not stream:
-            return saved
-        with tarfile.open(fileobj=stream, mode="r|") as tar:
-            for entry in tar:
-                if entry.isdir() and change == "modified":  # What it holds is the image's.
-                    break
-                name = posixpath.normpath(posixpath.join(posixpath.dirname(path), entry.name))
-                is_wanted = entry.isfile() and (change == "modified" or not _is_remade(name))
-                if is_wanted and (content := tar.extractfile(entry)):
-                    state.root("archive")
-                    copy = archive / name.lstrip("/")
-                    copy.parent.mkdir(parents=True, exist_ok=True)
-                    with copy.open("wb") as file:
-                        shutil.copyfileobj(content, file)
-                    saved.append(name)
-    return saved
-
-
-def _record(job: Job, role: str) -> Path:
-    return job.run.handle.folder.path / "cache" / f"{role}.drift.json"
+    return bool(PACKAGES.search(path)) or path.startswith("/etc/") or paths.is_code(path)

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from orchestrator.core.errors import OrchError
+from orchestrator.core.roles import APP, DATABASE
 from orchestrator.lifecycle.guard import check_mounted
 from orchestrator.lifecycle.services import readiness
 from orchestrator.runtime.access import Access
-from orchestrator.runtime.inventory import APP, DATABASE, Resource
+from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.provisioner import Provisioner
 
 _RESUME_SECONDS = 120
@@ -44,12 +45,13 @@ def halt(provisioner: Provisioner) -> list[str]:
 
 
 def resume(provisioner: Provisioner, roles: Collection[str]) -> None:
-    handle, engine = provisioner.handle, provisioner.engine
+    handle = provisioner.handle
+    runtime = provisioner.runtime
     code, stores = _split(provisioner, roles)
-    with closing(Access(engine, lambda: provisioner.inventory)) as access:
+    with closing(Access(runtime, lambda: provisioner.inventory)) as access:
         for database in (resource for resource in stores if resource.role == DATABASE):
             provisioner.start([database])
-            readiness.wait(engine, database, readiness.database_probe(access), readiness.DATABASE_SECONDS)
+            readiness.await_database(runtime, database, access)
         provisioner.start(resource for resource in stores if resource.role != DATABASE)
         try:
             check_mounted(handle, provisioner.inventory)
@@ -59,12 +61,12 @@ def resume(provisioner: Provisioner, roles: Collection[str]) -> None:
         provisioner.start(code)
         for app in (resource for resource in code if resource.role == APP and speaks_http(resource)):
             try:
-                readiness.wait(engine, app, readiness.http_probe(access, app, _RESUME_SECONDS), _RESUME_SECONDS)
+                readiness.wait(runtime, app, readiness.http_probe(access, app, _RESUME_SECONDS), _RESUME_SECONDS)
             except OrchError as error:  # The data is safe; it is the present code that does not start.
                 handle.emit("note", f"{error.message} {error.repair}")
 
 
 def _split(provisioner: Provisioner, roles: Collection[str]) -> tuple[list[Resource], list[Resource]]:
     resources = [resource for role, resource in provisioner.inventory.services.items() if role in roles]
-    code = [resource for resource in resources if resource.facts and resource.facts.code]
+    code = [resource for resource in resources if resource.is_code]
     return code, [resource for resource in resources if resource not in code]

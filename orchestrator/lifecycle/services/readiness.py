@@ -6,17 +6,15 @@ from collections.abc import Callable
 from ipaddress import ip_address
 
 from orchestrator.core.errors import OrchError
-from orchestrator.core.records import Json
-from orchestrator.runtime import inventory
-from orchestrator.runtime.access import Access
-from orchestrator.runtime.docker import commands
-from orchestrator.runtime.docker.client import Engine
-from orchestrator.runtime.docker.failures import disk_full
+from orchestrator.core.roles import DATABASE
+from orchestrator.runtime.access import RUN_TAG, Access
+from orchestrator.runtime.errors import disk_full
+from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.inventory import Resource
-from orchestrator.runtime.provisioner import RUN_TAG
+from orchestrator.runtime.states import ContainerState
 
 GREETING = "select current_user, current_database(), version()"
-DATABASE_SECONDS = 300
+_DATABASE_SECONDS = 300
 """Recovery after a crash can take long."""
 _GATEWAY_SECONDS = 10
 """How long a proxy in the container may say that what is behind it is not up."""
@@ -27,8 +25,8 @@ class Exited(OrchError):
 
 
 def wait(
-    engine: Engine,
-    resource: Resource,
+    runtime: Runtime,
+    container: Resource,
     answers: Callable[[], bool],
     seconds: float,
     *,
@@ -40,48 +38,55 @@ def wait(
     while not answers():
         now = time.monotonic()
         if now - looked > 0.1:
-            looked, found = now, engine.existing("container", resource.id)
-            if not found["State"]["Running"] and not (resource.facts and resource.facts.once and answers()):
-                raise exited(engine, resource, found)
+            looked = now
+            found = runtime.existing(container.id)
+            if not found.is_alive and not (container.facts and container.facts.once and answers()):
+                raise exited(runtime, container, found)
         if now - reviewed > 1:
             reviewed = now
             each_second()
         if now - began > seconds:
-            ports = sorted({port for _, port in listeners(engine, resource) or ()})
+            ports = sorted({port for _, port in listeners(runtime, container) or ()})
             seen = f" It listens on {', '.join(map(str, ports))}." if ports else ""
-            raise failure(engine, resource, f"{resource.role} did not answer within {seconds:g} s.{seen}")
+            raise failure(runtime, container, f"{container.role} did not answer within {seconds:g} s.{seen}")
         pause(min(0.004 + (now - began) / 50, 0.1))
 
 
-def exited(engine: Engine, resource: Resource, inspection: Json) -> OrchError:
-    state = inspection["State"]
-    why = " It ran out of memory." if state.get("OOMKilled") else ""
-    return failure(engine, resource, f"{resource.role} exited with {state['ExitCode']}.{why}", Exited)
+def exited(runtime: Runtime, container: Resource, state: ContainerState) -> OrchError:
+    why = " It ran out of memory." if state.ran_out_of_memory else ""
+    return failure(runtime, container, f"{container.role} exited with {state.exit_code}.{why}", Exited)
 
 
-def failure(engine: Engine, resource: Resource, message: str, kind: type[OrchError] = OrchError) -> OrchError:
-    output, name = recent_logs(engine, resource), resource.owner.environment
-    repair = f"Read `orch logs {name} --service {resource.role}`, fix the cause, then run `orch up {name}`."
-    return disk_full(f"start {resource.role}", output) or kind("start-failed", message, repair, output=output)
+def failure(runtime: Runtime, container: Resource, message: str, kind: type[OrchError] = OrchError) -> OrchError:
+    output = recent_logs(runtime, container.id)
+    name = container.owner.environment
+    repair = f"Read `orch logs {name} --service {container.role}`, fix the cause, then run `orch up {name}`."
+    return disk_full(f"start {container.role}", output) or kind("start-failed", message, repair, output=output)
 
 
-def recent_logs(engine: Engine, resource: Resource) -> str:
+def recent_logs(runtime: Runtime, container: str) -> str:
     """What the container has printed since it last started."""
-    return engine.logs(resource.id, since=inventory.started_at(engine.existing("container", resource.id)), tail=400)
+    return runtime.logs(container, since=runtime.existing(container).started, tail=400)
 
 
-def database_probe(access: Access, role: str = inventory.DATABASE) -> Callable[[], bool]:
+def await_database(
+    runtime: Runtime, container: Resource, access: Access, pause: Callable[[float], None] = time.sleep
+) -> None:
+    wait(runtime, container, database_probe(access), _DATABASE_SECONDS, pause=pause)
+
+
+def database_probe(access: Access) -> Callable[[], bool]:
     """A real query over TCP, as the app's role."""
 
     def answers() -> bool:
         import psycopg
 
         try:
-            return bool(access.query(GREETING, role=role))
+            return bool(access.query(GREETING))
         except psycopg.OperationalError as error:
             if "authentication failed" not in str(error):
                 return False
-            repair = f"Set the role's password back with `orch psql {access.service(role).owner.environment}`."
+            repair = f"Set the role's password back with `orch psql {access.service(DATABASE).owner.environment}`."
             raise OrchError(
                 "start-failed", "The database refuses its own password.", repair, output=str(error)
             ) from None
@@ -89,16 +94,14 @@ def database_probe(access: Access, role: str = inventory.DATABASE) -> Callable[[
     return answers
 
 
-def http_probe(access: Access, resource: Resource, seconds: float) -> Callable[[], bool]:
+def http_probe(access: Access, container: Resource, seconds: float) -> Callable[[], bool]:
     """Any HTTP answer counts. An open port does not: the engine's proxy accepts before the app listens."""
-    assert resource.facts and resource.facts.url
-    host, patient_until = (
-        resource.facts.url.removeprefix("http://"),
-        time.monotonic() + min(seconds / 2, _GATEWAY_SECONDS),
-    )
+    assert container.facts and container.facts.url
+    host = container.facts.url.removeprefix("http://")
+    patient_until = time.monotonic() + min(seconds / 2, _GATEWAY_SECONDS)
 
     def answers() -> bool:
-        connection = http.client.HTTPConnection(*access.address(resource.role), timeout=seconds)
+        connection = http.client.HTTPConnection(*access.address(container.role), timeout=seconds)
         try:
             connection.request("GET", "/favicon.ico", headers={"Host": host, "User-Agent": "orch"})
             return connection.getresponse().status not in (502, 503, 504) or time.monotonic() > patient_until
@@ -110,11 +113,11 @@ def http_probe(access: Access, resource: Resource, seconds: float) -> Callable[[
     return answers
 
 
-def listeners(engine: Engine, resource: Resource) -> list[tuple[bool, int]] | None:
+def listeners(runtime: Runtime, container: Resource) -> list[tuple[bool, int]] | None:
     """The container's listening sockets: whether each is on loopback only, and its port. None if it cannot tell."""
     try:
         argv = ["cat", "/proc/net/tcp", "/proc/net/tcp6"]
-        table = commands.capture(engine.connection, resource.id, argv, timeout=10, tag=RUN_TAG, workdir="/").text
+        table = runtime.capture(container.id, argv, timeout=10, tag=RUN_TAG, workdir="/").text
     except OrchError:  # It has exited, which `wait` finds out.
         return []
     if "local_address" not in table:
@@ -129,11 +132,11 @@ def listeners(engine: Engine, resource: Resource) -> list[tuple[bool, int]] | No
     return found
 
 
-def refuse_loopback(engine: Engine, resource: Resource, port: int) -> None:
-    on_port = [is_loopback for is_loopback, each in listeners(engine, resource) or () if each == port]
+def refuse_loopback(runtime: Runtime, container: Resource, port: int) -> None:
+    on_port = [is_loopback for is_loopback, each in listeners(runtime, container) or () if each == port]
     if on_port and all(on_port):
         error = failure(
-            engine, resource, f"{resource.role} listens on 127.0.0.1:{port}, which only its own container reaches."
+            runtime, container, f"{container.role} listens on 127.0.0.1:{port}, which only its own container reaches."
         )
-        error.repair = f"Make it listen on 0.0.0.0:{port}, then run `orch up {resource.owner.environment}`."
+        error.repair = f"Make it listen on 0.0.0.0:{port}, then run `orch up {container.owner.environment}`."
         raise error

@@ -1,96 +1,104 @@
-"""What the engine is asked for when a service's container is made."""
-
-from __future__ import annotations
+"""The containers that the contract asks for."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from orchestrator.contract.services import Database, Service
-from orchestrator.core.identity import digest
-from orchestrator.core.records import Json
+from orchestrator.core.roles import DATABASE, NETWORK
+from orchestrator.lifecycle.data import server, sql
+from orchestrator.plan.keys import CacheKeys
 from orchestrator.plan.services import ServicePlan
-from orchestrator.runtime.inventory import NETWORK
+from orchestrator.plan.variables import DATABASE_PORT
 from orchestrator.runtime.labels import ServiceFacts
+from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.specs import ContainerSpec, Mount
+from orchestrator.runtime.states import Image
 
-if TYPE_CHECKING:
-    from orchestrator.lifecycle.job import Job
-
-STOP_SECONDS = 3
-
-
-def fingerprint(job: Job, service: ServicePlan) -> str:
-    """Changes exactly when the container has to be made again."""
-    plan = job.plan
-    files = [plan.mode, plan.owner.path, plan.contract.protected_branches] if service.binds else None
-    return digest(
-        service.spec.dump(only="changed", without={"start_timeout", "watch", "healthcheck"}),
-        job.recipes.image_key(service, lasting=service.spec.reload),
-        plan.real.variables(service),
-        [plan.real.command(command, service) for command in (service.spec.entrypoint, service.spec.command) if command],
-        [plan.ports[service.role], plan.settings.publish, files, service.data, service.outputs],
-        *filter(None, [service.dependencies]),
-    )
+SHM_BYTES = 512 << 20
+"""The engine's 64 MB breaks parallel queries."""
+_STOP_SECONDS = 3
+# The isolation check reads the connection log.
+_REQUIRED = {"listen_addresses": "*", "port": str(DATABASE_PORT), "log_connections": "on", "lc_messages": "C"} | {
+    "log_line_prefix": "%m [%p] %h ",
+    "log_destination": "stderr",
+    "logging_collector": "off",
+}
 
 
-def service(job: Job, service: ServicePlan, image: Json, attached: Sequence[Json]) -> Json:
-    plan, spec, scope = job.plan, service.spec, job.plan.real
-    variables = scope.variables(service)
+def service(
+    keys: CacheKeys, provisioner: Provisioner, service: ServicePlan, image: str, mounts: Sequence[Mount]
+) -> ContainerSpec:
+    plan = keys.plan
+    declared = service.spec
+    variables = plan.real.variables(service)
     facts = ServiceFacts(
-        fingerprint(job, service),
+        keys.fingerprint(service),
         ports=[[port, host] for port, host in plan.ports[service.role].items()],
         address=plan.settings.publish,
         hosts=service.hosts,
         url=plan.urls().get(service.role),
         variables=sorted(variables),
-        secrets=sorted({*scope.secret_variables(service), *(name for name in spec.pass_env if name in variables)}),
+        secrets=sorted({*plan.real.secret_variables(service), *(variables.keys() & declared.pass_env)}),
         mode=plan.mode if service.binds else None,
         protected=plan.contract.protected_branches,
-        once=spec.once,
+        once=declared.once,
         code=service.is_code,
     )
-    given = {"Entrypoint": spec.entrypoint, "Cmd": spec.command}
-    body: Json = networked(job, facts, spec, variables) | {
-        "Image": image["Id"],
-        "User": user(job, service),
-        "WorkingDir": service.workdir,
-    }
-    body["HostConfig"]["Mounts"] = list(attached)
-    body["HostConfig"]["SecurityOpt"] = [*spec.security_opt, *security_options(job, attached)]
-    return body | {key: scope.command(command, service) for key, command in given.items() if command is not None}
+    return replace(
+        _networked(provisioner, image, facts, declared, variables),
+        entrypoint=None if declared.entrypoint is None else plan.real.command(declared.entrypoint, service),
+        command=None if declared.command is None else plan.real.command(declared.command, service),
+        user=service.user(provisioner.user),
+        workdir=service.workdir,
+        mounts=mounts,
+        stop_seconds=0 if declared.stop_grace_period else _STOP_SECONDS,
+    )
 
 
-def networked(job: Job, facts: ServiceFacts, spec: Service | Database, variables: Mapping[str, str]) -> Json:
-    """What all services have in common, the database among them."""
-    network = job.provisioner.get("network", NETWORK)
+def database(keys: CacheKeys, provisioner: Provisioner, image: Image, mounts: Sequence[Mount]) -> ContainerSpec:
+    plan = keys.plan
+    variables = plan.database_variables(plan.real) | {"ORCH_SETUP": sql.set_passwords(plan.real.credentials)}
+    hidden = {plan.random_password, *plan.secrets.values()}
+    facts = ServiceFacts(
+        keys.database_fingerprint,
+        ports=[[DATABASE_PORT, plan.ports[DATABASE][DATABASE_PORT]]],
+        address=plan.settings.publish,
+        hosts=plan.database_hosts,
+        variables=sorted(variables),
+        secrets=[name for name, value in variables.items() if value in hidden],
+    )
+    # After a crash Postgres would otherwise open every file, and each be copied to the top layer.
+    recovery = {"recovery_init_sync_method": "syncfs"} if major(image).isdigit() and int(major(image)) >= 14 else {}
+    return replace(
+        _networked(provisioner, image.id, facts, plan.contract.database, variables),
+        entrypoint=server.entrypoint(plan.database_arguments(_REQUIRED | recovery)),
+        user="postgres",
+        mounts=mounts,
+        in_memory=image.volumes,  # Or the engine would make unlabelled ones.
+        shm_bytes=SHM_BYTES,
+        stop_signal="SIGINT",
+        stop_seconds=60,
+    )
+
+
+def major(image: Image) -> str:
+    return image.variables.get("PG_MAJOR", "")
+
+
+def _networked(
+    provisioner: Provisioner, image: str, facts: ServiceFacts, options: Service | Database, variables: Mapping[str, str]
+) -> ContainerSpec:
+    network = provisioner.get("network", NETWORK)
     assert network
-    host = {
-        "Init": True,  # A process that is PID 1 ignores SIGTERM.
-        "NetworkMode": network.name,
-        "PortBindings": {
-            f"{port}/tcp": [{"HostIp": facts.address, "HostPort": str(host)}] for port, host in facts.ports
-        },
-        # The engine's default driver may be one that cannot be read back.
-        "LogConfig": {"Type": "json-file", "Config": {"max-size": "20m", "max-file": "2"}},
-        "Memory": spec.mem_limit or 0,
-        "NanoCpus": int((spec.cpus or 0) * 1e9),
-        "ShmSize": spec.shm_size or 0,
-    }
-    return {
-        "StopTimeout": STOP_SECONDS,
-        **spec.engine_config(),
-        "Env": [f"{name}={value}" for name, value in variables.items()],
-        "Labels": spec.labels | facts.labels(),
-        "ExposedPorts": {f"{port}/tcp": {} for port, _ in facts.ports},
-        "NetworkingConfig": {"EndpointsConfig": {network.name: {"NetworkID": network.id, "Aliases": facts.hosts}}},
-        "HostConfig": host | spec.engine_host_config(),
-    }
-
-
-def user(job: Job, service: ServicePlan) -> str:
-    return "{}:{}".format(*job.user) if service.runs_as_host_user else service.spec.user or ""
-
-
-def security_options(job: Job, attached: Sequence[Json]) -> list[str]:
-    """SELinux denies a container the user's files. The other way out, relabelling them, would change the worktree."""
-    needed = any(mount["Type"] == "bind" for mount in attached) and job.engine.has_security_option("selinux")
-    return ["label=disable"] if needed else []
+    return ContainerSpec(
+        image,
+        variables=variables,
+        labels=facts.labels(),
+        network=network.name,
+        network_id=network.id,
+        hosts=facts.hosts,
+        ports={pair[0]: pair[1] for pair in facts.ports},
+        address=facts.address,
+        init=True,
+        options=options,
+    )

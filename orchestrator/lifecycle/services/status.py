@@ -1,25 +1,34 @@
 """The contract's `migrate.status` command. It is slow to start, so it runs while other things are waited for."""
 
 from concurrent.futures import Future
+from dataclasses import dataclass
 
+from orchestrator.core.concurrency import Once
 from orchestrator.core.output import Output
+from orchestrator.core.roles import APP
 from orchestrator.core.shell import with_pipefail
-from orchestrator.lifecycle.job import Job
-from orchestrator.runtime.docker import commands
-from orchestrator.runtime.inventory import APP
-from orchestrator.runtime.provisioner import RUN_TAG
+from orchestrator.lifecycle.run import Run
+from orchestrator.plan.plan import Plan
+from orchestrator.runtime.provisioner import Provisioner
 
 
-def begin(job: Job) -> Future[Output] | None:
-    """Runs it, once for each start of the app. The database must be up."""
-    migrate, app = job.plan.contract.migrate, job.provisioner.get("container", APP)
-    if not (migrate and migrate.status and app and (found := job.engine.inspect("container", app.id))):
-        return None
-    argv = with_pipefail(job.plan.real.command(migrate.status, job.plan.app))
+@dataclass
+class MigrationStatus:
+    run: Run
+    plan: Plan
+    provisioner: Provisioner
 
-    def ask() -> Output:
-        variables = job.access.command_variables(APP)
-        timeout = min(migrate.timeout, 120)
-        return commands.capture(job.engine.connection, app.id, argv, variables=variables, timeout=timeout, tag=RUN_TAG)
+    def __post_init__(self) -> None:
+        self._asked = Once(self.run.background, self._ask)
 
-    return job.tasks.once(("status", found["State"]["StartedAt"]), ask)
+    def begin(self) -> Future[Output] | None:
+        """Runs it, once for each start of the app. The database must be up."""
+        migrate = self.plan.contract.migrate
+        app = self.provisioner.state(APP) if migrate and migrate.status else None
+        return self._asked.start(app.started) if app else None
+
+    def _ask(self, _started: int) -> Output:
+        migrate = self.plan.contract.migrate
+        assert migrate and migrate.status
+        argv = with_pipefail(self.plan.real.command(migrate.status, self.plan.app))
+        return self.run.access.run(APP, argv, {}, min(migrate.timeout, 120))

@@ -4,16 +4,17 @@ The time of the copy's manifest says when its services had last started, so what
 """
 
 import io
+from collections.abc import Mapping
 
 from orchestrator.core import paths
+from orchestrator.core.roles import WORKSPACE
 from orchestrator.git.files import blob_hash
 from orchestrator.git.run import attempt
-from orchestrator.lifecycle.job import Job
-from orchestrator.lifecycle.volumes import volume_files
-from orchestrator.lifecycle.volumes.volume_files import ROOT
-from orchestrator.runtime import labels
-from orchestrator.runtime.inventory import WORKSPACE, Resource
-from orchestrator.runtime.provisioner import volume_mount
+from orchestrator.lifecycle.volumes.volume_files import ROOT, VolumeFiles
+from orchestrator.plan.plan import Plan
+from orchestrator.runtime.inventory import Resource
+from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.specs import Mount
 
 MANIFEST = ".orch-copy.json"
 """In the copy: what was put there, so that changes can be told from it even without the state folder."""
@@ -21,61 +22,43 @@ _SKIPPED = "-name node_modules -o -name .venv"
 _LIST_NEWER = f"[ ! -e {MANIFEST} ] || find . \\( {_SKIPPED} \\) -prune -o -type f -newer {MANIFEST} -print"
 
 
-def find(job: Job) -> list[str]:
-    if not (volume := _copy(job)):
+def find(plan: Plan, files: VolumeFiles) -> list[str]:
+    owned = files.provisioner.inventory
+    volume = owned.get("volume", WORKSPACE)
+    if not volume or plan.mode != "copy":
         return []
-    listed = volume_files.ask(job, volume, volume_files.uses(job, WORKSPACE)[volume.name], _LIST_NEWER)
-    covered = filter(None, (each.labels.get(labels.MOUNT_POINT) for each in job.provisioner.inventory.of("volume")))
-    is_covered = paths.matcher(covered)
+    listed = files.ask(volume, files.uses(WORKSPACE)[volume.name], _LIST_NEWER)
+    is_covered = paths.matcher(filter(None, (each.mount_point for each in owned.of("volume"))))
     names = [line.removeprefix("./") for line in listed.splitlines()]
     names = [name for name in names if paths.is_code(name) and not (is_covered(name) or paths.is_cache(name))]
     if not names:
         return []
-    wanted = job.plan.copied.manifest
-    ignored = attempt(job.plan.worktree.path, "check-ignore", "-z", "--stdin", stdin="\0".join(names)).stdout
+    wanted = plan.copied.manifest
+    ignored = attempt(plan.worktree.path, "check-ignore", "-z", "--stdin", stdin="\0".join(names)).stdout
     made = set(names) - wanted.keys() - set(ignored.split("\0"))
-    return sorted([*made, *_differing(job, volume, [name for name in names if name in wanted])])
+    return sorted(
+        [*made, *_differing(files.provisioner, volume, {name: wanted[name] for name in names if name in wanted})]
+    )
 
 
-def to_undo(job: Job) -> list[str]:
-    """The edits that this run's refresh is to take out. The services that may have loaded them are stopped."""
-
-    def stop_services() -> list[str]:
-        if edits := find(job):
-            job.provisioner.stop(_services(job))
-        return edits
-
-    return job.tasks.once("copy edits", stop_services).result()
+def users(provisioner: Provisioner) -> list[Resource]:
+    return [each for each in provisioner.inventory.services.values() if each.facts and each.facts.mode == "copy"]
 
 
-def starts(job: Job) -> list[str]:
+def starts(provisioner: Provisioner) -> list[int]:
     """When each service that has the copy last started."""
-    found = [job.engine.inspect("container", resource.id) for resource in _services(job)]
-    return [each["State"]["StartedAt"] for each in found if each]
+    return [state.started for each in users(provisioner) if (state := provisioner.state(each.role))]
 
 
-def note_start(job: Job) -> None:
-    if volume := _copy(job):
-        volume_files.ask(job, volume, volume_files.uses(job, WORKSPACE)[volume.name], f"touch -c {MANIFEST}")
+def note_start(files: VolumeFiles) -> None:
+    if volume := files.provisioner.get("volume", WORKSPACE):
+        files.ask(volume, files.uses(WORKSPACE)[volume.name], f"touch -c {MANIFEST}")
 
 
-def _copy(job: Job) -> Resource | None:
-    return job.provisioner.get("volume", WORKSPACE) if job.plan.mode == "copy" else None
-
-
-def _services(job: Job) -> list[Resource]:
-    return [
-        resource
-        for resource in job.provisioner.inventory.services.values()
-        if resource.facts and resource.facts.mode == "copy"
-    ]
-
-
-def _differing(job: Job, volume: Resource, names: list[str]) -> list[str]:
+def _differing(provisioner: Provisioner, volume: Resource, wanted: Mapping[str, str]) -> list[str]:
     """A time alone proves nothing: the worktree's files bring theirs along, from another clock."""
-    if not names:
+    if not wanted:
         return []
-    with job.provisioner.reader([volume_mount(volume, ROOT)]) as reader:
-        contents = {name: job.engine.read_file(reader, f"{ROOT}/{name}") or b"" for name in names}
-    wanted = job.plan.copied.manifest
-    return [name for name in names if not wanted[name].endswith(blob_hash(io.BytesIO(contents[name])))]
+    with provisioner.reader([Mount(volume.name, ROOT)]) as reader:
+        contents = {name: provisioner.runtime.read_file(reader, f"{ROOT}/{name}") or b"" for name in wanted}
+    return [name for name in wanted if not wanted[name].endswith(blob_hash(io.BytesIO(contents[name])))]

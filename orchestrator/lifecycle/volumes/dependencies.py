@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from orchestrator.core import paths
 from orchestrator.core.identity import digest
-from orchestrator.lifecycle.job import Job
+from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.volumes import volume_files
-from orchestrator.lifecycle.volumes.volume_files import ROOT, Archive, Use
-from orchestrator.runtime import labels
+from orchestrator.lifecycle.volumes.volume_files import ROOT, Archive, Use, VolumeFiles
 from orchestrator.runtime.inventory import Resource
-from orchestrator.runtime.provisioner import volume_mount
+from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.specs import Mount
 
 PREFIX = "outputs."
 _SEAL = ".orch-seal"
@@ -38,35 +38,35 @@ def role(place: str, image: str) -> str:
     return PREFIX + digest(place, image)[:12]
 
 
-def seal(job: Job, volume: Resource, users: list[Use]) -> None:
-    volume_files.ask(job, volume, users, _MAKE_SEAL)
+def seal(files: VolumeFiles, volume: Resource, users: list[Use]) -> None:
+    files.ask(volume, users, _MAKE_SEAL)
 
 
-def is_intact(job: Job, volume: Resource, users: list[Use]) -> bool:
-    return volume_files.ask(job, volume, users, _CHECK_SEAL).strip() == "intact"
+def is_intact(files: VolumeFiles, volume: Resource, users: list[Use]) -> bool:
+    return files.ask(volume, users, _CHECK_SEAL).strip() == "intact"
 
 
-def altered(job: Job) -> Iterator[str]:
+def altered(files: VolumeFiles) -> Iterator[str]:
     """The folders that have been changed since their services started."""
-    found = volume_files.uses(job, PREFIX)
-    for volume in job.provisioner.inventory.of("volume", PREFIX):
+    found = files.uses(PREFIX)
+    for volume in files.provisioner.inventory.of("volume", PREFIX):
         users = found[volume.name]
-        if users and not is_intact(job, volume, users):
+        if users and not is_intact(files, volume, users):
             yield f"{users[0].folder} in {users[0].container.role}"
 
 
-def save_changes(job: Job, volume: Resource, users: list[Use]) -> None:
+def save_changes(run: Run, provisioner: Provisioner, volume: Resource, users: list[Use]) -> None:
     """Saves the files that the volume's image does not have. If that is not known, it saves them all."""
     folder = users[0].folder if users else volume.role
-    image = {"Id": users[0].image} if users else None
-    archive = Archive(job.run.handle.folder, volume.labels.get(labels.MOUNT_POINT, folder))
-    with job.provisioner.reader([volume_mount(volume, ROOT)], image) as reader:
-        installed = volume_files.blobs(job.engine, reader, folder) if image else {}
-        for file in volume_files.walk(job.engine, reader, ROOT):
+    image = users[0].image if users else None
+    archive = Archive(run.folder, volume.mount_point or folder)
+    with provisioner.reader([Mount(volume.name, ROOT)], image) as reader:
+        installed = volume_files.blobs(run.runtime, reader, folder) if image else {}
+        for file in volume_files.walk(run.runtime, reader, ROOT):
             if not (file.entry.isdir() or file.name == _SEAL or file.blob == installed.get(file.name)):
                 archive.keep(file)
     if archive.names:
-        job.run.note(
+        run.note(
             f"{folder} goes back to what the image has. What was added or changed there was saved to {archive.path}: "
             f"{paths.summary(archive.names)}."
         )

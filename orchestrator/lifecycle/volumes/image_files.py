@@ -13,15 +13,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.core import paths
-from orchestrator.core.records import Json
 from orchestrator.git.packing import Packer
 from orchestrator.git.source import changes
-from orchestrator.lifecycle.job import Job
+from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.volumes import volume_files
-from orchestrator.lifecycle.volumes.volume_files import ROOT, Archive, File
+from orchestrator.lifecycle.volumes.volume_files import ROOT, Archive, File, VolumeFiles
 from orchestrator.plan.services import ServicePlan
+from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.inventory import Resource
-from orchestrator.runtime.provisioner import volume_mount
+from orchestrator.runtime.specs import Mount
 
 RECORD = ".orch-image.json"
 _UNFINISHED = ""
@@ -33,7 +33,7 @@ class Origin:
     """A folder of the image that a service runs."""
 
     service: ServicePlan
-    image: Json
+    image: str
     folder: str
 
 
@@ -44,22 +44,22 @@ class _Contents:
     folders: set[str] = field(default_factory=set)
 
 
-def merge(job: Job, volume: Resource, origin: Origin) -> bool:
+def merge(run: Run, files: VolumeFiles, volume: Resource, origin: Origin) -> bool:
     """Returns whether the volume follows this image: it has files for it, or the same service's last image had."""
-    with job.provisioner.reader([volume_mount(volume, ROOT)], origin.image) as reader:
-        record = volume_files.read_json(job.engine, reader, f"{ROOT}/{RECORD}")
-        if record.get("image") == origin.image["Id"]:
+    with files.provisioner.reader([Mount(volume.name, ROOT)], origin.image) as reader:
+        record = volume_files.read_json(run.runtime, reader, f"{ROOT}/{RECORD}")
+        if record.get("image") == origin.image:
             return True
-        offered = _offered(job, reader, origin.folder)
+        offered = _offered(run.runtime, reader, origin.folder)
         if not offered.blobs and record.get("service") != origin.service.image_owner:
             return False
-        _Merge(job, volume, reader, origin, record.get("files", {}), offered).carry_out()
+        _Merge(run, files, volume, reader, origin, record.get("files", {}), offered).carry_out()
     return True
 
 
-def _offered(job: Job, reader: str, folder: str) -> _Contents:
+def _offered(runtime: Runtime, reader: str, folder: str) -> _Contents:
     contents = _Contents()
-    for file in volume_files.walk(job.engine, reader, folder):
+    for file in volume_files.walk(runtime, reader, folder):
         if file.entry.isdir():
             contents.folders.add(file.name)
         elif file.name != RECORD:
@@ -70,7 +70,8 @@ def _offered(job: Job, reader: str, folder: str) -> _Contents:
 
 @dataclass(frozen=True)
 class _Merge:
-    job: Job
+    run: Run
+    files: VolumeFiles
     volume: Resource
     reader: str
     origin: Origin
@@ -81,19 +82,21 @@ class _Merge:
         """Saves, then deletes, then writes, and records last. Each step is safe to repeat."""
         to_send = set(changes(self.given, self.offered.blobs)) & self.offered.blobs.keys()
         to_delete = self._survey(to_send) if self.given != self.offered.blobs else []
-        volume_files.delete(self.job, self.volume, to_delete)
+        self.files.delete(self.volume, to_delete)
         if self.offered.blobs:
             self._send(to_send | (volume_files.folders_of(to_delete) & self.offered.folders))
         else:
-            volume_files.delete(self.job, self.volume, [RECORD])
+            self.files.delete(self.volume, [RECORD])
 
     def _survey(self, to_send: set[str]) -> list[str]:
         """Takes what stays out of `to_send`, adds the missing folders, and returns the files that are to go."""
-        note, folder = self.job.run.note, self.origin.folder
-        archive = Archive(self.job.run.handle.folder, self.origin.service.in_worktree(folder) or folder)
+        note = self.run.note
+        folder = self.origin.folder
+        archive = Archive(self.run.folder, self.origin.service.in_worktree(folder) or folder)
         folders = set(self.offered.folders)
-        to_delete, kept = [], []
-        for file in volume_files.walk(self.job.engine, self.reader, ROOT):
+        to_delete = []
+        kept = []
+        for file in volume_files.walk(self.run.runtime, self.reader, ROOT):
             name = file.name
             if name == ".":
                 continue
@@ -131,23 +134,23 @@ class _Merge:
         return is_later or b"\0" in file.open().read(8000)
 
     def _send(self, names: Collection[str]) -> None:
-        job, origin = self.job, self.origin
+        origin = self.origin
         unfinished = {name: _UNFINISHED for name in names if name in self.offered.blobs}
         with tempfile.TemporaryFile() as spool:
             with tarfile.open(fileobj=spool, mode="w") as tar:
                 self._record(tar, {**self.given, **unfinished}, None)
-                for file in volume_files.walk(job.engine, self.reader, origin.folder) if names else ():
+                for file in volume_files.walk(self.run.runtime, self.reader, origin.folder) if names else ():
                     if file.name in names:
                         entry = copy.copy(file.entry)
                         entry.name = posixpath.normpath(f"{ROOT}/{file.name}").lstrip("/")
                         entry.pax_headers = {}
                         if origin.service.runs_as_host_user:
-                            entry.uid, entry.gid = job.user
+                            entry.uid, entry.gid = self.files.provisioner.user
                         tar.addfile(entry, file.open() if entry.isfile() else None)
-                self._record(tar, self.offered.blobs, origin.image["Id"])
+                self._record(tar, self.offered.blobs, origin.image)
             spool.seek(0)
-            job.engine.put(self.reader, "/", spool)
+            self.run.runtime.put(self.reader, "/", spool)
 
     def _record(self, tar: tarfile.TarFile, files: Mapping[str, str], image: str | None) -> None:
         record = {"version": 1, "service": self.origin.service.image_owner, "image": image, "files": files}
-        Packer(tar, self.job.user).content(f"{ROOT}/{RECORD}", json.dumps(record).encode())
+        Packer(tar, self.files.provisioner.user).content(f"{ROOT}/{RECORD}", json.dumps(record).encode())

@@ -1,7 +1,5 @@
 """Reads and deletes the files of a volume, and saves to the archive those that are about to be replaced."""
 
-from __future__ import annotations
-
 import filecmp
 import json
 import os
@@ -10,21 +8,19 @@ import shutil
 import tarfile
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from orchestrator.core.records import Json
 from orchestrator.core.state import StateFolder
 from orchestrator.git.files import blob_hash
-from orchestrator.runtime.docker import commands
-from orchestrator.runtime.docker.client import Engine
+from orchestrator.lifecycle.step_runner import StepRunner
+from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.inventory import Resource
-from orchestrator.runtime.provisioner import volume_mount
-
-if TYPE_CHECKING:
-    from orchestrator.lifecycle.job import Job
+from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.specs import Mount
 
 ROOT = "/orch-volume"
 """Where a volume is mounted to be worked on."""
@@ -60,44 +56,28 @@ class File:
 class Use:
     """A service's container that mounts a volume."""
 
-    container: Resource
+    container: Resource = field(compare=False)
     folder: str
     image: str
-    started_at: str
+    started: int
     is_running: bool
 
 
-def uses(job: Job, prefix: str) -> dict[str, list[Use]]:
-    """Where each volume with such a role is mounted, by its name."""
-    owned = job.provisioner.inventory
-    found: dict[str, list[Use]] = {volume.name: [] for volume in owned.of("volume", prefix)}
-    for resource in owned.services.values() if found else ():
-        if not (container := job.engine.inspect("container", resource.id)):
-            continue
-        state = container["State"]
-        for mount in container["Mounts"]:
-            use = Use(
-                resource, mount["Destination"], container["Image"], state["StartedAt"], state["Status"] == "running"
-            )
-            found.get(mount.get("Name"), []).append(use)
-    return found
-
-
-def walk(engine: Engine, container: str, folder: str) -> Iterator[File]:
+def walk(runtime: Runtime, container: str, folder: str) -> Iterator[File]:
     """All in a folder, which itself comes first, as `.`. Sockets, pipes and devices hold nothing, and are left out."""
     hard_links = []
-    for file in _entries(engine, container, f"{folder}/."):
+    for file in _entries(runtime, container, f"{folder}/."):
         if file.entry.islnk():
             hard_links.append(file.name)
         elif not file.entry.isdev():
             yield file
     for name in hard_links:  # A tar has their content under another name, and a container serves one tar at a time.
-        for file in _entries(engine, container, f"{folder}/{name}"):
+        for file in _entries(runtime, container, f"{folder}/{name}"):
             yield File(name, file.entry, file._tar, file._spool)
 
 
-def _entries(engine: Engine, container: str, path: str) -> Iterator[File]:
-    with engine.get(container, path) as stream:
+def _entries(runtime: Runtime, container: str, path: str) -> Iterator[File]:
+    with runtime.get(container, path) as stream:
         if stream is None:
             return
         with tarfile.open(fileobj=stream, mode="r|") as tar, tempfile.SpooledTemporaryFile(1 << 22) as spool:
@@ -107,15 +87,15 @@ def _entries(engine: Engine, container: str, path: str) -> Iterator[File]:
                     yield File(name, entry, tar, spool)
 
 
-def blobs(engine: Engine, container: str, folder: str) -> dict[str, str]:
+def blobs(runtime: Runtime, container: str, folder: str) -> dict[str, str]:
     """The hash of each file and link in a folder."""
-    return {file.name: file.blob for file in walk(engine, container, folder) if not file.entry.isdir()}
+    return {file.name: file.blob for file in walk(runtime, container, folder) if not file.entry.isdir()}
 
 
-def read_json(engine: Engine, container: str, path: str) -> Json:
+def read_json(runtime: Runtime, container: str, path: str) -> Json:
     """A record that is missing or damaged counts as empty."""
     try:
-        return dict(json.loads(engine.read_file(container, path) or "{}"))
+        return dict(json.loads(runtime.read_file(container, path) or "{}"))
     except (ValueError, TypeError):
         return {}
 
@@ -129,35 +109,48 @@ def is_in_the_way(name: str, files: Collection[str], folders: Collection[str]) -
     return name in files or name in folders or any(folder in files for folder in folders_of([name]))
 
 
-def run(job: Job, volume: Resource, argv: list[str], stdin: bytes | None = None, others: Sequence[Json] = ()) -> str:
-    """Runs a command in the volume's folder. The database's image is the one that is sure to have a shell."""
-    from orchestrator.lifecycle.step_container import StepContainer
+@dataclass(frozen=True)
+class VolumeFiles:
+    provisioner: Provisioner
+    runner: StepRunner
+    image: str
+    """The database's, which is the one that is sure to have a shell."""
 
-    bench = StepContainer.open(job, "volume", job.recipes.database_image, mounts=[volume_mount(volume, ROOT), *others])
-    output = bench.ask(argv, workdir=ROOT, stdin=stdin, doing=f"work on {volume.name}")
-    job.provisioner.remove([bench.resource], routine=True)
-    return output
+    def uses(self, prefix: str) -> dict[str, list[Use]]:
+        """Where each volume with such a role is mounted, by its name."""
+        owned = self.provisioner.inventory
+        found: dict[str, list[Use]] = {volume.name: [] for volume in owned.of("volume", prefix)}
+        for role, state in self.provisioner.states().items() if found else ():
+            for mount in state.volumes:
+                use = Use(
+                    owned.services[role], mount.target, state.spec.image, state.started, state.status == "running"
+                )
+                found.get(mount.source, []).append(use)
+        return found
 
+    def ask(self, volume: Resource, users: list[Use], script: str) -> str:
+        """Runs a script in the volume. A running service saves starting a container, if it has the tools and rights."""
+        argv = ["sh", "-c", script]
+        if use := next((each for each in users if each.is_running), None):
+            output = self.provisioner.runtime.capture(use.container.id, argv, user="0", workdir=use.folder)
+            if not output.exit_code:
+                return output.text
+        return self._run(volume, argv)
 
-def ask(job: Job, volume: Resource, users: list[Use], script: str) -> str:
-    """Runs a script in the volume. A running service saves starting a container, if it has the tools and the rights."""
-    argv = ["sh", "-c", script]
-    for use in [each for each in users if each.is_running][:1]:
-        output = commands.capture(job.engine.connection, use.container.id, argv, user="0", workdir=use.folder)
-        if not output.exit_code:
-            return output.text
-    return run(job, volume, argv)
+    def delete(self, volume: Resource, names: Collection[str]) -> None:
+        """The folders that this leaves empty go too."""
+        script = 'rm -f -- "$@"; for name; do case $name in */*) rmdir -p -- "${name%/*}";; esac; done 2>/dev/null; :'
+        if names:
+            self._run(volume, ["xargs", "-0", "sh", "-c", script, "sh"], os.fsencode("\0".join(names)))
 
+    def copy(self, source: Resource, target: Resource) -> None:
+        self._run(target, ["cp", "-af", "/source/.", "."], others=[Mount(source.name, "/source", read_only=True)])
 
-def delete(job: Job, volume: Resource, names: Collection[str]) -> None:
-    """The folders that this leaves empty go too."""
-    script = 'rm -f -- "$@"; for name; do case $name in */*) rmdir -p -- "${name%/*}";; esac; done 2>/dev/null; :'
-    if names:
-        run(job, volume, ["xargs", "-0", "sh", "-c", script, "sh"], os.fsencode("\0".join(names)))
-
-
-def copy(job: Job, source: Resource, target: Resource) -> None:
-    run(job, target, ["cp", "-af", "/source/.", "."], others=[volume_mount(source, "/source", read_only=True)])
+    def _run(self, volume: Resource, argv: list[str], stdin: bytes | None = None, others: Sequence[Mount] = ()) -> str:
+        container = self.runner.open("volume", self.image, mounts=[Mount(volume.name, ROOT), *others])
+        output = self.runner.ask(container, argv, f"work on {volume.name}", workdir=ROOT, stdin=stdin)
+        self.provisioner.remove([container], routine=True)
+        return output
 
 
 class Archive:

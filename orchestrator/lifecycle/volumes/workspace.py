@@ -1,28 +1,24 @@
-"""The worktree's files in containers: mounted, or copied into a volume without ever losing what was made there."""
-
-from __future__ import annotations
+"""The worktree's files copied into a volume, without ever losing what was made there."""
 
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from orchestrator.core import paths, state
+from orchestrator.core.concurrency import Once
 from orchestrator.core.events import Progress
+from orchestrator.core.roles import WORKSPACE
 from orchestrator.git.packing import Packer, streamed
 from orchestrator.git.source import changes
+from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.volumes import copy_edits, volume_files
 from orchestrator.lifecycle.volumes.copy_edits import MANIFEST
-from orchestrator.lifecycle.volumes.volume_files import Archive
-from orchestrator.runtime.inventory import WORKSPACE, Resource
-from orchestrator.runtime.provisioner import Provisioner, volume_mount
-
-if TYPE_CHECKING:
-    from orchestrator.lifecycle.job import Job
-
-_ROOT = "/copy"
+from orchestrator.lifecycle.volumes.volume_files import ROOT, Archive, VolumeFiles
+from orchestrator.plan.plan import Plan
+from orchestrator.runtime.inventory import Resource
+from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.specs import Mount
 
 
 @dataclass
@@ -34,81 +30,90 @@ class _Changes:
     missing: set[str] = field(default_factory=set)
 
 
-def is_current(job: Job) -> bool:
-    volume = job.provisioner.get("volume", WORKSPACE)
-    return bool(volume) and state.read_json(_stamp_path(job)) == _stamp(job)
+@dataclass
+class Workspace:
+    run: Run
+    plan: Plan
+    files: VolumeFiles
+
+    def __post_init__(self) -> None:
+        self._provisioner = self.files.provisioner
+        self._stamp_path = self.run.folder.path / "cache" / "copy.json"
+        self.copy = Once(self.run.background, self._refresh)
+        """The volume with the worktree's present files."""
+        self.edits = Once(self.run.background, self._stop_edited)
+        """The edits that this run's refresh is to take out. The services that may have loaded them are stopped."""
+
+    def is_current(self) -> bool:
+        return bool(self._provisioner.get("volume", WORKSPACE)) and state.read_json(self._stamp_path) == self._stamp()
+
+    def set_aside(self) -> None:
+        """A mount has replaced the copy. One that holds files of the app's own stays, for when it is next needed."""
+        volume = self._provisioner.get("volume", WORKSPACE)
+        stamp = {"instance": self._provisioner.owner.instance, "aside": True}
+        if not volume or state.read_json(self._stamp_path) == stamp:
+            return
+        if _save_all(self._provisioner, volume, self.run.note).made:
+            state.write_json(self._stamp_path, stamp)
+        else:
+            self._provisioner.remove([volume])
+
+    def _stop_edited(self) -> list[str]:
+        edits = copy_edits.find(self.plan, self.files)
+        if edits:
+            self._provisioner.stop(copy_edits.users(self._provisioner))
+        return edits
+
+    def _refresh(self) -> Resource:
+        wanted = self.plan.copied.manifest
+        old = self._provisioner.get("volume", WORKSPACE)
+        edits = self.edits()
+        if old and self.is_current() and not edits:
+            return old
+        self._stamp_path.unlink(missing_ok=True)
+        volume = self._provisioner.volume(WORKSPACE)
+        with self._provisioner.reader([Mount(volume.name, ROOT)]) as reader:
+            found = _Changes({})
+            if old:
+                folders = volume_files.folders_of(wanted).union(self._bound_folders())
+                is_leaving = partial(volume_files.is_in_the_way, files={*wanted, *edits}, folders=folders)
+                found = _save(self._provisioner, reader, self.run.note, wanted, is_leaving)
+            stale = {*changes(found.given, wanted), *found.edited, *found.missing}
+            self.files.delete(volume, {*found.given, *edits} - wanted.keys())
+            self._send(reader, [name for name in wanted if name in stale], found.given)
+        state.write_json(self._stamp_path, self._stamp())
+        return volume
+
+    def _bound_folders(self) -> list[str]:
+        bound = {bind.source for service in self.plan.services.values() for bind in service.binds}
+        return [name for name in sorted(bound - {"."}) if name not in self.plan.copied.manifest]
+
+    def _send(self, reader: str, names: list[str], before: Mapping[str, str]) -> None:
+        """New names go into the manifest first, so that what a killed run has sent is never taken for the app's."""
+        wanted = self.plan.copied.manifest
+
+        def pack(packer: Packer) -> None:
+            for folder in (ROOT, *(f"{ROOT}/{name}" for name in self._bound_folders())):
+                packer.folder(folder)
+            packer.content(f"{ROOT}/{MANIFEST}", json.dumps(dict.fromkeys(wanted, "") | dict(before)).encode())
+            self.plan.source.pack(packer, names, [(".", ROOT)])
+            packer.content(f"{ROOT}/{MANIFEST}", json.dumps(wanted).encode())
+
+        with streamed(pack, self._provisioner.user) as tar:
+            self.run.runtime.put(reader, "/", tar)
+
+    def _stamp(self) -> dict[str, str]:
+        return {"instance": self._provisioner.owner.instance, "digest": self.plan.copied.digest}
 
 
-def copy(job: Job) -> Resource:
-    """The volume with the worktree's present files."""
-    return job.tasks.once("copy", lambda: _refresh(job)).result()
-
-
-def _refresh(job: Job) -> Resource:
-    provisioner, wanted = job.provisioner, job.plan.copied.manifest
-    old = provisioner.get("volume", WORKSPACE)
-    edits = copy_edits.to_undo(job)
-    if old and is_current(job) and not edits:
-        return old
-    _stamp_path(job).unlink(missing_ok=True)
-    volume = provisioner.volume(WORKSPACE)
-    with provisioner.reader([volume_mount(volume, _ROOT)]) as reader:
-        found = _Changes({})
-        if old:
-            folders = volume_files.folders_of(wanted).union(_bound_folders(job))
-            is_leaving = partial(volume_files.is_in_the_way, files={*wanted, *edits}, folders=folders)
-            found = _save(provisioner, reader, job.run.note, wanted, is_leaving)
-        stale = {*changes(found.given, wanted), *found.edited, *found.missing}
-        volume_files.delete(job, volume, {*found.given, *edits} - wanted.keys())
-        _send(job, reader, [name for name in wanted if name in stale], found.given)
-    state.write_json(_stamp_path(job), _stamp(job))
-    return volume
-
-
-def _bound_folders(job: Job) -> list[str]:
-    bound = {bind.source for service in job.plan.services.values() for bind in service.binds}
-    return [name for name in sorted(bound - {"."}) if name not in job.plan.copied.manifest]
-
-
-def _send(job: Job, reader: str, names: list[str], before: Mapping[str, str]) -> None:
-    """New names go into the manifest first, so that what an unfinished run has sent is never taken for the app's."""
-    plan, wanted = job.plan, job.plan.copied.manifest
-    folders = [_ROOT, *(f"{_ROOT}/{name}" for name in _bound_folders(job))]
-    announced = dict.fromkeys(wanted, "") | dict(before)
-
-    def pack(packer: Packer) -> None:
-        for folder in folders:
-            packer.folder(folder)
-        packer.content(f"{_ROOT}/{MANIFEST}", json.dumps(announced).encode())
-        plan.source.pack(packer, names, [(".", _ROOT)])
-        packer.content(f"{_ROOT}/{MANIFEST}", json.dumps(wanted).encode())
-
-    with streamed(pack, job.user) as tar:
-        job.engine.put(reader, "/", tar)
-
-
-def set_aside(job: Job) -> None:
-    """A mount has replaced the copy. One that holds files of the app's own stays, for when it is next needed."""
-    volume = job.provisioner.get("volume", WORKSPACE)
-    stamp = {"instance": job.plan.owner.instance, "aside": True}
-    if not volume or state.read_json(_stamp_path(job)) == stamp:
-        return
-    if _save_all(job.provisioner, volume, job.run.note).made:
-        state.write_json(_stamp_path(job), stamp)
-    else:
-        job.provisioner.remove([volume])
-
-
-def save_changes(provisioner: Provisioner) -> list[str]:
+def save_changes(provisioner: Provisioner, volume: Resource) -> list[str]:
     """Saves the files that were made or changed inside the copy to the archive, and names them."""
-    if not (volume := provisioner.get("volume", WORKSPACE)):
-        return []
-    found = _save_all(provisioner, volume, lambda text: provisioner.handle.emit("note", text))
+    found = _save_all(provisioner, volume, partial(provisioner.handle.emit, "note"))
     return sorted([*found.made, *found.edited])
 
 
 def _save_all(provisioner: Provisioner, volume: Resource, note: Progress) -> _Changes:
-    with provisioner.reader([volume_mount(volume, _ROOT)]) as reader:
+    with provisioner.reader([Mount(volume.name, ROOT)]) as reader:
         return _save(provisioner, reader, note, {}, lambda name: True)
 
 
@@ -116,10 +121,10 @@ def _save(
     provisioner: Provisioner, reader: str, note: Progress, wanted: Mapping[str, str], is_leaving: Callable[[str], bool]
 ) -> _Changes:
     """Saves the worktree's files that were edited inside the copy, and those made there that are leaving it."""
-    given = volume_files.read_json(provisioner.engine, reader, f"{_ROOT}/{MANIFEST}")
+    given = volume_files.read_json(provisioner.runtime, reader, f"{ROOT}/{MANIFEST}")
     found = _Changes(given, missing=set(given))
     archive = Archive(provisioner.handle.folder)
-    for file in volume_files.walk(provisioner.engine, reader, _ROOT):
+    for file in volume_files.walk(provisioner.runtime, reader, ROOT):
         name = file.name
         if file.entry.isdir() or name == MANIFEST or (name not in given and paths.is_cache(name)):
             continue
@@ -133,11 +138,3 @@ def _save(
         saved = f" Saved to {archive.path}: {paths.summary(archive.names, 20)}." if archive.names else ""
         note(f"Files were changed inside the copy: {paths.summary(changed, 20)}.{saved}")
     return found
-
-
-def _stamp(job: Job) -> dict[str, str]:
-    return {"instance": job.plan.owner.instance, "digest": job.plan.copied.digest}
-
-
-def _stamp_path(job: Job) -> Path:
-    return job.run.handle.folder.path / "cache" / "copy.json"

@@ -9,16 +9,16 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 from orchestrator.core.errors import OrchError
-from orchestrator.core.events import Progress, ignore
+from orchestrator.core.events import ignore
 from orchestrator.core.output import TIMED_OUT, Output
 from orchestrator.core.transcript import Transcript
 from orchestrator.runtime.docker.connection import Connection
 from orchestrator.runtime.docker.stream import Stream, Write
+from orchestrator.runtime.specs import CommandOptions
 
 TAG_VARIABLE = "ORCH_EXEC"
 START_SECONDS = 10
@@ -29,19 +29,8 @@ SCRIPT_SECONDS = 30
 TICKS_PER_SECOND = 100
 
 
-class Options(TypedDict, total=False):
-    variables: Mapping[str, str]
-    user: str
-    workdir: str
-    timeout: float | None
-    tag: str | None
-    stdin: bytes | int | None
-    """The input, or a file descriptor to read it from."""
-    tty: bool
-
-
 def execute(
-    connection: Connection, container: str, argv: Sequence[str], *, write: Write, **given: Unpack[Options]
+    connection: Connection, container: str, argv: Sequence[str], *, write: Write, **given: Unpack[CommandOptions]
 ) -> Output:
     """Passes the output to `write` as it comes, with 1 or 2 for its stream.
 
@@ -70,20 +59,6 @@ def execute(
             raise stream.lost()
         unless_finished.pop_all()
     return Output(state["ExitCode"])
-
-
-def capture(
-    connection: Connection,
-    container: str,
-    argv: Sequence[str],
-    *,
-    progress: Progress = ignore,
-    **given: Unpack[Options],
-) -> Output:
-    """Like `execute`, but returns the first and the last mebibyte of the output, and passes its lines to `progress`."""
-    transcript = Transcript(progress)
-    output = execute(connection, container, argv, write=transcript.write, **given)
-    return replace(output, text=transcript.finish())
 
 
 def end(connection: Connection, container: str, tag: str) -> None:

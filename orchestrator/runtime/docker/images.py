@@ -5,14 +5,15 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO
 
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import Progress
 from orchestrator.core.records import Json
 from orchestrator.core.transcript import Transcript
 from orchestrator.runtime.docker.connection import Connection, pieces
-from orchestrator.runtime.docker.failures import Refusal, disk_full, refusal
+from orchestrator.runtime.docker.failures import refusal
+from orchestrator.runtime.errors import Refusal, disk_full
+from orchestrator.runtime.specs import BuildSpec
 
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -61,41 +62,31 @@ def import_image(connection: Connection, tar: Path | bytes, tag: str, changes: S
     return str(last["status"])
 
 
-def build(
-    connection: Connection,
-    context: IO[bytes],
-    *,
-    dockerfile: str,
-    tag: str,
-    args: Mapping[str, str],
-    target: str | None,
-    labels: Mapping[str, str],
-    no_cache: bool,
-    buildkit: bool,
-    progress: Progress,
-) -> None:
-    """`context` is a tar, and `dockerfile` a path inside it."""
-    transcript, reason = Transcript(progress), ""
-    if buildkit:
+def import_empty(connection: Connection, tag: str, labels: Mapping[str, str]) -> None:
+    escaped = {name: re.sub(r'["\\$]', r"\\\g<0>", value) for name, value in labels.items()}
+    import_image(connection, bytes(10240), tag, [f'LABEL {name}="{value}"' for name, value in escaped.items()])
+
+
+def build(connection: Connection, spec: BuildSpec, progress: Progress) -> None:
+    tag = spec.tag
+    transcript = Transcript(progress)
+    reason = ""
+    if spec.buildkit:
         from orchestrator.runtime.docker.buildkit import build_with_cli
 
-        options = [f"--file={dockerfile}", f"--tag={tag}"]
-        options += [f"--label={name}={value}" for name, value in labels.items()]
-        options += [f"--build-arg={name}={value}" for name, value in args.items()]
-        options += ([f"--target={target}"] if target else []) + (["--no-cache"] if no_cache else [])
-        reason = build_with_cli(connection.endpoint, context, options, transcript)
+        options = [f"--file={spec.dockerfile}", f"--tag={tag}"]
+        options += [f"--label={name}={value}" for name, value in spec.labels.items()]
+        options += [f"--build-arg={name}={value}" for name, value in spec.args.items()]
+        options += ([f"--target={spec.target}"] if spec.target else []) + (["--no-cache"] if spec.no_cache else [])
+        reason = build_with_cli(connection.endpoint, spec.context, options, transcript)
     else:
-        given: Json = {
-            "dockerfile": dockerfile,
-            "tag": tag,
-            "target": target,
-            "nocache": no_cache,
-            "labels": {**labels},
-        }
-        given |= {"fileobj": pieces(context), "buildargs": connection.proxies() | dict(args)}
+        given: Json = {"dockerfile": spec.dockerfile, "tag": tag, "target": spec.target, "nocache": spec.no_cache}
+        given |= {"fileobj": pieces(spec.context), "buildargs": connection.proxies() | dict(spec.args)}
         try:
             with connection.api(f"build {tag}") as api:
-                answer = api.build(**given, custom_context=True, rm=True, forcerm=True, decode=True)
+                answer = api.build(
+                    **given, labels=dict(spec.labels), custom_context=True, rm=True, forcerm=True, decode=True
+                )
                 for message in _checked(f"build {tag}", answer):
                     transcript.write(1, COLOURS.sub("", message.get("stream", "")).encode(errors="replace"))
         except Refusal as error:

@@ -1,11 +1,9 @@
 """Builds stand-ins for official images from Debian's packages, for machines that reach no registry."""
 
 import hashlib
-import io
 import shlex
 import shutil
 import subprocess
-import tarfile
 import tempfile
 import tomllib
 from collections.abc import Sequence
@@ -18,9 +16,11 @@ from orchestrator.core.bundled import bundled
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import Progress
 from orchestrator.core.settings import Settings, settings_path
+from orchestrator.git.packing import tar_of
 from orchestrator.runtime.docker import images
-from orchestrator.runtime.docker.client import Engine
 from orchestrator.runtime.docker.endpoint import Endpoint
+from orchestrator.runtime.docker.engine import Engine
+from orchestrator.runtime.specs import BuildSpec
 
 PREFIX = "localhost/orch-standin/"
 DEFAULTS = ("postgres:17", "python:3.13-slim")
@@ -88,7 +88,7 @@ def build(names: Sequence[str], progress: Progress, *, only_missing: bool = Fals
         raise OrchError("usage", f"There is no stand-in for {unknown[0]!r}.", f"Choose from: {', '.join(available)}.")
     mapped, chosen = Settings.load().images, {}
     engine = Engine(Endpoint.current())
-    with closing(engine.connection):
+    with closing(engine):
         engine.connection.greet()  # An engine that is down is reported before the slow part.
         for name in dict.fromkeys(names or DEFAULTS):
             recipe = available[name]
@@ -103,12 +103,12 @@ def _usable(engine: Engine, recipe: Recipe, mapped: str | None, progress: Progre
     """An image that needs no build. The user's own mapping, to a mirror say, is never overruled."""
     if mapped and not mapped.startswith(PREFIX):
         return mapped
-    if engine.inspect("image", recipe.name):
+    if engine.image(recipe.name):
         return recipe.name
-    if engine.inspect("image", recipe.tag):
+    if engine.image(recipe.tag):
         return recipe.tag
     try:
-        images.pull(engine.connection, recipe.name, progress)
+        engine.pull(recipe.name, progress)
     except OrchError as error:
         if error.code != "runtime-missing":
             raise
@@ -125,28 +125,9 @@ def _make(engine: Engine, recipe: Recipe, progress: Progress) -> str:
         _bootstrap(recipe, tar, progress)
         progress(f"{recipe.name}: importing")
         base = images.import_image(engine.connection, tar, "", [c for c in recipe.changes if c not in late])
-    images.build(
-        engine.connection,
-        _context("\n".join([f"FROM {base}", *late]).encode()),
-        dockerfile="Dockerfile",
-        tag=recipe.tag,
-        args={},
-        target=None,
-        labels={},
-        no_cache=False,
-        buildkit=False,
-        progress=progress,
-    )
+    with tar_of({"Dockerfile": "\n".join([f"FROM {base}", *late]).encode()}) as context:
+        engine.build(BuildSpec(context, "Dockerfile", recipe.tag), progress)
     return recipe.tag
-
-
-def _context(dockerfile: bytes) -> io.BytesIO:
-    context, entry = io.BytesIO(), tarfile.TarInfo("Dockerfile")
-    entry.size = len(dockerfile)
-    with tarfile.open(fileobj=context, mode="w") as tar:
-        tar.addfile(entry, io.BytesIO(dockerfile))
-    context.seek(0)
-    return context
 
 
 def _record(name: str, image: str) -> None:

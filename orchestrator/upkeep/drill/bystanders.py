@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing, suppress
 
 from orchestrator.checks.target import Outcome
 from orchestrator.core.errors import OrchError
-from orchestrator.runtime.docker import commands
-from orchestrator.runtime.inventory import APP, DATABASE
+from orchestrator.core.roles import APP, DATABASE
+from orchestrator.runtime.specs import IDLE, ContainerSpec
 from orchestrator.upkeep.drill.remains import Remains
 from orchestrator.upkeep.drill.side import Side
 
@@ -28,13 +28,15 @@ class Bystanders:
 
     def __init__(self, remains: Remains, beside: Side, stack: ExitStack) -> None:
         owned = beside.handle.existing()
-        self._engine, self._name = beside.handle.engine, owned.owner.name(f"{APP}-1")
+        self._runtime = beside.handle.runtime
+        self._name = owned.owner.name(f"{APP}-1")
         self._port = self._listen(owned.facts[APP].ports[0][1], stack)
 
-        image = beside.inspections()[DATABASE]["Image"]
-        body = {"Image": image, "Entrypoint": ["tail", "-f", "/dev/null"], "Cmd": [], "Labels": remains.decoy.labels()}
-        self._container = self._engine.create_container(self._name, body | {"HostConfig": {"NetworkMode": "none"}})
-        self._engine.start(self._container)
+        image = beside.states()[DATABASE].spec.image
+        self._container = self._runtime.create_container(
+            self._name, ContainerSpec(image, IDLE, labels=remains.decoy.labels())
+        )
+        self._runtime.start(self._container)
         self._process = self._running()
 
         remains.decoy_folder.mkdir()
@@ -72,13 +74,13 @@ class Bystanders:
         return False
 
     def _running(self) -> tuple[int, str] | None:
-        found = self._engine.inspect("container", self._container)
-        return (found["State"]["Pid"], found["State"]["StartedAt"]) if found and found["State"]["Running"] else None
+        state = self._runtime.container(self._container)
+        return state.process if state and state.status == "running" else None
 
     def _runs_on(self) -> bool:
         if not self._process or self._running() != self._process:
             return False
-        output = commands.capture(self._engine.connection, self._container, ["true"], timeout=_ANSWER_SECONDS)
+        output = self._runtime.capture(self._container, ["true"], timeout=_ANSWER_SECONDS)
         return output.exit_code == 0
 
 

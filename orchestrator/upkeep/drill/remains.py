@@ -13,11 +13,10 @@ from orchestrator.core.events import Event, Listener
 from orchestrator.core.receipt import Target
 from orchestrator.core.state import StateFolder
 from orchestrator.lifecycle.down import down
-from orchestrator.runtime import destroy
-from orchestrator.runtime.docker.client import Engine
-from orchestrator.runtime.docker.endpoint import Endpoint
-from orchestrator.runtime.handle import Handle, remembered_endpoint
-from orchestrator.runtime.inventory import name_of
+from orchestrator.runtime import destroy, endpoints
+from orchestrator.runtime.endpoints import Endpoint
+from orchestrator.runtime.handle import Handle
+from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.labels import Decoy
 from orchestrator.upkeep.garbage import BUSY, Find, Item, targets_of
 from orchestrator.upkeep.survey import Survey, folder_named, is_ours
@@ -40,7 +39,8 @@ class Remains:
     @classmethod
     def abandoned(cls) -> Iterator["Remains"]:
         for path in sorted(settings.home().glob(f"archive/*/{_UNFINISHED}")):
-            own, endpoint = folder_named(path.parent.name), remembered_endpoint(state.read_json(path))
+            own = folder_named(path.parent.name)
+            endpoint = endpoints.remembered(state.read_json(path).get("engine"))
             if own and endpoint and not locks.is_held(own.lock_name):
                 yield cls(own, endpoint)
 
@@ -64,13 +64,13 @@ class Remains:
 
     def remove(self, listener: Listener) -> list[Target]:
         """Leaves the report, and the cached images, which every environment of the clone shares."""
-        engine, owner = Engine(self.endpoint), self.own.environment
-        with closing(engine.connection):
+        owner = self.own.environment
+        with closing(endpoints.connect(self.endpoint)) as runtime:
             targets = []
-            for found in engine.search("container", label=self.decoy.select()):  # First, as it uses their image.
-                listener(Event("target", f"remove container {name_of(found)}"))
-                targets.append(destroy.remove_decoy(engine, found["Id"], self.decoy))
-            handles = [self._handle(side, engine, listener) for side in SIDES]
+            for found in runtime.search("container", self.decoy.select()):  # First, as it uses their image.
+                listener(Event("target", f"remove container {found.name}"))
+                targets.append(destroy.remove_decoy(runtime, found.id, found.name, self.decoy))
+            handles = [self._handle(side, runtime, listener) for side in SIDES]
             targets += [target for removed in concurrency.each(_take_down, handles) for target in removed]
         for path in (self.decoy_folder, *(handle.folder.archives for handle in handles)):
             targets.append(destroy.path_target(path, path, owner))
@@ -81,24 +81,24 @@ class Remains:
         )
         return [target for target in targets if target.result != "already-gone"]
 
-    def listed(self, engine: Engine, listener: Listener) -> list[Target]:
+    def listed(self, runtime: Runtime, listener: Listener) -> list[Target]:
         """What it has on the engine."""
-        planted = engine.search("container", label=self.decoy.select())
+        planted = runtime.search("container", self.decoy.select())
         resources = [
-            resource for side in SIDES for resource in self._handle(side, engine, listener).inventory().resources
+            resource for side in SIDES for resource in self._handle(side, runtime, listener).inventory().resources
         ]
-        decoys = [Target("container", name_of(each), each["Id"], self.own.environment) for each in planted]
+        decoys = [Target("container", each.name, each.id, self.own.environment) for each in planted]
         return [*decoys, *targets_of(resources)]
 
-    def _handle(self, side: str, engine: Engine, listener: Listener) -> Handle:
-        return Handle(self.folder(side).environment, self.own.repository, engine, None, listener)
+    def _handle(self, side: str, runtime: Runtime, listener: Listener) -> Handle:
+        return Handle(self.folder(side).environment, self.own.repository, runtime, None, listener)
 
 
 def find(survey: Survey, listener: Listener) -> Iterator[Find]:
     for remains in Remains.abandoned():
         item = Item("drill", remains.own.environment, "it was killed", engine=remains.endpoint.url)
-        if engine := survey.engines.get(remains.endpoint):
-            item.targets = remains.listed(engine, listener)
+        if runtime := survey.runtimes.get(remains.endpoint):
+            item.targets = remains.listed(runtime, listener)
         else:
             item.keep(f"it was killed, on {remains.endpoint.url}, which was not reached")
         yield Find(item, partial(_collect, remains, listener, item))

@@ -15,7 +15,7 @@ from orchestrator.core.events import Event, Listener, ignore
 from orchestrator.core.failures import explained, failure_of
 from orchestrator.core.receipt import ResourceMap, Result
 from orchestrator.git.worktree import Worktree
-from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime import endpoints
 from orchestrator.upkeep.drill import separation
 from orchestrator.upkeep.drill.bystanders import Bystanders
 from orchestrator.upkeep.drill.remains import SIDES, Remains
@@ -35,9 +35,10 @@ def run(folder: Path | None = None, *, listener: Listener = ignore) -> Report:
     A failure is raised once all is cleared up, with the report as its `partial`.
     """
     worktree = Worktree.at(folder or Path.cwd())
-    loaded, remains = load(worktree.path), Remains.new(worktree.repository)
-    with closing((engine := Engine(remains.endpoint)).connection):
-        engine.connection.greet()  # With no engine, nothing is made.
+    loaded = load(worktree.path)
+    remains = Remains.new(worktree.repository)
+    with closing(endpoints.connect(remains.endpoint)) as runtime:
+        _ = runtime.info  # With no engine, nothing is made.
     for earlier in Remains.abandoned():
         with locks.if_free(earlier.own.lock_name) as is_free:
             if is_free and earlier.endpoint == remains.endpoint:
@@ -49,7 +50,9 @@ def run(folder: Path | None = None, *, listener: Listener = ignore) -> Report:
 
 class _Drill:
     def __init__(self, worktree: Worktree, loaded: Loaded, remains: Remains, listener: Listener) -> None:
-        self._remains, self._listener, self._stack = remains, listener, ExitStack()
+        self._remains = remains
+        self._listener = listener
+        self._stack = ExitStack()
         self._sides = [Side(name, remains.folder(name).environment, worktree, loaded, listener) for name in SIDES]
         self._maps: list[ResourceMap] = []
         self._errors: list[tuple[Result, OrchError]] = []
@@ -74,26 +77,29 @@ class _Drill:
             ("bystanders-unharmed", "isolation-failed", self._check_bystanders),
             ("b-still-works", "isolation-failed", self._second_works),
         ]
-        self._report.steps = [Result(name) for name, _, _ in steps] + [last := Result("clean-up")]
+        self._report.steps = [*(Result(name) for name, _, _ in steps), Result("clean-up")]
         try:
             for result, (_, code, work) in zip(self._report.steps, steps, strict=False):
                 if not self._step(result, code, work):
                     break
         finally:
-            self._step(last, "cleanup-incomplete", self._clean_up)
+            self._step(self._report.steps[-1], "cleanup-incomplete", self._clean_up)
         return self._concluded()
 
     def _step(self, result: Result, code: Code, work: Callable[[], Outcome]) -> bool:
         """Whether the drill can go on. It does after a bad finding, but not after a step that could not be done."""
-        began, error = time.monotonic(), None
+        began = time.monotonic()
+        error = None
         try:
             self._listener(Event("start", phase=result.name))
             outcome = work()
         except (Exception, KeyboardInterrupt) as cause:
             error = explained(cause)
             outcome = Outcome(False, error.message, error.output)
-        result.seconds, result.status = round(time.monotonic() - began, 3), "passed" if outcome.passed else "failed"
-        result.summary, evidence = self._masked(outcome.summary), self._masked(outcome.evidence)
+        result.seconds = round(time.monotonic() - began, 3)
+        result.status = "passed" if outcome.passed else "failed"
+        result.summary = self._masked(outcome.summary)
+        evidence = self._masked(outcome.evidence)
         if not outcome.passed:
             message = f"The drill failed at {result.name}: {result.summary}"
             # An environment's own repairs name an ID that is gone by the time they are read.
@@ -117,9 +123,11 @@ class _Drill:
             return report
         step, error = self._errors[0]
         report.error = failure_of(error)
-        report.error.evidence_id, report.error.log = step.evidence_id, str(report.log(step))
+        report.error.evidence_id = step.evidence_id
+        report.error.log = str(report.log(step))
         report.save()
-        error.partial, error.repair = report, error.repair.replace("the log", report.error.log)
+        error.partial = report
+        error.repair = error.repair.replace("the log", report.error.log)
         raise error
 
     def _up(self) -> Outcome:
@@ -146,11 +154,12 @@ class _Drill:
 
     def _down_first(self) -> Outcome:
         first = self._sides[0]
-        resources, engine = first.handle.existing().resources, first.handle.engine
+        resources = first.handle.existing().resources
         first.end_checks()
         self._save_receipt(first)
-        self._report.removed += (targets := first.environment.down().targets)
-        left = [resource.name for resource in resources if engine.inspect(resource.kind, resource.id)]
+        targets = first.environment.down().targets
+        self._report.removed += targets
+        left = [resource.name for resource in resources if first.handle.runtime.find(resource.kind, resource.id)]
         left += [path for path in self._maps[0].paths.values() if Path(path).exists()]
         summary = f"{', '.join(left)} is still there" if left else f"{len(targets)} targets are gone"
         return Outcome(not left, summary, "\n".join(f"{each.result} {each.kind} {each.name}" for each in targets))
@@ -177,7 +186,8 @@ class _Drill:
                 for side in self._sides:
                     self._save_receipt(side)
         finally:
-            self._report.removed += (targets := self._remains.remove(self._listener))
+            targets = self._remains.remove(self._listener)
+            self._report.removed += targets
         return Outcome(
             True, f"{len(targets)} targets are gone", "\n".join(f"{each.kind} {each.name}" for each in targets)
         )

@@ -8,8 +8,7 @@ from orchestrator.checks.target import Outcome
 from orchestrator.core import concurrency
 from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import ResourceMap
-from orchestrator.runtime.docker import commands
-from orchestrator.runtime.inventory import APP, DATABASE, NETWORK
+from orchestrator.core.roles import APP, DATABASE, NETWORK
 from orchestrator.upkeep.drill.side import Side
 
 CONNECT_SECONDS = 2
@@ -42,14 +41,12 @@ def _resources(side: Side, planned: ResourceMap) -> Iterator[str]:
     for container in planned.containers.values():
         yield f"container {container.name}"
         yield from (f"port {port}" for port in container.ports.values())
-    for found in side.inspections().values():
-        yield f"container {found['Name'].lstrip('/')}"
-        yield from (f"network {name}" for name in found["NetworkSettings"]["Networks"])
-        for mount in found["Mounts"]:
-            if mount["Type"] == "volume" and mount["RW"]:  # Both read the frozen layers of one snapshot.
-                yield f"volume {mount['Name']}"
-            elif mount["Type"] == "bind" and mount["RW"]:
-                yield f"path {PurePosixPath(mount['Source'])}"
+    for state in side.states().values():
+        yield f"container {state.name}"
+        yield from (f"network {name}" for name in state.links)
+        for mount in state.mounts:
+            if mount.kind != "tmpfs" and not mount.read_only:  # Both read the frozen layers of one snapshot.
+                yield f"volume {mount.source}" if mount.kind == "volume" else f"path {PurePosixPath(mount.source)}"
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,9 @@ def cannot_reach(sides: Sequence[Side]) -> Outcome:
     """Each side tries the doors of both. Its own must open, or a closed one would prove nothing."""
     doors = {side: list(_doors(side)) for side in sides}
     every = [door for own in doors.values() for door in own]
-    problems, lines, attempts = [], [], 0
+    problems = []
+    lines = []
+    attempts = 0
     for side, opened in zip(sides, concurrency.each(lambda side: _knock(side, every), sides), strict=True):
         for owner, door in ((owner, door) for owner, own in doors.items() for door in own):
             where = f"{owner.name}'s {door.role} at {door.host}:{door.port}"
@@ -85,22 +84,21 @@ def cannot_reach(sides: Sequence[Side]) -> Outcome:
 
 
 def _doors(side: Side) -> Iterator[_Door]:
-    for role, found in side.inspections().items():
-        for name, bindings in (found["NetworkSettings"]["Ports"] or {}).items():
-            port, _, protocol = name.partition("/")
-            if protocol == "tcp":
-                addresses = [each["IPAddress"] for each in found["NetworkSettings"]["Networks"].values()]
-                yield from (_Door(role, address, int(port)) for address in addresses if address)
-                yield from (_Door(role, each["HostIp"], int(each["HostPort"]), True) for each in bindings or ())
+    for role, state in side.states().items():
+        for port, bindings in state.published.items():
+            yield from (_Door(role, address, port) for address in state.addresses)
+            yield from (_Door(role, host, number, is_published=True) for host, number in bindings)
 
 
 def _knock(side: Side, doors: Sequence[_Door]) -> set[_Door]:
     """The doors that open from the database's container, the one whose image is known to have bash."""
-    database, network = side.inspections()[DATABASE], side.handle.existing().owner.name(NETWORK)
-    gateway = database["NetworkSettings"]["Networks"].get(network, {}).get("Gateway", "")
+    database = side.states()[DATABASE]
+    link = database.links.get(side.handle.existing().owner.name(NETWORK))
+    gateway = link.gateway if link else ""
     argv = ["bash", "-c", _PROBE, "probe", *(door.seen_from(gateway) for door in doors)]
-    output = commands.capture(side.handle.engine.connection, database["Id"], argv, timeout=60)
+    output = side.handle.runtime.capture(database.id, argv, timeout=60)
     if output.exit_code:
-        message, repair = "The probe did not run in the database's container.", "Use an image with bash and `timeout`."
+        message = "The probe did not run in the database's container."
+        repair = "Use an image with bash and `timeout`."
         raise OrchError("runtime-missing", message, repair, output=output.text)
     return {door for door in doors if door.seen_from(gateway) in output.text.split()}

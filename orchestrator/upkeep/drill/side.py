@@ -13,14 +13,15 @@ from orchestrator.checks.target import Outcome
 from orchestrator.contract.checks import Check
 from orchestrator.contract.loader import Loaded
 from orchestrator.core.events import Listener
-from orchestrator.core.records import Json
+from orchestrator.core.roles import APP, WORKSPACE
 from orchestrator.git.packing import tar_of
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle.job import Request
-from orchestrator.lifecycle.phases.verify import target_of
-from orchestrator.lifecycle.up import lend
+from orchestrator.lifecycle.checking import checker_for
+from orchestrator.lifecycle.health import without_receipt
+from orchestrator.lifecycle.request import Request
 from orchestrator.runtime.access import Access
-from orchestrator.runtime.inventory import APP, WORKSPACE
+from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.states import ContainerState
 
 _FILE = "orch-drill.txt"
 # In a schema of its own, so that a tool which compares the app's schema with its models sees no difference.
@@ -29,16 +30,16 @@ _TABLE = "create schema orch_drill; create table orch_drill.changes (made_in tex
 
 class Side:
     def __init__(self, name: str, environment_id: str, worktree: Worktree, loaded: Loaded, listener: Listener) -> None:
-        self.name, self.id = name, environment_id
-        self._worktree, self._loaded = worktree, loaded
+        self.name = name
+        self.id = environment_id
+        self._worktree = worktree
+        self._loaded = loaded
         self.environment = Environment(self.id, folder=worktree.path, listener=listener, aside=True, contract=loaded)
         self.handle = self.environment.handle
         self._open = ExitStack()
 
-    def inspections(self) -> dict[str, Json]:
-        """Its services by role, as the engine has them now."""
-        services = self.handle.existing().services
-        return {role: self.handle.engine.existing("container", resource.id) for role, resource in services.items()}
+    def states(self) -> dict[str, ContainerState]:
+        return Provisioner.of(self.handle).states()
 
     def change(self) -> Outcome:
         if drill := self._loaded.contract.drill:
@@ -48,7 +49,7 @@ class Side:
             connection.execute("insert into orch_drill.changes values (%s)", [self.id])
         if file := self._file:
             with tar_of({f"/{_FILE}": self.id.encode()}) as tar:
-                self.handle.engine.put(file[0], file[1], tar)
+                self.handle.runtime.put(file[0], file[1], tar)
         return Outcome(True, f"added a row{' and a file' if file else ''}")
 
     def has_only_its_change(self) -> Outcome:
@@ -58,7 +59,7 @@ class Side:
             rows = [row[0] for row in connection.execute("select made_in from orch_drill.changes")]
         files = []
         if file := self._file:
-            files.append((self.handle.engine.read_file(file[0], posixpath.join(file[1], _FILE)) or b"").decode())
+            files.append((self.handle.runtime.read_file(file[0], posixpath.join(file[1], _FILE)) or b"").decode())
         is_own = rows == [self.id] and all(text == self.id for text in files)
         summary = (
             "holds its own change alone" if is_own else f"holds the changes of {', '.join(rows + files) or 'none'}"
@@ -85,20 +86,21 @@ class Side:
     @cached_property
     def _file(self) -> tuple[str, str] | None:
         """The app's container, and a folder that it can write to: its copy of the worktree, if it has one."""
-        app, copy = self.inspections()[APP], self.handle.existing().get("volume", WORKSPACE)
-        folders = [
-            each["Destination"] for each in app["Mounts"] if copy and each.get("Name") == copy.name and each["RW"]
-        ]
-        folders += [] if app["HostConfig"]["ReadonlyRootfs"] else ["/"]
-        return (app["Id"], folders[0]) if folders else None
+        app = self.states()[APP]
+        copy = self.handle.existing().get("volume", WORKSPACE)
+        folders = [each.target for each in app.volumes if copy and each.source == copy.name and not each.read_only]
+        folders += [] if app.is_read_only else ["/"]
+        return (app.id, folders[0]) if folders else None
 
     @cached_property
     def _checker(self) -> Checker:
         """One for the whole drill, so that later checks have the earlier ones' cookies and captured values."""
-        with self.handle.locked(), lend(self.handle, self._worktree, Request(self._loaded, aside=True)) as job:
-            owned, urls, known = job.provisioner.inventory, job.plan.resource_map().urls, job.plan.real.known()
-        access = self._open.enter_context(closing(Access(self.handle.engine, lambda: owned)))
-        return self._open.enter_context(Checker(target_of(self.handle, access, urls, known)))
+        request = Request(self._loaded, aside=True)
+        with self.handle.locked(), without_receipt(self.handle, self._worktree, request) as parts:
+            plan = parts.plan
+        owned = self.handle.existing()
+        access = self._open.enter_context(closing(Access(self.handle.runtime, lambda: owned)))
+        return self._open.enter_context(checker_for(self.handle, access, plan.resource_map().urls, plan.real.known()))
 
     def _run(self, checks: Sequence[Check]) -> Outcome:
         outcomes = dict(self._until_one_fails(checks))
@@ -108,6 +110,7 @@ class Side:
 
     def _until_one_fails(self, checks: Sequence[Check]) -> Iterator[tuple[str, Outcome]]:
         for check in checks:
-            yield check.name, (outcome := self._checker.run(check))
+            outcome = self._checker.run(check)
+            yield check.name, outcome
             if not outcome.passed:
                 return

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -74,14 +75,14 @@ def test_a_reused_pid_stops_the_clean_up(tree, monkeypatch):
         if event.kind == "target" and app[:12] in event.message:
             observer(engine.connection).restart(app, timeout=0)
 
-    def with_old_pid(kind, reference):
-        found = inspect(kind, reference)
-        return found | {"State": found["State"] | {"Pid": pid}} if reference == app else found
+    def with_old_pid(reference):
+        found = inspect(reference)
+        return replace(found, pid=pid) if reference == app else found
 
     with closing(Environment(tree.id, folder=tree.path, listener=listener)) as environment:
-        engine = environment.handle.engine
-        inspect, pid = engine.inspect, engine.inspect("container", app)["State"]["Pid"]
-        monkeypatch.setattr(engine, "inspect", with_old_pid)
+        engine = environment.handle.runtime
+        inspect, pid = engine.container, engine.container(app).pid
+        monkeypatch.setattr(engine, "container", with_old_pid)
         with pytest.raises(OrchError, match=f"PID {pid}") as caught:
             environment.down()
     assert (caught.value.exit_code, tree.objects()) == (4, before)

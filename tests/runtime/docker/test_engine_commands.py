@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 
 import pytest
-from support.observer import observer
+from support.observer import capture, observer
 
 from orchestrator.core.errors import OrchError
 from orchestrator.core.output import Output
 from orchestrator.runtime.docker.backlog import IN_MEMORY
-from orchestrator.runtime.docker.commands import capture, end, execute
+from orchestrator.runtime.docker.commands import end, execute
 
 every_way = pytest.mark.parametrize("connection", ["unix", "tcp", "tls", "ssh"], indirect=True)
 

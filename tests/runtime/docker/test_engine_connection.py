@@ -15,8 +15,9 @@ from support.engines import CLEARED, make_certificates, second_engine
 
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import ignore
-from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.docker.engine import Engine
 from orchestrator.runtime.docker.images import pull
+from orchestrator.runtime.specs import ContainerSpec
 
 
 def answers(connection):
@@ -139,8 +140,8 @@ def test_configured_proxies_are_offered_and_never_injected(connection, tmp_path,
     assert connection.proxies() == lower | {name.upper(): value for name, value in lower.items()}
     engine = Engine(connection.endpoint)
     with closing(engine.connection):
-        created = engine.create_container("proxied", {"Image": "toolbox:1", "Cmd": ["true"]})
-        assert "proxy" not in str(engine.existing("container", created)["Config"]["Env"])
+        created = engine.create_container("proxied", ContainerSpec("toolbox:1", command=["true"]))
+        assert "proxy" not in str(engine.existing(created).spec.variables)
         engine.remove("container", created)
 
 
@@ -211,7 +212,7 @@ def test_an_answer_that_is_left_unread_does_not_reach_the_next_request(container
 @pytest.mark.parametrize("connection", ["unix", "tls", "ssh"], indirect=True)
 def test_a_stream_of_unknown_length_goes_from_one_container_to_another(container, engine_at):
     engine = engine_at({})
-    other = engine.create_container("receiver", {"Image": "toolbox:1", "Cmd": ["true"]})
+    other = engine.create_container("receiver", ContainerSpec("toolbox:1", command=["true"]))
     with engine.get(container, "/bin") as stream:
         engine.put(other, "/etc", stream)
     copied = engine.read_file(other, "/etc/bin/bash")

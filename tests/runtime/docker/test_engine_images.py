@@ -19,6 +19,7 @@ from orchestrator.core.errors import OrchError
 from orchestrator.core.events import ignore
 from orchestrator.plan.dockerfile import substitute
 from orchestrator.runtime.docker.images import build, import_image, pull, pull_progress
+from orchestrator.runtime.specs import BuildSpec
 
 LOGIN = base64.b64encode(b"reader:fixture").decode()
 
@@ -34,9 +35,9 @@ def tar_of(files):
 
 
 def built(connection, dockerfile, tag, **changes):
-    options = {"args": {}, "target": None, "labels": {}, "no_cache": False, "buildkit": False, "progress": ignore}
+    progress = changes.pop("progress", ignore)
     context = io.BytesIO(tar_of({"sub/Appfile": dockerfile.encode()}))
-    build(connection, context, dockerfile="sub/Appfile", tag=tag, **options | changes)
+    build(connection, BuildSpec(context, "sub/Appfile", tag, **changes), progress)
     return observer(connection).inspect_image(tag)["Config"]
 
 

@@ -1,11 +1,14 @@
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
+from support.observer import observer
 
 from orchestrator.runtime.docker import failures
-from orchestrator.runtime.docker.client import Engine
+from orchestrator.runtime.docker.engine import Engine
+from orchestrator.runtime.specs import ContainerSpec, Mount
 
-TOOLBOX = {"Image": "toolbox:1", "Cmd": ["sleep", "600"], "StopSignal": "KILL"}
+TOOLBOX = ContainerSpec("toolbox:1", command=["sleep", "600"], network="bridge", stop_signal="KILL")
 
 
 @pytest.fixture
@@ -13,16 +16,15 @@ def engine(connection):
     """Removes the containers and networks that the test makes."""
     engine = Engine(connection.endpoint)
     with closing(engine.connection):
-        before = {kind: {each["Id"] for each in engine.search(kind)} for kind in ("container", "network")}
+        before = {kind: {each.id for each in engine.search(kind)} for kind in ("container", "network")}
         yield engine
         for kind, kept in before.items():
-            for made in {each["Id"] for each in engine.search(kind)} - kept:
+            for made in {each.id for each in engine.search(kind)} - kept:
                 engine.remove(kind, made)
 
 
 def publishing(port):
-    bindings = {"80/tcp": [{"HostIp": "0.0.0.0", "HostPort": str(port)}]}
-    return TOOLBOX | {"ExposedPorts": {"80/tcp": {}}, "HostConfig": {"PortBindings": bindings}}
+    return replace(TOOLBOX, ports={80: port}, address="0.0.0.0")
 
 
 def test_a_name_or_a_subnet_that_is_taken(engine):
@@ -48,17 +50,18 @@ def test_a_port_that_a_container_or_another_program_has(engine):
 
 def test_a_program_or_a_mount_that_is_not_there(engine):
     with pytest.raises(failures.ExecutableNotFound):
-        engine.start(engine.create_container("lost", TOOLBOX | {"Cmd": ["mount"]}))
-    bind = {"Type": "bind", "Source": "/no/such/folder", "Target": "/files"}
+        engine.start(engine.create_container("lost", replace(TOOLBOX, command=["mount"])))
+    bind = Mount("/no/such/folder", "/files", "bind")
     with pytest.raises(failures.MountRefused):
-        engine.create_container("bound", TOOLBOX | {"HostConfig": {"Mounts": [bind]}})
-    engine.create_volume("broken", {}, {"type": "overlay", "device": "overlay", "o": "lowerdir=/no/such/folder"})
-    volume = {"Type": "volume", "Source": "broken", "Target": "/files", "VolumeOptions": {"NoCopy": True}}
-    layered = engine.create_container("layered", TOOLBOX | {"HostConfig": {"Mounts": [volume]}})
+        engine.create_container("bound", replace(TOOLBOX, mounts=[bind]))
+    observer(engine.connection).create_volume(
+        "broken", "local", {"type": "overlay", "device": "overlay", "o": "lowerdir=/no/such/folder"}
+    )
+    layered = engine.create_container("layered", replace(TOOLBOX, mounts=[Mount("broken", "/files")]))
     with pytest.raises(failures.MountRefused):
         engine.start(layered)
     with pytest.raises(failures.MountRefused):
-        engine.has_path(layered, "/files/a")
+        engine.stat(layered, "/files/a")
 
 
 @pytest.mark.parametrize(

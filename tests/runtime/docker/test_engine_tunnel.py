@@ -6,10 +6,9 @@ from contextlib import closing, suppress
 import psycopg
 import pytest
 from support.engines import second_engine
-from support.observer import observer
+from support.observer import capture, observer
 
 from orchestrator.core.settings import Settings
-from orchestrator.runtime.docker.commands import capture
 from orchestrator.runtime.docker.connection import Connection
 from orchestrator.runtime.docker.tunnel import Tunnel
 

@@ -1,0 +1,257 @@
+"""The runtime interface, as requests to a Docker engine."""
+
+import base64
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import asdict
+from functools import cached_property
+from ipaddress import IPv4Network
+from typing import IO, Unpack, cast
+
+from orchestrator.core.events import Progress
+from orchestrator.core.output import Output
+from orchestrator.core.records import Json, nanoseconds
+from orchestrator.runtime.docker import commands, documents, events, images
+from orchestrator.runtime.docker.connection import Connection, pieces
+from orchestrator.runtime.docker.endpoint import Endpoint
+from orchestrator.runtime.docker.frames import Frames
+from orchestrator.runtime.errors import Missing, MountRefused, Refusal
+from orchestrator.runtime.interface import Runtime, Tunnel, Write
+from orchestrator.runtime.specs import BuildSpec, CommandOptions, ContainerSpec, Stack
+from orchestrator.runtime.states import Change, ContainerState, Entry, Image, Kind, RuntimeInfo, Stat, Visit
+
+_ARCHIVE = "/containers/{0}/archive"
+_CHANGES: tuple[Change, ...] = ("modified", "added", "deleted")
+_INITS = ("/sbin/docker-init", "/usr/sbin/docker-init", "/run/podman-init")
+_GO_FOLDER_MODE = 1 << 31
+_LONGEST_LOWERDIR = 3500
+"""A mount's options must fit in one page, along with the top layer's path and the work folder's."""
+
+
+class Engine(Runtime):
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.url = endpoint.url
+        self.address = asdict(endpoint)
+        self.connection = Connection(endpoint)
+        self._api = self.connection.api
+
+    @cached_property
+    def _info(self) -> Json:
+        with self._api("describe itself") as api:
+            return dict(api.info())
+
+    @property
+    def info(self) -> RuntimeInfo:
+        """Before Engine 23, all daemons on one machine share an ID."""
+        info = self._info
+        return RuntimeInfo(
+            identity=f"{info['ID']} {info['DockerRootDir']}",
+            version=f"{info['ServerVersion']} (API {self.connection.greet()})",
+            storage=info["Driver"],
+            root=info["DockerRootDir"],
+            is_rootless=self._has_security_option("rootless"),
+        )
+
+    @property
+    def loopback_is_ours(self) -> bool:
+        return self.connection.loopback_is_ours
+
+    def proxies(self) -> dict[str, str]:
+        return self.connection.proxies()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def search(self, kind: Kind, labels: Sequence[str] = ()) -> list[Entry]:
+        return [documents.entry(kind, each) for each in self._list(kind, {"label": list(labels)})]
+
+    def find(self, kind: Kind, reference: str) -> Entry | None:
+        found = self._inspect(kind, reference)
+        return documents.entry(kind, found) if found else None
+
+    def users(self, kind: Kind, references: Iterable[str]) -> list[Entry]:
+        wanted = sorted(references)  # With none, the filter would match all.
+        return (
+            [documents.entry("container", each) for each in self._list("container", {kind: wanted})] if wanted else []
+        )
+
+    def remove(self, kind: Kind, id: str) -> None:
+        options = {"v": True, "force": True} if kind == "container" else {}
+        with suppress(Missing), self._api(f"remove {id}") as api:
+            getattr(api, f"remove_{kind}")(id, **options)
+
+    def image(self, reference: str) -> Image | None:
+        found = self._inspect("image", reference)
+        return documents.image(found) if found else None
+
+    def pull(self, name: str, progress: Progress) -> None:
+        images.pull(self.connection, name, progress)
+
+    def build(self, spec: BuildSpec, progress: Progress) -> None:
+        images.build(self.connection, spec, progress)
+
+    def save_image(self, container: str | None, tag: str, labels: Mapping[str, str]) -> None:
+        if container is None:
+            images.import_empty(self.connection, tag, labels)
+            return
+        state = self.existing(container)
+        repository, _, version = tag.rpartition(":")
+        parent = (self._inspect("image", state.spec.image) or {}).get("Config") or {}
+        with self._api(f"save {tag}") as api:
+            config = {name: parent.get(name) or [] for name in ("Entrypoint", "Cmd")} | {"Labels": dict(labels)}
+            api.commit(container, repository, version, pause=state.is_alive, conf=config)
+
+    def create_network(self, name: str, subnet: IPv4Network, labels: Mapping[str, str], *, sealed: bool) -> str:
+        bridge = self._inspect("network", "bridge") or {}
+        mtu = "com.docker.network.driver.mtu"  # Smaller than 1500 under Docker-in-Docker.
+        options = {name: value for name, value in (bridge.get("Options") or {}).items() if name == mtu}
+        if sealed:  # An internal network alone still reaches the host's own services, at the bridge's address.
+            options["com.docker.network.bridge.inhibit_ipv4"] = "true"
+        given: Json = {"labels": dict(labels), "ipam": {"Driver": "default", "Config": [{"Subnet": str(subnet)}]}}
+        with self._api(f"create {name}") as api:
+            return api.create_network(name, "bridge", options, check_duplicate=True, internal=sealed, **given)["Id"]
+
+    def subnets(self, network: str | None = None) -> list[IPv4Network]:
+        found = [self._inspect("network", network)] if network else self._list("network", {})
+        return [subnet for each in found if each for subnet in documents.subnets(each)]
+
+    def attach(self, container: str, network: str, hosts: Sequence[str] = ()) -> None:
+        with self._api("attach a container") as api:
+            api.connect_container_to_network(container, network, aliases=list(hosts))
+
+    def detach(self, container: str, network: str) -> None:
+        with suppress(Missing), self._api("detach a container") as api:
+            api.disconnect_container_from_network(container, network, force=True)
+
+    def create_volume(self, name: str, labels: Mapping[str, str], stack: Stack | None = None) -> Entry:
+        options = {}
+        if stack:  # An index would tie a layer to the stack that made it.
+            overlay = f"index=off,lowerdir={self._lowerdir(stack.frozen)}"
+            if stack.top:
+                overlay += f",upperdir={self.volume_path(stack.top)},workdir={self.volume_path(stack.work)}"
+            options = {"type": "overlay", "device": "overlay", "o": overlay}
+        with self._api(f"create {name}") as api:
+            return documents.entry("volume", api.create_volume(name, "local", options, dict(labels)))
+
+    def fits_in_stack(self, frozen: Sequence[str]) -> bool:
+        return len(self._lowerdir(frozen)) <= _LONGEST_LOWERDIR
+
+    def volume_path(self, name: str) -> str:
+        with self._api(f"inspect {name}") as api:
+            return str(api.inspect_volume(name)["Mountpoint"])
+
+    def create_container(self, name: str, spec: ContainerSpec) -> str:
+        has_selinux = any(mount.kind == "bind" for mount in spec.mounts) and self._has_security_option("selinux")
+        body = documents.request(spec, has_selinux=has_selinux)
+        with self._api(f"create {name}") as api:
+            return str(api.create_container_from_config(body, name)["Id"])  # type: ignore[no-untyped-call]
+
+    def container(self, reference: str) -> ContainerState | None:
+        found = self._inspect("container", reference)
+        return documents.container(found) if found else None
+
+    def start(self, container: str) -> None:
+        with self._api("start a container") as api:
+            api.start(container)
+
+    def unpause(self, container: str) -> None:
+        with self._api("unpause a container") as api:
+            api.unpause(container)
+
+    def stop(self, container: str) -> None:
+        with suppress(Missing), self._api("stop a container") as api:
+            api.stop(container)
+
+    def log_pieces(
+        self, container: str, *, since: int = 0, tail: int | None = None, follow: bool = False
+    ) -> Iterator[bytes]:
+        """docker-py's `logs` takes a lost connection for the container's end."""
+        frames = Frames(tty=documents.inspection(self.existing(container).spec)["Config"]["Tty"])
+        query = {"stdout": True, "stderr": True, "since": events.timestamp(since), "tail": tail, "follow": follow}
+        with self._api("read logs") as api:
+            options = {"params": query, "stream": True, "timeout": None if follow else api.timeout}
+            with api.ask("GET", "/containers/{0}/logs", container, **options) as response:
+                for data in response.iter_content(None):
+                    yield from (piece for _, piece in frames.add(data))
+
+    def execute(self, container: str, argv: Sequence[str], write: Write, **options: Unpack[CommandOptions]) -> Output:
+        return commands.execute(self.connection, container, argv, write=write, **options)
+
+    def end_commands(self, container: str, tag: str) -> None:
+        commands.end(self.connection, container, tag)
+
+    def tunnel(self, via: Callable[[], str], host: str, port: int, prefer: int) -> Tunnel:
+        from orchestrator.runtime.docker import tunnel
+
+        return tunnel.Tunnel(self.connection, via, host, port, prefer)
+
+    def put(self, container: str, folder: str, tar: IO[bytes]) -> None:
+        with self._api(f"copy files to {folder}") as api:
+            api.put_archive(container, folder, pieces(tar))
+
+    @contextmanager
+    def get(self, container: str, path: str) -> Iterator[IO[bytes] | None]:
+        response = None
+        with suppress(Missing), self._api(f"read {path}") as api:
+            response = api.ask("GET", _ARCHIVE, container, params={"path": path}, stream=True)
+        with self.connection.translated(f"read {path}"), nullcontext() if response is None else response:
+            yield None if response is None else cast(IO[bytes], response.raw)
+
+    def stat(self, container: str, path: str) -> Stat | None:
+        action = f"look for {path} in a mount"
+        try:
+            with self._api(action) as api:
+                response = api.ask("HEAD", _ARCHIVE, container, params={"path": path})
+        except Missing:
+            return None
+        except Refusal as error:  # The answer to HEAD gives no reason, and mounting is all that the engine did.
+            raise MountRefused(action, error.explanation) from error
+        facts = json.loads(base64.b64decode(response.headers["X-Docker-Container-Path-Stat"]))
+        return Stat(nanoseconds(facts["mtime"]), bool(facts["mode"] & _GO_FOLDER_MODE))
+
+    def changes(self, container: ContainerState) -> dict[str, Change]:
+        with self._api("list a container's changes") as api:
+            changed = {each["Path"]: _CHANGES[each["Kind"]] for each in api.diff(container.id) or ()}
+        in_memory = documents.inspection(container.spec)["HostConfig"].get("Tmpfs") or ()
+        mounts = [*_INITS, *(each.target for each in container.mounts), *in_memory]
+        return {path: kind for path, kind in changed.items() if not any(_are_nested(path, each) for each in mounts)}
+
+    def written_bytes(self, container: str) -> int:
+        with self._api("measure a container") as api:
+            found = api.containers(all=True, size=True, filters={"id": container})
+        return sum(each.get("SizeRw") or 0 for each in found)
+
+    def clock_offset(self) -> int:
+        with self._api("tell the time") as api:
+            return nanoseconds(api.info()["SystemTime"]) - time.time_ns()
+
+    def bookmark(self, now: int) -> int:
+        return max((each["timeNano"] for each in events.read(self.connection, 0, now)), default=0)
+
+    def visits(self, container: ContainerState, bookmark: int, after: int, now: int) -> tuple[list[Visit], bool]:
+        found = events.read(self.connection, bookmark, now)
+        is_whole = any(each["timeNano"] == bookmark for each in found)
+        return events.visits(found, documents.inspection(container.spec), after, now), is_whole
+
+    def _list(self, kind: Kind, filters: Json) -> list[Json]:
+        everything = {"all": True} if kind == "container" else {}
+        with self._api(f"list {kind}s") as api:
+            found = getattr(api, f"{kind}s")(filters=filters, **everything)
+        return list((found["Volumes"] or ()) if kind == "volume" else found)
+
+    def _inspect(self, kind: Kind, reference: str) -> Json | None:
+        with suppress(Missing), self._api(f"inspect {reference}") as api:
+            return dict(getattr(api, f"inspect_{kind}")(reference))
+        return None
+
+    def _has_security_option(self, name: str) -> bool:
+        return any(f"name={name}" in option for option in self._info.get("SecurityOptions") or [])
+
+    def _lowerdir(self, volumes: Sequence[str]) -> str:
+        return ":".join(map(self.volume_path, volumes))
+
+
+def _are_nested(one: str, other: str) -> bool:
+    return f"{one}/".startswith(f"{other}/") or other.startswith(f"{one}/")
