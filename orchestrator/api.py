@@ -6,7 +6,7 @@ Each method imports what it needs, so that a quick command does not pay for the 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -17,7 +17,8 @@ from orchestrator.core.events import Listener, ignore
 from orchestrator.core.output import Output
 from orchestrator.core.roles import APP
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle import guard, running
+from orchestrator.lifecycle import copying, guard, logs, running
+from orchestrator.lifecycle.logs import Line
 from orchestrator.plan import variables
 from orchestrator.runtime.access import Access
 from orchestrator.runtime.handle import Handle
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from orchestrator.lifecycle.checkpoint import Saved
     from orchestrator.lifecycle.data.scratch import Scratch
     from orchestrator.lifecycle.down import Teardown
-    from orchestrator.lifecycle.logs import Line
     from orchestrator.lifecycle.preview import Preview
     from orchestrator.lifecycle.request import Request
     from orchestrator.runtime.interface import Write
@@ -152,10 +152,8 @@ class Environment:
         from orchestrator.lifecycle.down import down
 
         self._access.close()
-        if dry_run:
-            return down(self.handle, with_worktree=worktree, dry_run=True)
-        with self.handle.locked():
-            return down(self.handle, with_worktree=worktree)
+        with nullcontext() if dry_run else self.handle.locked():
+            return down(self.handle, with_worktree=worktree, dry_run=dry_run)
 
     # Data
 
@@ -283,8 +281,6 @@ class Environment:
 
     def logs(self, services: Sequence[str] = (), *, tail: int | None = None, follow: bool = False) -> Iterator[Line]:
         """Pairs of a service and a line of its output. The default is all services."""
-        from orchestrator.lifecycle import logs
-
         owned = self._look()
         resources = [self._access.service(role) for role in services or sorted(owned.services)]
         return (logs.follow if follow else logs.recent)(self.handle, resources, tail)
@@ -297,14 +293,10 @@ class Environment:
             return checking.screenshot(self.handle, self._look(), self._access, service, path, name)
 
     def copy_in(self, source: Path, destination: str, *, service: str = APP) -> str:
-        from orchestrator.lifecycle import copying
-
         self._look(for_command=True)
         return copying.into(self.handle, self._access.service(service), source, destination)
 
     def copy_out(self, source: str, destination: Path, *, service: str = APP) -> Path:
-        from orchestrator.lifecycle import copying
-
         owned = self._look()
         guard.check_destination(destination, owned)
         return copying.out_of(self.handle, self._access.service(service), source, destination)

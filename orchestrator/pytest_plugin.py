@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+import orchestrator
+
 if TYPE_CHECKING:
     import psycopg
 
@@ -39,9 +41,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
     """Shows the app's last lines with a failed test, since they go when the environment does."""
     if call.when == "call" and call.excinfo and (environment := getattr(item, "funcargs", {}).get("orch_session")):
-        from orchestrator.core.errors import OrchError
-
-        with suppress(OrchError):
+        with suppress(orchestrator.OrchError):
             lines = [line for _, line in environment.logs(["app"], tail=LOG_LINES)]
             item.add_report_section("call", "app log", "\n".join(lines))
 
@@ -49,13 +49,12 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
 @pytest.fixture(scope="session")
 def orch_session(pytestconfig: pytest.Config) -> Iterator[Environment]:
     """This process's environment, on a copy of the worktree. It is removed when the run ends."""
-    from orchestrator.api import Environment
     from orchestrator.core import locks
 
     id, folder = f"pytest-{os.urandom(4).hex()}", pytestconfig.rootpath
     with locks.held(_in_use(id)), ExitStack() as stack:
         with _explained():
-            environment = Environment(id, folder=folder, aside=True)
+            environment = orchestrator.Environment(id, folder=folder, aside=True)
             _remove_abandoned(environment.handle.repository, folder)
             stack.enter_context(environment)
         yield environment
@@ -95,29 +94,25 @@ def _in_use(id: str) -> str:
 
 def _remove_abandoned(repository: str, folder: Path) -> None:
     """Takes down what killed runs left in this clone."""
-    from orchestrator.api import Environment
     from orchestrator.core import locks
-    from orchestrator.core.errors import OrchError
     from orchestrator.core.state import StateFolder
 
     for state in StateFolder.every(repository):
         id = state.environment
         if _OUR_ID.fullmatch(id) and state.recall().purpose == "aside" and not locks.is_held(_in_use(id)):
             try:
-                with closing(Environment(id, folder=folder)) as abandoned:
+                with closing(orchestrator.Environment(id, folder=folder)) as abandoned:
                     abandoned.down()
-            except OrchError as error:
+            except orchestrator.OrchError as error:
                 warnings.warn(f"{id} is left from a killed run. {error.message} {error.repair}", stacklevel=1)
 
 
 @contextmanager
 def _explained() -> Iterator[None]:
     """A traceback through orch would not say what is wrong with the app."""
-    from orchestrator.core.errors import OrchError
-
     try:
         yield
-    except OrchError as error:
+    except orchestrator.OrchError as error:
         receipt = error.receipt
         output = receipt.error.output if receipt and receipt.error else error.output
         # The usual repair names the environment, which is gone by the time that anyone reads this.

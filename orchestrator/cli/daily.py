@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -20,6 +21,7 @@ from orchestrator.cli.common import (
     service_option,
     with_id,
 )
+from orchestrator.cli.results import print_result
 from orchestrator.core.masking import Masker, StreamMasker
 from orchestrator.core.output import Output
 
@@ -39,28 +41,13 @@ _scratch_db = click.option("--scratch-db", is_flag=True, help="Give it a throwaw
 @_scratch_db
 @click.option("--no-tty", "-T", is_flag=True, help="Give it no terminal, even if this is one.")
 @json_option
-def exec_(
-    id: str | None,
-    command: list[str],
-    service: str,
-    timeout: float | None,
-    scratch_db: bool,
-    no_tty: bool,
-    as_json: bool,
-) -> int:
+def exec_(id: str | None, command: list[str], timeout: float | None, no_tty: bool, as_json: bool, **where: Any) -> int:
     """Run a command in the app's container."""
     with opened(id) as environment, _streams(environment.handle.mask) as write:
         tty = _has_terminal() and not (no_tty or as_json)
-        output = environment.exec(
-            command,
-            service=service,
-            timeout=timeout,
-            scratch_db=scratch_db,
-            stdin=0,
-            env={"TERM": os.environ.get("TERM", "xterm")} if tty else {},
-            tty=tty,
-            write=None if as_json else write,
-        )
+        env = {"TERM": os.environ.get("TERM", "xterm")} if tty else {}
+        sink = None if as_json else write
+        output = environment.exec(command, timeout=timeout, stdin=0, env=env, tty=tty, write=sink, **where)
     if as_json:
         print_json(output)
     return _ended(output, timeout)
@@ -145,7 +132,7 @@ def open_(id: str | None, service: str, path: str, as_json: bool) -> None:
 
     with opened(id) as environment:
         url = f"{environment.url(service, for_browser=True)}/{path.removeprefix('/')}"
-        print_json({"url": url}) if as_json else click.echo(url)
+        print_result({"url": url}, url, as_json)
         webbrowser.open(url)
         if not environment.handle.runtime.loopback_is_ours:
             environment.handle.emit("note", "The engine is elsewhere, so this holds a tunnel open. Ctrl-C ends it.")
@@ -166,7 +153,7 @@ def screenshot(id: str | None, service: str, path: str, output: Path | None, as_
         file = environment.screenshot(path, service=service)
     if output:
         output.write_bytes(file.read_bytes())
-    print_json({"path": output or file}) if as_json else click.echo(output or file)
+    print_result({"path": output or file}, str(output or file), as_json)
 
 
 @click.command()
@@ -186,7 +173,7 @@ def cp(operands: tuple[str, ...], named: str | None, as_json: bool) -> None:
             copied = str(environment.copy_out(out_of[2], Path(destination), service=out_of[1] or "app"))
         elif into:
             copied = environment.copy_in(Path(source), into[2], service=into[1] or "app")
-    print_json({"path": copied}) if as_json else click.echo(copied)
+    print_result({"path": copied}, copied, as_json)
 
 
 def _has_terminal() -> bool:
@@ -199,17 +186,12 @@ def _streams(mask: Masker) -> Iterator[Callable[[int, bytes], None]]:
     maskers = {stream: StreamMasker(mask) for stream in (1, 2) if os.isatty(stream)}
 
     def write(stream: int, piece: bytes) -> None:
-        _write(stream, maskers[stream].feed(piece, shortest_held=4) if stream in maskers else piece)
+        shown = maskers[stream].feed(piece, shortest_held=4) if stream in maskers else piece
+        click.echo(shown, nl=False, err=stream == 2)
 
     yield write
     for stream, masker in maskers.items():
-        _write(stream, masker.flush())
-
-
-def _write(stream: int, piece: bytes) -> None:
-    file = (sys.stdout if stream == 1 else sys.stderr).buffer
-    file.write(piece)
-    file.flush()
+        click.echo(masker.flush(), nl=False, err=stream == 2)
 
 
 def _ended(output: Output, timeout: float | None) -> int:

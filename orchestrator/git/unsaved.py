@@ -62,10 +62,7 @@ def keepsakes(worktree: Worktree) -> list[str]:
 
 def files_under(folder: Path) -> Iterator[Path]:
     """Files and symlinks, which are not followed."""
-    for parent, folders, files in os.walk(folder):
-        here = Path(parent)
-        yield from (here / name for name in files)
-        yield from (here / name for name in folders if (here / name).is_symlink())
+    return (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
 
 
 def mark_for_removal(worktree: Worktree) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -116,10 +117,7 @@ def _key(git_dir: Path) -> str:
         token = os.urandom(16).hex()
         draft = git_dir / "orch" / token
         draft.write_text(token)
-        try:
+        with suppress(FileExistsError):
             os.link(draft, draft.with_name("token"))  # Appears whole, and only the first of several racers wins.
-        except FileExistsError:
-            pass
-        finally:
-            draft.unlink()
+        draft.unlink()
     return key

@@ -42,15 +42,14 @@ def checkpoint(handle: Handle, name: str, *, overwrite: bool = False) -> Saved:
         with datasets.transaction(provisioner, "checkpoint") as transaction:
             prefix = datasets.new_prefix(transaction.id)
             saved = Checkpoint(id=transaction.id, name=name, layers=old.layers, prefix=prefix, bytes=size)
-            has_files = worktree and worktree.path.is_dir()
-            saved = (
-                files.save(provisioner, worktree, saved) if worktree and has_files else datasets.put(provisioner, saved)
-            )
+            if worktree and worktree.path.is_dir():
+                saved = files.save(provisioner, worktree, saved)
+            else:
+                datasets.put(provisioner, saved)
             datasets.copy_volumes(provisioner, old.prefix, provisioner, prefix)
             dataset = datasets.create(provisioner, transaction.id, old.layers, old.prefix)
-            provisioner.remove(
-                [provisioner.get("container", DATABASE)], routine=True
-            )  # It would write to a frozen layer.
+            # It would write to a frozen layer.
+            provisioner.remove([provisioner.get("container", DATABASE)], routine=True)
         if old_server:
             server.move(provisioner, old_server.spec, dataset)
     handle.folder.trace("checkpoint", f"checkpoint {name}", "done")

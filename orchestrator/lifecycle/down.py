@@ -1,5 +1,6 @@
 """`down`: removes what carries the environment's labels, after saving all that could be missed."""
 
+import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -43,7 +44,7 @@ def down(handle: Handle, *, with_worktree: bool = False, dry_run: bool = False) 
     removal = destroy.Removal(handle, owned.resources)
     mount_points = _mount_points(handle, owned, worktree)
     checkout = [Target("worktree", str(doomed.path), doomed.key, handle.id)] if doomed else []
-    own_folder = [destroy.path_target(folder.path, folder.path, handle.id)] if _exists(folder.path) else []
+    own_folder = [destroy.path_target(folder.path, folder.path, handle.id)] if os.path.lexists(folder.path) else []
     result = Teardown(handle.id, dry_run, targets=[*removal.targets, *mount_points, *checkout, *own_folder])
     if dry_run or not result.targets:
         result.status = "planned" if dry_run else "removed"
@@ -81,10 +82,6 @@ def down(handle: Handle, *, with_worktree: bool = False, dry_run: bool = False) 
     return result
 
 
-def _exists(path: Path) -> bool:
-    return path.exists() or path.is_symlink()
-
-
 def _refuse_unknown(handle: Handle, *, has_worktree: bool) -> None:
     """Finding nothing is a success only where there is reason to think that nothing is left."""
     made_on = handle.folder.recall().engine_identity
@@ -94,7 +91,7 @@ def _refuse_unknown(handle: Handle, *, has_worktree: bool) -> None:
             f"{handle.id} was made on another engine than the one that now answers at {handle.runtime.url}.",
             f"Run this against that engine. If it is gone for good, delete {handle.folder.path}.",
         )
-    if not (has_worktree or _exists(handle.folder.path) or handle.folder.archives.exists()):
+    if not (has_worktree or os.path.lexists(handle.folder.path) or handle.folder.archives.exists()):
         raise handle.not_found()
 
 
@@ -129,7 +126,8 @@ def _save_copy(handle: Handle, owned: Inventory) -> list[str]:
     from orchestrator.lifecycle.volumes import workspace
     from orchestrator.runtime.provisioner import Provisioner
 
-    return workspace.save_changes(Provisioner.of(handle, owned), volume)
+    found = workspace.save_all(Provisioner.of(handle, owned), volume, lambda text: handle.emit("note", text))
+    return sorted([*found.made, *found.edited])
 
 
 def _remove_latecomers(handle: Handle, owned: Inventory, result: Teardown) -> None:

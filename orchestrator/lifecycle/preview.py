@@ -54,8 +54,10 @@ def _phases(plan: Plan) -> list[PhasePreview]:
     contract = plan.contract
     resources = plan.resource_map()
     name = plan.folder.environment
-    images = {contract.database.image, *(each.spec.image for each in plan.services.values() if each.spec.image)}
-    builds = [f"build {role}" for role, each in plan.services.items() if each.spec.build]
+    services = plan.services
+    downloads = [each.name for each in contract.downloads]
+    images = {contract.database.image, *(each.spec.image for each in services.values() if each.spec.image)}
+    builds = [f"build {role}" for role, each in services.items() if each.spec.build]
     down = f"`orch down {name}`"
 
     def commands(*steps: object) -> list[str]:
@@ -78,12 +80,7 @@ def _phases(plan: Plan) -> list[PhasePreview]:
         ),
         PhasePreview(
             "install",
-            [
-                *builds,
-                *commands(*contract.requires),
-                *(each.name for each in contract.downloads),
-                *commands(contract.install),
-            ],
+            [*builds, *commands(*contract.requires), *downloads, *commands(contract.install)],
             ["a cached image"] if builds or plan.has_install else [],
             codes("runtime-missing", "lockfile-mismatch", "install-failed", "download-failed"),
             f"Fix the image, lockfile or checksum, then run `orch up {name}`.",
@@ -101,15 +98,8 @@ def _phases(plan: Plan) -> list[PhasePreview]:
         ),
         PhasePreview(
             "start",
-            [
-                f"{role}: {shown(each.spec.command or 'the command of its image')}"
-                for role, each in plan.services.items()
-            ],
-            [
-                *(resources.containers[role].name for role in plan.services),
-                *resources.volumes,
-                *resources.urls.values(),
-            ],
+            [f"{role}: {shown(each.spec.command or 'the command of its image')}" for role, each in services.items()],
+            [*(resources.containers[role].name for role in services), *resources.volumes, *resources.urls.values()],
             codes("start-failed"),
             f"Read `orch logs {name}`, then run `orch repair {name}`.",
             "Safe: it keeps the ports, and restarts only what has changed.",

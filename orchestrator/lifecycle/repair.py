@@ -12,7 +12,6 @@ from orchestrator.core.roles import APP, DATABASE, NETWORK
 from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle.request import Request
 from orchestrator.lifecycle.services import readiness
-from orchestrator.lifecycle.services.pausing import speaks_http
 from orchestrator.lifecycle.up import up
 from orchestrator.runtime import destroy
 from orchestrator.runtime.access import Access
@@ -68,6 +67,6 @@ def _unresponsive(handle: Handle, owned: Inventory) -> list[str]:
 
     with closing(Access(handle.runtime, lambda: owned)) as access:
         probes = {DATABASE: readiness.database_probe(access)} if has_database else {}
-        if app and app.running and speaks_http(app):
+        if app and app.running and app.facts and app.facts.web_url:
             probes[APP] = readiness.http_probe(access, app, _PATIENCE)
         return list(compress(probes, concurrency.each(is_silent, probes)))

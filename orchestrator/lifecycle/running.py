@@ -70,11 +70,8 @@ def psql(handle: Handle, owned: Inventory, access: Access, *, read_only: bool) -
     role = READ_ROLE if read_only else EXEC_ROLE
     builder = owned.get("container", BUILDER)
     if builder and not owned.get("container", DATABASE):
-        return builder, {
-            "PGUSER": role,
-            "PGDATABASE": handle.folder.recall().builder_database,
-            "PGPASSWORD": PLACEHOLDER,
-        }
+        name = handle.folder.recall().builder_database
+        return builder, {"PGUSER": role, "PGDATABASE": name, "PGPASSWORD": PLACEHOLDER}
     own = access.credentials
     return access.service(DATABASE), {"PGUSER": role, "PGDATABASE": own.name, "PGPASSWORD": own.password}
 

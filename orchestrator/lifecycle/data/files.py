@@ -34,10 +34,7 @@ def save(provisioner: Provisioner, worktree: Worktree, checkpoint: Checkpoint) -
         for name in large:
             packer.file(worktree.path / name, _ROOT, name)
 
-    with (
-        provisioner.reader([Mount(provisioner.volume(role).name, _ROOT)]) as writer,
-        streamed(pack, (0, 0)) as tar,
-    ):
+    with provisioner.reader([Mount(provisioner.volume(role).name, _ROOT)]) as writer, streamed(pack, (0, 0)) as tar:
         provisioner.runtime.put(writer, "/", tar)
     if moved := [name for name, entry in large.items() if describe(worktree.path, name) != entry]:
         raise OrchError("not-ready", f"{paths.summary(moved)} changed while it was saved.", "Run the command again.")

@@ -4,8 +4,7 @@ The engine mounts a stack as an overlay, so a new one on top of frozen layers co
 that, or the stack has grown tall, the layers are copied into the top one.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
 from orchestrator.core import cache
 from orchestrator.core.identity import digest
@@ -28,8 +27,14 @@ def stack(provisioner: Provisioner, top: str, frozen: Sequence[str]) -> list[str
 
 def fill(provisioner: Provisioner, top: str, source: Provisioner, frozen: Sequence[str]) -> None:
     """Copies a whole stack, which may be another environment's, into an empty volume."""
-    with _merged(source, frozen) as merged:
-        copy(source, provisioner, {merged: top})
+    if not frozen[1:]:
+        copy(source, provisioner, {frozen[0]: top})
+        return
+    overlay = source.volume(step_role("overlay"), stack=Stack(frozen))
+    try:
+        copy(source, provisioner, {overlay.name: top})
+    finally:
+        source.remove([overlay], routine=True)
 
 
 def mounts(provisioner: Provisioner, layers: Sequence[str], work: Resource, role: str) -> list[Mount]:
@@ -67,19 +72,6 @@ def copy(source: Provisioner, target: Provisioner, volumes: Mapping[str, str]) -
     ):
         assert tar
         target.runtime.put(writer, "/", tar)
-
-
-@contextmanager
-def _merged(provisioner: Provisioner, layers: Sequence[str]) -> Iterator[str]:
-    """A volume that shows the stack."""
-    if not layers[1:]:
-        yield layers[0]
-        return
-    overlay = provisioner.volume(step_role("overlay"), stack=Stack(layers))
-    try:
-        yield overlay.name
-    finally:
-        provisioner.remove([overlay], routine=True)
 
 
 def _can_overlay(provisioner: Provisioner) -> bool:

@@ -1,14 +1,14 @@
 """Moves the data of release 0.1.0 into volumes: a cluster in its container's layer, and checkpoints in tar files."""
 
-import json
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.core import records, state
+from orchestrator.core.downloads import checksum
 from orchestrator.core.errors import OrchError
 from orchestrator.core.records import Json
 from orchestrator.core.roles import DATA_PREFIX, DATABASE
+from orchestrator.git import checkpoints
 from orchestrator.lifecycle.data import datasets, history, server
 from orchestrator.lifecycle.data.layers import FOLDER
 from orchestrator.lifecycle.services import pausing
@@ -52,8 +52,11 @@ def checkpoints_to_volumes(provisioner: Provisioner) -> list[str]:
 
 
 def _move_cluster(provisioner: Provisioner, container: Resource) -> None:
+    from orchestrator.lifecycle.volumes import volume_files
+
     provisioner.tidy()
-    if not _has_data(provisioner, container):
+    record = volume_files.read_json(provisioner.runtime, container.id, f"{FOLDER}/{history.FILE}")
+    if container.state == "created" or record.get("building"):  # It never started, or its first build did not finish.
         provisioner.remove([container])
         return
     with pausing.paused(provisioner):
@@ -64,14 +67,6 @@ def _move_cluster(provisioner: Provisioner, container: Resource) -> None:
             server.salvage(provisioner, old, [Mount(dataset.layers[0], "/new")], command)
         provisioner.remove([container])
         server.move(provisioner, old.spec, dataset)
-
-
-def _has_data(provisioner: Provisioner, container: Resource) -> bool:
-    """Not if it has never started, or its first build did not finish."""
-    record: Json = {}
-    with suppress(ValueError, TypeError):
-        record = dict(json.loads(provisioner.runtime.read_file(container.id, f"{FOLDER}/{history.FILE}") or b""))
-    return container.state != "created" and not record.get("building")
 
 
 def _load_incoming(provisioner: Provisioner) -> None:
@@ -96,8 +91,6 @@ def _load_incoming(provisioner: Provisioner) -> None:
 
 
 def _import(provisioner: Provisioner, folder: Path) -> None:
-    from orchestrator.git import checkpoints
-
     name = _name(folder)
     worktree = provisioner.handle.find_worktree(provisioner.owner)
     with datasets.transaction(provisioner, "upgrade") as transaction:
@@ -142,8 +135,6 @@ def _facts(folder: Path) -> Json:
 
 
 def _is_sound(folder: Path) -> bool:
-    from orchestrator.core.downloads import checksum
-
     facts = _facts(folder)
     records.require_version(facts.get("version", 1), f"The checkpoint in {folder}")
     sums = facts.get("sha256") or {}

@@ -28,10 +28,6 @@ def paused(provisioner: Provisioner) -> Iterator[None]:
     resume(provisioner, stopped)
 
 
-def speaks_http(resource: Resource) -> bool:
-    return bool(resource.facts and resource.facts.web_url)
-
-
 def running(provisioner: Provisioner) -> list[str]:
     return [role for role, resource in provisioner.inventory.services.items() if resource.state in _LIVE]
 
@@ -59,7 +55,7 @@ def resume(provisioner: Provisioner, roles: Collection[str]) -> None:
             handle.emit("note", f"The app stays stopped. {error.message} {error.repair}")
             return
         provisioner.start(code)
-        for app in (resource for resource in code if resource.role == APP and speaks_http(resource)):
+        for app in (each for each in code if each.role == APP and each.facts and each.facts.web_url):
             try:
                 readiness.wait(runtime, app, readiness.http_probe(access, app, _RESUME_SECONDS), _RESUME_SECONDS)
             except OrchError as error:  # The data is safe; it is the present code that does not start.

@@ -61,7 +61,8 @@ def save_changes(run: Run, provisioner: Provisioner, volume: Resource, users: li
     image = users[0].image if users else None
     archive = Archive(run.folder, volume.mount_point or folder)
     with provisioner.reader([Mount(volume.name, ROOT)], image) as reader:
-        installed = volume_files.blobs(run.runtime, reader, folder) if image else {}
+        in_image = volume_files.walk(run.runtime, reader, folder) if image else ()
+        installed = {file.name: file.blob for file in in_image if not file.entry.isdir()}
         for file in volume_files.walk(run.runtime, reader, ROOT):
             if not (file.entry.isdir() or file.name == _SEAL or file.blob == installed.get(file.name)):
                 archive.keep(file)

@@ -79,9 +79,8 @@ class Volumes:
                 if not path.exists():
                     path.mkdir(parents=True)
                 yield Mount(str(path), bind.target, "bind", bind.read_only)
-                for target, source in (
-                    view.mounts(self.plan.worktree, bind.target).items() if bind.source == "." else ()
-                ):
+                of_git = view.mounts(self.plan.worktree, bind.target) if bind.source == "." else {}
+                for target, source in of_git.items():
                     yield Mount(str(source), target, "bind", read_only=True)
             elif bind.source == ".":
                 yield Mount(self.workspace.copy().name, bind.target, read_only=bind.read_only)
@@ -180,9 +179,8 @@ class Volumes:
             if is_new:
                 with self._provisioner.reader([Mount(volume.name, own.folder, from_image=True)], own.image):
                     dependencies.seal(self.files, volume, [])
-        self.undo_changes().uses.pop(
-            volume.name, None
-        )  # A step may write there too, so it is sealed again in any case.
+        # A step may write there too, so it is sealed again in any case.
+        self.undo_changes().uses.pop(volume.name, None)
         return volume
 
     def _volume(self, service: ServicePlan, target: str, role: str) -> Resource:

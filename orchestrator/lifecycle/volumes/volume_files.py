@@ -87,11 +87,6 @@ def _entries(runtime: Runtime, container: str, path: str) -> Iterator[File]:
                     yield File(name, entry, tar, spool)
 
 
-def blobs(runtime: Runtime, container: str, folder: str) -> dict[str, str]:
-    """The hash of each file and link in a folder."""
-    return {file.name: file.blob for file in walk(runtime, container, folder) if not file.entry.isdir()}
-
-
 def read_json(runtime: Runtime, container: str, path: str) -> Json:
     """A record that is missing or damaged counts as empty."""
     try:
@@ -122,9 +117,8 @@ class VolumeFiles:
         found: dict[str, list[Use]] = {volume.name: [] for volume in owned.of("volume", prefix)}
         for role, state in self.provisioner.states().items() if found else ():
             for mount in state.volumes:
-                use = Use(
-                    owned.services[role], mount.target, state.spec.image, state.started, state.status == "running"
-                )
+                is_running = state.status == "running"
+                use = Use(owned.services[role], mount.target, state.spec.image, state.started, is_running)
                 found.get(mount.source, []).append(use)
         return found
 

@@ -22,7 +22,7 @@ from orchestrator.runtime.specs import Mount
 
 
 @dataclass
-class _Changes:
+class Changes:
     given: Mapping[str, str]
     """What the copy was given."""
     made: list[str] = field(default_factory=list)
@@ -53,7 +53,7 @@ class Workspace:
         stamp = {"instance": self._provisioner.owner.instance, "aside": True}
         if not volume or state.read_json(self._stamp_path) == stamp:
             return
-        if _save_all(self._provisioner, volume, self.run.note).made:
+        if save_all(self._provisioner, volume, self.run.note).made:
             state.write_json(self._stamp_path, stamp)
         else:
             self._provisioner.remove([volume])
@@ -73,7 +73,7 @@ class Workspace:
         self._stamp_path.unlink(missing_ok=True)
         volume = self._provisioner.volume(WORKSPACE)
         with self._provisioner.reader([Mount(volume.name, ROOT)]) as reader:
-            found = _Changes({})
+            found = Changes({})
             if old:
                 folders = volume_files.folders_of(wanted).union(self._bound_folders())
                 is_leaving = partial(volume_files.is_in_the_way, files={*wanted, *edits}, folders=folders)
@@ -106,23 +106,18 @@ class Workspace:
         return {"instance": self._provisioner.owner.instance, "digest": self.plan.copied.digest}
 
 
-def save_changes(provisioner: Provisioner, volume: Resource) -> list[str]:
-    """Saves the files that were made or changed inside the copy to the archive, and names them."""
-    found = _save_all(provisioner, volume, partial(provisioner.handle.emit, "note"))
-    return sorted([*found.made, *found.edited])
-
-
-def _save_all(provisioner: Provisioner, volume: Resource, note: Progress) -> _Changes:
+def save_all(provisioner: Provisioner, volume: Resource, note: Progress) -> Changes:
+    """Saves the files that were made or changed inside the copy to the archive."""
     with provisioner.reader([Mount(volume.name, ROOT)]) as reader:
         return _save(provisioner, reader, note, {}, lambda name: True)
 
 
 def _save(
     provisioner: Provisioner, reader: str, note: Progress, wanted: Mapping[str, str], is_leaving: Callable[[str], bool]
-) -> _Changes:
+) -> Changes:
     """Saves the worktree's files that were edited inside the copy, and those made there that are leaving it."""
     given = volume_files.read_json(provisioner.runtime, reader, f"{ROOT}/{MANIFEST}")
-    found = _Changes(given, missing=set(given))
+    found = Changes(given, missing=set(given))
     archive = Archive(provisioner.handle.folder)
     for file in volume_files.walk(provisioner.runtime, reader, ROOT):
         name = file.name
