@@ -122,10 +122,8 @@ class _Reader:
     def _scalar(self, event: yaml.ScalarEvent, line: int) -> Node:
         if "\0" in event.value:
             raise invalid(self._name, line, "text cannot hold a NUL character", "Use single quotes to keep a `\\0`.")
-        if event.style:
-            return Node(event.value, line, characters=len(event.value))
-        content = None if event.value in ("", "~", "null") else Unquoted(event.value)
-        return Node(content, line, characters=len(event.value))
+        unquoted = None if event.value in ("", "~", "null") else Unquoted(event.value)
+        return Node(event.value if event.style else unquoted, line, characters=len(event.value))
 
     def _collection(self, start: yaml.Event, line: int, depth: int) -> Node:
         node = Node(None, line)

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from orchestrator.contract.document import Node, invalid, read
 from orchestrator.contract.locate import NAMES, contents, locate
-from orchestrator.contract.model import ComposeOnly, Contract
+from orchestrator.contract.model import Compose, Contract
 from orchestrator.contract.section import Invalid
 from orchestrator.core.errors import OrchError
 
@@ -38,7 +38,7 @@ def parse(data: bytes, root: Path, name: str = NAMES[0]) -> Loaded:
         if document.get("compose") is not None:
             from orchestrator.contract.compose.merge import merge
 
-            ComposeOnly.read({"compose": document["compose"]})
+            Compose.read(document["compose"], "compose")
             document = merge(document, root)
         contract = Contract.read(document)
     except Invalid as mistake:

@@ -21,12 +21,6 @@ class Compose(Section):
     profiles: list[Text] = Field(default=[], description="Profiles to turn on.")
 
 
-class ComposeOnly(Section):
-    """The part of a contract that must be sound before Compose files are read."""
-
-    compose: Compose
-
-
 class Task(Section):
     verify: Script | None = Field(default=None, description="Exits 0, in the app container, when a task is complete.")
     timeout: Seconds = Field(default=900, description="The time that command may take.")

@@ -67,14 +67,14 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
     @classmethod
-    def read(cls, document: object) -> Self:
-        """Raises `Invalid` for the first mistake."""
+    def read(cls, document: object, *path: str) -> Self:
+        """Raises `Invalid` for the first mistake. `path` is where the section is in the contract."""
         with _BUILDING:
             cls.model_rebuild()
         try:
             return cls.model_validate(document)
         except ValidationError as error:
-            raise _explained(error.errors()[0]) from None  # pydantic's error quotes values, which may be secret.
+            raise _explained(error.errors()[0], path) from None  # pydantic quotes values, which may be secret.
 
     @model_validator(mode="before")
     @classmethod
@@ -93,9 +93,6 @@ class Section(BaseModel):
         """The keys that were written, even if with their default."""
         return self.model_fields_set
 
-    def replace(self, **values: object) -> Self:
-        return self.model_copy(update=values)
-
     def dump(self, *, only: Literal["given", "changed", None] = None, without: Collection[str] = ()) -> dict[str, Any]:
         """The values as dicts and lists. Cache keys and the fingerprints in labels are hashes of these."""
         with _BUILDING:
@@ -103,8 +100,8 @@ class Section(BaseModel):
         return self.model_dump(exclude=set(without), exclude_unset=only == "given", exclude_defaults=only == "changed")
 
 
-def _explained(error: ErrorDetails) -> Invalid:
-    path = [part for part in error["loc"] if part != "[key]"]
+def _explained(error: ErrorDetails, above: Iterable[str]) -> Invalid:
+    path = [part for part in (*above, *error["loc"]) if part != "[key]"]
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, Invalid):
         return Invalid(str(cause), *path, *cause.path, repair=cause.repair)

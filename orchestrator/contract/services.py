@@ -9,21 +9,22 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from orchestrator.contract.compose import syntax
 from orchestrator.contract.compose.options import Options, Pairs, ServiceOptions
 from orchestrator.contract.section import Section, short_forms
-from orchestrator.contract.values import Bytes, Command, Name, Port, RelativePath, Seconds, Text, relative_path
+from orchestrator.contract.values import (
+    Command,
+    Name,
+    Port,
+    RelativePath,
+    Seconds,
+    Text,
+    each_matching,
+    matching,
+    relative_path,
+)
 
-
-def _variables(names: Any) -> Any:
-    for name in names:
-        if not re.fullmatch(r"[^\s=\0$]+", name):  # Dots and dashes are in use: `discovery.type`.
-            raise ValueError(f"has `{name}`, which cannot be a variable's name")
-    return names
-
-
-def _host_variables(names: list[str]) -> list[str]:
-    for name in names:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise ValueError(f"has `{name}`, which is not the name of one variable")
-    return names
+# Dots and dashes are in use: `discovery.type`.
+_VARIABLES = each_matching(r"[^\s=\0$]+", ", which cannot be a variable's name")
+_HOST_VARIABLES = each_matching(r"[A-Za-z_][A-Za-z0-9_]*", ", which is not the name of one variable")
+_SCRIPT_NAME = matching("text", r"(?!\.\.$)[^/]+", "a file's name, or `.` for the whole folder")
 
 
 def _in_worktree(path: str) -> str:
@@ -31,12 +32,6 @@ def _in_worktree(path: str) -> str:
         return relative_path(path)
     except ValueError as error:
         raise ValueError(f"has `{path}`, which {error}") from None
-
-
-def _script_name(name: str) -> str:
-    if "/" in name or name in ("", ".."):
-        raise ValueError("must be a file's name, or `.` for the whole folder")
-    return name
 
 
 def _working_dir(path: str) -> str:
@@ -88,9 +83,7 @@ class Healthcheck(Section):
     timeout: Seconds = Field(default=30, description="The time that one try may take.")
     interval: Seconds | None = Field(default=None, description="Times `retries`, the time it may keep failing.")
     retries: int = Field(default=3, ge=0, description="See `interval`.")
-    start_period: Annotated[Seconds | None, BeforeValidator(syntax.unless_zero)] = Field(
-        default=None, description="Further time that it may keep failing."
-    )
+    start_period: Seconds | None = Field(default=None, description="Further time that it may keep failing.")
     start_interval: Seconds | None = Field(default=None, description="Accepted; orch tries more often than this.")
     disable: bool = Field(default=False, description="Switches the check off.")
 
@@ -101,17 +94,11 @@ class Dependency(Section):
     )
 
 
-class Limits(Section):
-    mem_limit: Bytes | None = Field(default=None, description="The memory limit, such as `512m`.")
-    cpus: float | None = Field(default=None, gt=0, description="The CPU limit, in cores.")
-    shm_size: Bytes | None = Field(default=None, description="The size of `/dev/shm`.")
-
-
 Mount = Annotated[Volume, short_forms(syntax.volume, Volume | str)]
 Variables = dict[str, Text | None]
 
 
-class Service(ServiceOptions, Limits):
+class Service(ServiceOptions):
     """A container. One with neither `image` nor `build` is a worker: it gets the app's image, files and variables."""
 
     image: Text | None = Field(default=None, description="The image to run.")
@@ -131,12 +118,10 @@ class Service(ServiceOptions, Limits):
     env_file: Annotated[list[RelativePath], short_forms(syntax.listed, str | list[str])] = Field(
         default=[], description="Dotenv files to load. orch's own variables beat them."
     )
-    environment: Annotated[
-        Variables,
-        short_forms(syntax.pairs, Variables | list[str]),
-        AfterValidator(_variables),
-    ] = Field(default={}, description="Variables. `null` unsets one of orch's own.")
-    pass_env: Annotated[list[str], AfterValidator(_host_variables)] = Field(
+    environment: Annotated[Variables, short_forms(syntax.pairs, Variables | list[str]), _VARIABLES] = Field(
+        default={}, description="Variables. `null` unsets one of orch's own."
+    )
+    pass_env: Annotated[list[str], _HOST_VARIABLES] = Field(
         default=[], alias="passEnv", description="Host variables to let in, treated as secrets."
     )
     workspace: bool | None = Field(default=None, description="Mount the worktree. Default: in the app and its workers.")
@@ -175,7 +160,7 @@ class Service(ServiceOptions, Limits):
         return self
 
 
-class Database(Options, Limits):
+class Database(Options):
     image: Text = Field(default="postgres:17", description="Any image that follows the official Postgres one.")
     user: Text = Field(default="app", description="The app's role, a superuser.")
     name: Text = Field(default="app", description="The app's database.")
@@ -183,11 +168,11 @@ class Database(Options, Limits):
         default=None, description="A fixed password. Default: a random one for each environment."
     )
     aliases: list[Text] = Field(default=[], description="Host names besides `db`.")
-    environment: Annotated[Pairs, AfterValidator(_variables)] = Field(
+    environment: Annotated[Pairs, _VARIABLES] = Field(
         default={}, description="Variables for the image, such as `POSTGRES_INITDB_ARGS`."
     )
     settings: dict[str, Text] = Field(default={}, description="Server settings, such as `shared_preload_libraries`.")
-    init: dict[Annotated[Text, AfterValidator(_script_name)], RelativePath] = Field(
+    init: dict[Annotated[Text, _SCRIPT_NAME], RelativePath] = Field(
         default={},
         description="Init scripts: a name in `/docker-entrypoint-initdb.d` (`.` for the folder) to its source.",
     )

@@ -5,8 +5,11 @@ Scalars arrive as the text that the user typed. Each type here reads that text, 
 
 import posixpath
 import re
+from collections.abc import Collection
 from typing import Annotated
 from urllib.parse import urlsplit
+
+from pydantic import AfterValidator
 
 from orchestrator.contract.section import Invalid, Parsed
 
@@ -38,6 +41,18 @@ def matching(title: str, pattern: str, meaning: str) -> Parsed:
         raise ValueError(f"must be {meaning}")
 
     return Parsed(title, parse, {"type": SCALAR})
+
+
+def each_matching(pattern: str, complaint: str) -> AfterValidator:
+    """Annotates a list whose items, or a mapping whose keys, have a fixed shape."""
+
+    def validate(names: Collection[str]) -> Collection[str]:
+        for name in names:
+            if not re.fullmatch(pattern, name, re.DOTALL):
+                raise ValueError(f"has `{name}`{complaint}")
+        return names
+
+    return AfterValidator(validate)
 
 
 def _command(value: object) -> str | list[str]:

@@ -11,17 +11,14 @@ from pathlib import Path
 from orchestrator.git.run import attempt
 from orchestrator.git.worktree import Worktree
 
+_VIEW = "orch/view"
 _LIVE_FOLDERS = ("objects", "refs", "reftable")
 _SETTINGS = r"^(core\.(repositoryformatversion|filemode|autocrlf|eol|symlinks)|extensions\.(objectformat|refstorage))$"
 
 
-def _view(worktree: Worktree) -> Path:
-    return worktree.git_dir / "orch" / "view"
-
-
 def mounts(worktree: Worktree, workspace: str) -> dict[str, Path]:
     """What to mount read-only, by its path in the container."""
-    view = _view(worktree)
+    view = worktree.git_dir / _VIEW
     if (worktree.path / ".git").is_dir():
         inside = f"{workspace}/.git"
         found = {inside: view}
@@ -34,7 +31,7 @@ def mounts(worktree: Worktree, workspace: str) -> dict[str, Path]:
 
 def refresh(worktree: Worktree) -> None:
     """Links in the files that git replaces whole, and that a mount would therefore leave out of date."""
-    view = _view(worktree)
+    view = worktree.git_dir / _VIEW
     if not (view / "pointer").exists():
         for name in (*_LIVE_FOLDERS, "info"):
             (view / name).mkdir(parents=True, exist_ok=True)

@@ -12,11 +12,11 @@ from orchestrator.contract.model import Contract
 from orchestrator.contract.steps import FixtureStep
 from orchestrator.core import dotenv, secrets
 from orchestrator.core.errors import OrchError
-from orchestrator.core.receipt import Mode, ResourceMap
+from orchestrator.core.receipt import Container, Mode, Network, ResourceMap
 from orchestrator.core.roles import APP, DATABASE, WORKSPACE, object_name
 from orchestrator.core.secrets import PLACEHOLDER
 from orchestrator.core.settings import Settings
-from orchestrator.core.state import StateFolder
+from orchestrator.core.state import SUBFOLDERS, StateFolder
 from orchestrator.git.source import Selection, Source
 from orchestrator.git.worktree import Worktree
 from orchestrator.plan import resource_map, services, variables
@@ -70,7 +70,8 @@ class Plan:
 
     def database_variables(self, scope: Scope) -> dict[str, str]:
         declared = {name: scope.expand(value) for name, value in self.contract.database.environment.items()}
-        return declared | scope.credentials.for_image() | {"PGDATA": PGDATA}
+        login = {"POSTGRES_USER": scope.credentials.user, "POSTGRES_PASSWORD": scope.credentials.password}
+        return declared | login | {"POSTGRES_DB": scope.credentials.name, "PGDATA": PGDATA}
 
     def database_arguments(self, required: Mapping[str, str]) -> list[str]:
         """The contract's settings, beneath those that orch depends on."""
@@ -80,9 +81,7 @@ class Plan:
     @cached_property
     def ports(self) -> resource_map.Ports:
         wanted = {role: service.ports for role, service in self.services.items()} | {DATABASE: [DATABASE_PORT]}
-        return resource_map.choose_ports(
-            object_name(self.folder.environment, self.folder.repository), wanted, self.live, self.taken_ports
-        )
+        return resource_map.choose_ports(self._name(), wanted, self.live, self.taken_ports)
 
     def urls(self, *, placeholders: bool = False) -> dict[str, str]:
         name = PLACEHOLDER if placeholders else self.folder.environment
@@ -96,7 +95,16 @@ class Plan:
         hosts = {role: service.hosts for role, service in self.services.items()} | {DATABASE: self.database_hosts}
         volumes = {role for service in self.services.values() for role in service.data.values()}
         volumes |= {WORKSPACE} if self.mode == "copy" else set()
-        return resource_map.resource_map(self.folder, hosts, self.ports, self.urls(), volumes)
+        return ResourceMap(
+            network=Network(self._name()),
+            containers={role: Container(self._name(role), names, self.ports[role]) for role, names in hosts.items()},
+            volumes=sorted(map(self._name, volumes)),
+            urls={role: each for role, each in self.urls().items() if each.startswith("http:")},
+            paths={"state": str(self.folder.path)} | {each: str(self.folder.path / each) for each in SUBFOLDERS},
+        )
+
+    def _name(self, role: str = "") -> str:
+        return object_name(self.folder.environment, self.folder.repository, role)
 
     @cached_property
     def real(self) -> Scope:

@@ -1,12 +1,9 @@
-"""The resource map: the names, ports, addresses and paths of one environment. Pure."""
+"""The ports and addresses of one environment. Pure."""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import count
 
 from orchestrator.core.identity import digest
-from orchestrator.core.receipt import Container, Network, ResourceMap
-from orchestrator.core.roles import object_name
-from orchestrator.core.state import SUBFOLDERS, StateFolder
 from orchestrator.plan.variables import Published
 
 PORTS = range(20000, 32000)
@@ -41,22 +38,3 @@ def url(environment: str, role: str, scheme: str, port: int, published: int) -> 
     if scheme == "http":
         return f"http://{environment}.localhost:{published}"
     return f"{scheme}://{role}:{port}"
-
-
-def resource_map(
-    folder: StateFolder,
-    hosts: Mapping[str, list[str]],
-    ports: Ports,
-    urls: Mapping[str, str],
-    volumes: Collection[str],
-) -> ResourceMap:
-    def name(role: str = "") -> str:
-        return object_name(folder.environment, folder.repository, role)
-
-    return ResourceMap(
-        network=Network(name()),
-        containers={role: Container(name(role), names, ports[role]) for role, names in hosts.items()},
-        volumes=sorted(map(name, volumes)),
-        urls={role: each for role, each in urls.items() if each.startswith("http:")},
-        paths={"state": str(folder.path)} | {each: str(folder.path / each) for each in SUBFOLDERS},
-    )

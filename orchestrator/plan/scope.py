@@ -71,11 +71,6 @@ class Scope:
                 value = value.replace(form, secrets.stand_in(secret))
         return value
 
-    def secret_variables(self, service: ServicePlan) -> dict[str, str]:
-        """Those that have a `passEnv` value. The others' secrets can be told from their names and values."""
-        hidden = set(self.secrets.values()) - {""}
-        return {name: value for name, value in self.variables(service).items() if value in hidden}
-
     def command(self, command: Command, service: ServicePlan) -> list[str]:
         """A name that orch does not know is the shell's. So is one that the shell has too: its value stays text."""
         known = self.known(service)

@@ -157,10 +157,11 @@ def _service(role: str, spec: Service, contract: Contract, holds_source: Callabl
 def _with_dependencies(service: ServicePlan, everyone: list[ServicePlan], contract: Contract) -> ServicePlan:
     """Tells dependencies from data. A volume that several images share is data, as no one image fills it."""
     installed = list(_places(contract.install.outputs, service.binds)) if contract.install else []
+    image = (service.spec.image, service.spec.build)
     dependencies = {}
     for target, role in service.data.items():
         users = sharing(everyone, role)
-        has_one_image = all(_image(each) == _image(service) for each, _ in users)
+        has_one_image = all((each.spec.image, each.spec.build) == image for each, _ in users)
         has_packages = any(
             is_dependency_folder(each, folder) or (folder in installed and _is_searched(each, folder))
             for each, folder in users
@@ -169,10 +170,6 @@ def _with_dependencies(service: ServicePlan, everyone: list[ServicePlan], contra
             dependencies[target] = role
     data = {target: role for target, role in service.data.items() if target not in dependencies}
     return replace(service, data=data, dependencies=dependencies)
-
-
-def _image(service: ServicePlan) -> object:
-    return service.spec.image, service.spec.build
 
 
 def _is_searched(service: ServicePlan, folder: str) -> bool:
@@ -189,7 +186,7 @@ def _as_worker(spec: Service, app: Service) -> Service:
         "environment": app.environment | spec.environment,
         "pass_env": app.pass_env + spec.pass_env,
     }
-    return spec.replace(**inherited | added)
+    return spec.model_copy(update=inherited | added)
 
 
 def _places(names: list[str], binds: list[Bind]) -> Iterator[str]:

@@ -38,9 +38,6 @@ class Credentials:
         """Reads those of the database's container."""
         return cls(variables["POSTGRES_USER"], variables["POSTGRES_PASSWORD"], variables["POSTGRES_DB"])
 
-    def for_image(self) -> dict[str, str]:
-        return {"POSTGRES_USER": self.user, "POSTGRES_PASSWORD": self.password, "POSTGRES_DB": self.name}
-
 
 def own(environment: str, database: Credentials, urls: Mapping[str, str], port: int) -> dict[str, str]:
     """The variables that orch sets."""

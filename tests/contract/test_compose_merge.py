@@ -110,7 +110,7 @@ def test_an_everyday_file_becomes_the_model(contract):
     assert (database.image, database.aliases) == ("pgvector/pgvector:pg17", ["postgres", "shop-db"])
     assert database.settings == {"max_connections": "50", "log_statement": "all", "shared_buffers": "64MB"}
     assert (database.init, database.environment, database.shm_size) == ({"1.sql": "init.sql"}, {"TZ": "UTC"}, 2**30)
-    assert host_config_of(database) == {"LogConfig": {"Type": "json-file", "Config": {"max-size": "1m"}}}
+    assert host_config_of(database)["LogConfig"] == {"Type": "json-file", "Config": {"max-size": "1m"}}
 
 
 def test_the_contract_merges_over_the_files(contract):

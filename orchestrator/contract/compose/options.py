@@ -7,44 +7,22 @@ from pydantic import AfterValidator, Field
 
 from orchestrator.contract.compose import syntax
 from orchestrator.contract.section import Section, short_forms
-from orchestrator.contract.values import Bytes, Seconds, Text
+from orchestrator.contract.values import Bytes, Seconds, Text, each_matching
 
 # What Docker grants anyway. `cap_add` may give these back after `cap_drop: [ALL]`, and nothing more.
-_DEFAULT_CAPABILITIES = (
-    "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP SETUID "
-    "SYS_CHROOT"
+_DEFAULT_CAPABILITY = each_matching(
+    "(?i)(CAP_)?(AUDIT_WRITE|CHOWN|DAC_OVERRIDE|FOWNER|FSETID|KILL|MKNOD|NET_BIND_SERVICE|NET_RAW|SETFCAP|SETGID|SETPCAP"
+    "|SETUID|SYS_CHROOT)",
+    ", which is more than a container gets by default and cannot be isolated",
 )
+_FREE_LABEL = each_matching(
+    r"(?!(com\.docker\.compose|orch)(\.|$)).*", ", which would claim the container for orch or Compose"
+)
+_NO_NEW_PRIVILEGES = each_matching("no-new-privileges.*", "; orch honours no-new-privileges only")
+_NETWORK_SETTING = each_matching(r"net\..*", "; orch honours net.* settings only")
 
 Pairs = Annotated[dict[str, Text], short_forms(syntax.pairs, dict[str, Text] | list[str])]
 Texts = Annotated[list[Text], short_forms(syntax.listed, Text | list[Text])]
-
-
-def _labels(labels: dict[str, str]) -> dict[str, str]:
-    for name in labels:
-        if f"{name}.".startswith(("com.docker.compose.", "orch.")):
-            raise ValueError(f"has `{name}`, which would claim the container for orch or Compose")
-    return labels
-
-
-def _capabilities(names: list[str]) -> list[str]:
-    for name in names:
-        if name.upper().removeprefix("CAP_") not in _DEFAULT_CAPABILITIES.split():
-            raise ValueError(f"has `{name}`, which is more than a container gets by default and cannot be isolated")
-    return names
-
-
-def _security(options: list[str]) -> list[str]:
-    for option in options:
-        if not option.startswith("no-new-privileges"):
-            raise ValueError(f"has `{option}`; orch honours no-new-privileges only")
-    return options
-
-
-def _sysctls(settings: dict[str, str]) -> dict[str, str]:
-    for name in settings:
-        if not name.startswith("net."):
-            raise ValueError(f"has `{name}`; orch honours net.* settings only")
-    return settings
 
 
 def _addresses(hosts: dict[str, str]) -> dict[str, str]:
@@ -72,20 +50,19 @@ class Logging(Section):
 class Options(Section):
     """Those that suit any container, the database's too."""
 
+    mem_limit: Bytes | None = Field(default=None, description="The memory limit, such as `512m`.")
+    cpus: float | None = Field(default=None, gt=0, description="The CPU limit, in cores.")
+    shm_size: Bytes | None = Field(default=None, description="The size of `/dev/shm`.")
     hostname: Text | None = Field(default=None, description="The name that the container calls itself.")
-    labels: Annotated[Pairs, AfterValidator(_labels)] = Field(
-        default={}, description="Labels, other than orch's or Compose's."
-    )
+    labels: Annotated[Pairs, _FREE_LABEL] = Field(default={}, description="Labels, other than orch's or Compose's.")
     stop_grace_period: Seconds | None = Field(default=None, description="The time it has to stop before it is killed.")
     tmpfs: Texts = Field(default=[], description="Folders in memory, as `/path` or `/path:size=64m`.")
     cap_drop: list[Text] = Field(default=[], description="Capabilities to take away.")
-    cap_add: Annotated[list[Text], AfterValidator(_capabilities)] = Field(
+    cap_add: Annotated[list[Text], _DEFAULT_CAPABILITY] = Field(
         default=[], description="Capabilities to give back, out of Docker's default ones."
     )
-    security_opt: Annotated[list[Text], AfterValidator(_security)] = Field(
-        default=[], description="`no-new-privileges` only."
-    )
-    sysctls: Annotated[Pairs, AfterValidator(_sysctls)] = Field(default={}, description="`net.*` kernel settings.")
+    security_opt: Annotated[list[Text], _NO_NEW_PRIVILEGES] = Field(default=[], description="`no-new-privileges` only.")
+    sysctls: Annotated[Pairs, _NETWORK_SETTING] = Field(default={}, description="`net.*` kernel settings.")
     ulimits: Annotated[dict[str, int | dict[Literal["soft", "hard"], int]], AfterValidator(_limits)] = Field(
         default={}, description="Limits such as `nofile`."
     )

@@ -142,7 +142,7 @@ class Translation:
             case "user":
                 if value.strip(":"):  # `${UID}:${GID}` with neither set means the host's user, which is the default.
                     self.result[key] = literal(value)
-            case "working_dir" | "mem_limit" | "cpus" | "shm_size":
+            case "working_dir":
                 self.result[key] = literal(value)
             case _:
                 self._option(key, literal(value))

@@ -86,11 +86,9 @@ def healthcheck(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     off = str(value.get("disable")).lower() == "true" or value.get("test") in ("NONE", ["NONE"])
+    if value.get("start_period") in (0, "0", "0s"):
+        value = {**value, "start_period": None}
     return {**value, "test": [], "disable": True} if off else value
-
-
-def unless_zero(duration: Any) -> Any:
-    return None if duration in (0, "0", "0s") else duration
 
 
 def container_path(path: str) -> str:

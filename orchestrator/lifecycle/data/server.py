@@ -1,6 +1,5 @@
 """The database's container, as far as that needs no contract: moving it to another dataset, and retiring it."""
 
-import io
 import tarfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -86,5 +85,5 @@ def _links_out(runtime: Runtime, container: str) -> bool:
     with runtime.get(container, f"{PGDATA}/pg_tblspc") as stream:
         if stream is None:
             return False
-        with tarfile.open(fileobj=io.BytesIO(stream.read())) as tar:
+        with tarfile.open(fileobj=stream, mode="r|") as tar:
             return any(entry.issym() and not entry.linkname.startswith(f"{FOLDER}/") for entry in tar)

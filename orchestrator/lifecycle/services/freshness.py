@@ -76,8 +76,9 @@ class Freshness:
 
     def _record(self, service: ServicePlan, kind: str, container: str, files: Selection, **facts: object) -> None:
         # A new file, which is checked when it is read. Replacing one would have Postgres wait for it to reach the disk.
-        self._listing(service, kind).unlink(missing_ok=True)
-        self._listing(service, kind).write_bytes(files.listing)
+        listing = self._path(service, f"{kind}.files")
+        listing.unlink(missing_ok=True)
+        listing.write_bytes(files.listing)
         state.write_json(self._path(service, f"{kind}.json"), {"container": container, "digest": files.digest, **facts})
 
     def _compare(self, service: ServicePlan, kind: str, container: str, files: Selection) -> list[str]:
@@ -87,13 +88,10 @@ class Freshness:
         if record.get("digest") == files.digest:
             return []
         with suppress(OSError):
-            then = Selection.listed(self._listing(service, kind).read_bytes())
+            then = Selection.listed(self._path(service, f"{kind}.files").read_bytes())
             if then.digest == record.get("digest"):
                 return changes(then.manifest, files.manifest)
         return [UNKNOWN]
-
-    def _listing(self, service: ServicePlan, kind: str) -> Path:
-        return self._path(service, "files" if kind == "start" else f"{kind}.files")
 
     def _path(self, service: ServicePlan, name: str) -> Path:
         return self._plan.folder.path / "cache" / f"{service.role}.{name}"

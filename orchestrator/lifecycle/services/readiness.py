@@ -11,7 +11,6 @@ from orchestrator.runtime.access import RUN_TAG, Access
 from orchestrator.runtime.errors import disk_full
 from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.inventory import Resource
-from orchestrator.runtime.states import ContainerState
 
 GREETING = "select current_user, current_database(), version()"
 _DATABASE_SECONDS = 300
@@ -41,7 +40,8 @@ def wait(
             looked = now
             found = runtime.existing(container.id)
             if not found.is_alive and not (container.facts and container.facts.once and answers()):
-                raise exited(runtime, container, found)
+                why = " It ran out of memory." if found.ran_out_of_memory else ""
+                raise failure(runtime, container, f"{container.role} exited with {found.exit_code}.{why}", Exited)
         if now - reviewed > 1:
             reviewed = now
             each_second()
@@ -50,11 +50,6 @@ def wait(
             seen = f" It listens on {', '.join(map(str, ports))}." if ports else ""
             raise failure(runtime, container, f"{container.role} did not answer within {seconds:g} s.{seen}")
         pause(min(0.004 + (now - began) / 50, 0.1))
-
-
-def exited(runtime: Runtime, container: Resource, state: ContainerState) -> OrchError:
-    why = " It ran out of memory." if state.ran_out_of_memory else ""
-    return failure(runtime, container, f"{container.role} exited with {state.exit_code}.{why}", Exited)
 
 
 def failure(runtime: Runtime, container: Resource, message: str, kind: type[OrchError] = OrchError) -> OrchError:
@@ -135,8 +130,6 @@ def listeners(runtime: Runtime, container: Resource) -> list[tuple[bool, int]] |
 def refuse_loopback(runtime: Runtime, container: Resource, port: int) -> None:
     on_port = [is_loopback for is_loopback, each in listeners(runtime, container) or () if each == port]
     if on_port and all(on_port):
-        error = failure(
-            runtime, container, f"{container.role} listens on 127.0.0.1:{port}, which only its own container reaches."
-        )
-        error.repair = f"Make it listen on 0.0.0.0:{port}, then run `orch up {container.owner.environment}`."
-        raise error
+        message = f"{container.role} listens on 127.0.0.1:{port}, which only its own container reaches."
+        repair = f"Make it listen on 0.0.0.0:{port}, then run `orch up {container.owner.environment}`."
+        raise OrchError("start-failed", message, repair, output=recent_logs(runtime, container.id))

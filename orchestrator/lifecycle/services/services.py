@@ -3,7 +3,6 @@
 import re
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from orchestrator.core import concurrency, paths
 from orchestrator.core.concurrency import Once
@@ -31,12 +30,6 @@ _DATABASE_WAS_NOT_UP = re.compile(
     "|failed to resolve|UnknownHost|no route to host",
     re.IGNORECASE,
 )
-
-
-class _Launch(NamedTuple):
-    container: Resource
-    is_early: bool = False
-    """It was started side by side with the database."""
 
 
 @dataclass
@@ -100,22 +93,22 @@ class Services:
         awaiting.until_started(self.run, self._plan, service, container, refuse_early_failure)
         return container
 
-    def _launch(self, role: str) -> _Launch:
-        """Has the container running, unless it is one that has already run to its end."""
+    def _launch(self, role: str) -> tuple[Resource, bool]:
+        """Has the container running, unless it has run to its end. Also says if it went ahead of the database."""
         is_asked_for = role in self.run.request.restart
         if role == DATABASE:
             container = self.run.access.service(DATABASE)
             self._start(container, afresh=is_asked_for)
-            return _Launch(container)
+            return container, False
         service = self._plan.services[role]
         container = self._container(service)
         is_stale = is_asked_for or bool(self.freshness.changed(service, container.id))
         if service.spec.once and not is_stale and self.run.runtime.existing(container.id).has_succeeded:
-            return _Launch(container)
+            return container, False
         self.volumes.refresh(service)
         is_early = self._await_dependencies(service)
         self._start(container, afresh=is_stale)
-        return _Launch(container, is_early)
+        return container, is_early
 
     def _container(self, service: ServicePlan) -> Resource:
         """One that has never started is made again too: after a failed start, Engine 20.10 may run it without ports."""

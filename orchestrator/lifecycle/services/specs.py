@@ -31,6 +31,7 @@ def service(
     plan = keys.plan
     declared = service.spec
     variables = plan.real.variables(service)
+    passed = set(plan.secrets.values()) - {""}  # Other secrets can be told from their names and values.
     facts = ServiceFacts(
         keys.fingerprint(service),
         ports=[[port, host] for port, host in plan.ports[service.role].items()],
@@ -38,7 +39,7 @@ def service(
         hosts=service.hosts,
         url=plan.urls().get(service.role),
         variables=sorted(variables),
-        secrets=sorted({*plan.real.secret_variables(service), *(variables.keys() & declared.pass_env)}),
+        secrets=sorted(name for name, value in variables.items() if value in passed or name in declared.pass_env),
         mode=plan.mode if service.binds else None,
         protected=plan.contract.protected_branches,
         once=declared.once,
