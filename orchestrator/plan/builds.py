@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import IO, Any
 
 from orchestrator.contract.services import Build
@@ -36,10 +37,7 @@ class ImageBuild:
 
     @cached_property
     def text(self) -> str:
-        name = posixpath.normpath(posixpath.join(self.build.context, self.build.dockerfile))
-        if not self.plan.path(name).is_file():
-            raise OrchError("invalid-contract", f"There is no {name} to build from.", "Fix `build` in the contract.")
-        return self.plan.path(name).read_text(encoding="utf-8-sig", errors="replace")
+        return read_dockerfile(self.plan.path, self.build)
 
     @cached_property
     def args(self) -> dict[str, str]:
@@ -128,6 +126,13 @@ class ImageBuild:
                     f"The Dockerfile copies {name}, which git ignores and which may hold a secret. Images are cached.",
                     "Take it out of the build, and give it to the service under `volumes` or `env_file`.",
                 )
+
+
+def read_dockerfile(path: Callable[[str], Path], build: Build) -> str:
+    name = posixpath.normpath(posixpath.join(build.context, build.dockerfile))
+    if not path(name).is_file():
+        raise OrchError("invalid-contract", f"There is no {name} to build from.", "Fix `build` in the contract.")
+    return path(name).read_text(encoding="utf-8-sig", errors="replace")
 
 
 def of(plan: Plan) -> dict[str, ImageBuild]:

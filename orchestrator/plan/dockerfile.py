@@ -257,9 +257,8 @@ def _references(lines: list[str], args: Mapping[str, str]) -> list[_Reference]:
     references = []
     for instruction in _instructions(lines):
         if instruction.keyword == "ARG" and not stages:  # FROM sees only the arguments above the first stage.
-            for name, has_default, default in (word.partition("=") for word in instruction.words):
-                if name in args or has_default:
-                    values[name] = args[name] if name in args else _expand(default, values)
+            for word in instruction.words:
+                values |= _assigned(replace(instruction, rest=word), values, args)
         elif instruction.keyword == "FROM" and instruction.words:
             image = _expand(instruction.words[0], values)
             if image.lower() not in stages:

@@ -65,7 +65,7 @@ class Stack:
 @dataclass(frozen=True)
 class BuildSpec:
     context: IO[bytes]
-    """A tar."""
+    """A tar, in a file that has a descriptor."""
     dockerfile: str
     tag: str
     args: Mapping[str, str] = field(default_factory=dict)

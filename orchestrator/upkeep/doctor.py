@@ -22,7 +22,7 @@ from orchestrator.core.paths import summary
 from orchestrator.core.records import Record
 from orchestrator.git.run import git
 from orchestrator.git.worktree import Worktree
-from orchestrator.plan import dockerfile
+from orchestrator.plan import builds, dockerfile
 from orchestrator.runtime import endpoints, subnets
 from orchestrator.runtime.docker import standins
 from orchestrator.runtime.interface import Runtime
@@ -224,7 +224,7 @@ class _Machine:
         absent = [name for name in names if not engine.image(real[name])]
         if not absent:
             return ", ".join(name if real[name] == name else f"{name} (as {real[name]})" for name in names) + "."
-        buildable = [name for name in absent if name in standins.known()]
+        buildable = [name for name in absent if name in standins.recipes()]
         build = " ".join(["orch images build", *buildable])
         if lost := [real[name] for name in absent if real[name].startswith("localhost/")]:
             message = f"The engine lacks {summary(lost)}, which no registry has."
@@ -272,11 +272,6 @@ def _image_names(contract: Contract, root: Path) -> Iterator[str]:
     yield contract.database.image
     for service in (contract.app, *contract.services.values()):
         if build := service.build:
-            file = root / build.context / build.dockerfile
-            if not file.is_file():
-                raise OrchError(
-                    "invalid-contract", f"There is no {file} to build from.", "Fix `build` in the contract."
-                )
-            yield from dockerfile.base_images(file.read_text(encoding="utf-8-sig", errors="replace"), build.args)
+            yield from dockerfile.base_images(builds.read_dockerfile(root.joinpath, build), build.args)
         elif service.image:
             yield service.image

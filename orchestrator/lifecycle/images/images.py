@@ -18,8 +18,6 @@ from orchestrator.runtime.provisioner import Provisioner
 from orchestrator.runtime.specs import BuildSpec
 from orchestrator.runtime.states import Image
 
-__all__ = ["PHASE", "Images"]
-
 
 @dataclass
 class Images:

@@ -38,8 +38,6 @@ class Installer:
         self._plan = self.keys.plan
         self._step = self._plan.contract.install
         self._inputs = self.keys.inputs(self._step).manifest if self._step else {}
-        wheels = self._step.wheels if self._step else None
-        self._lock = self._plan.source.read(wheels) if wheels in self._inputs else None
 
     def open(self, base: Callable[[], str]) -> Resource:
         """The inputs are frozen first, as the base image may take a while."""
@@ -86,10 +84,11 @@ class Installer:
     def _provide_wheels(self, container: Resource, name: str) -> dict[str, str]:
         from orchestrator.lifecycle.images import wheels
 
-        if self._lock is None:
+        if name not in self._inputs:
             raise OrchError("lockfile-mismatch", f"There is no {name}.", "Write it, or correct `install.wheels`.")
         target = self.runner.ask(container, wheels.PROBE, "run Python in the app's image")
-        fetched = wheels.fetch(self._lock, target, cache.folder("wheels"), self.run.progress(PHASE))
+        lock = self._plan.source.read(name)
+        fetched = wheels.fetch(lock, target, cache.folder("wheels"), self.run.progress(PHASE))
         self._put(container, {WHEELS: None} | {f"{WHEELS}/{wheel.name}": wheel for wheel in fetched})
         quiet = {"PIP_NO_CACHE_DIR": "1", "PIP_ROOT_USER_ACTION": "ignore"}
         return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": WHEELS, "UV_OFFLINE": "1", "UV_FIND_LINKS": WHEELS} | quiet

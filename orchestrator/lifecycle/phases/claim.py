@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from orchestrator.core import locks, records
+from orchestrator.core import records
 from orchestrator.core.errors import OrchError
 from orchestrator.git.listing import check_not_copy
 from orchestrator.git.worktree import Worktree
@@ -45,11 +44,6 @@ def owner_of(handle: Handle, worktree: Worktree, owned: Inventory, *, aside: boo
 def in_use(environment: str, path: str, otherwise: str) -> OrchError:
     message = f"The ID {environment} is in use by another worktree, last seen at {path}."
     return OrchError("ownership-conflict", message, f"Choose another ID, or {otherwise}.")
-
-
-def one_at_a_time(worktree: Worktree) -> AbstractContextManager[None]:
-    """Held from asking for a worktree's `others` until the network is made."""
-    return locks.held(f"worktree {worktree.key}")
 
 
 def others(handle: Handle, worktree: Worktree) -> list[str]:

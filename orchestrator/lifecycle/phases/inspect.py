@@ -43,7 +43,8 @@ def inspect(run: Run, worktree: Worktree, source: Source) -> Inspection:
             run.note(note)
         owner, plan = draft(run, worktree, source, owned)
         keys, bases = keys_of(run, plan, pull=True)
-        with claim.one_at_a_time(worktree) if plan.mode == "mount" else nullcontext():
+        # Held from asking for the worktree's other environments until the network is made.
+        with locks.held(f"worktree {worktree.key}") if plan.mode == "mount" else nullcontext():
             mode = choose_mode(run, plan, owned)
             provisioner = _take_over(run, plan, owner, owned)
             network = run.background.spawn(lambda: provisioner.network(NETWORK, len(plan.services) + _SPARE_ADDRESSES))
@@ -177,11 +178,12 @@ def _pull(run: Run, name: str, real: str) -> None:
     except OrchError as error:
         from orchestrator.runtime.docker import standins
 
-        if error.code == "runtime-missing" and name in standins.known():
+        known = standins.recipes()
+        if error.code == "runtime-missing" and name in known:
             error.repair = "orch images build" + ("" if name in standins.DEFAULTS else f" {name}")
         elif error.code == "runtime-missing":
-            known = ", ".join(standins.known())
-            error.repair = f"Check the name, or `docker login`. With no registry, `orch images build` can make {known}."
+            names = ", ".join(known)
+            error.repair = f"Check the name, or `docker login`. With no registry, `orch images build` can make {names}."
         raise
 
 

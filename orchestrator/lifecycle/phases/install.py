@@ -1,7 +1,8 @@
 """The second phase: builds images, checks the runtime, and installs the dependencies."""
 
 from orchestrator.core import concurrency
-from orchestrator.lifecycle.images.images import PHASE, Images
+from orchestrator.lifecycle.images.images import Images
+from orchestrator.lifecycle.images.installer import PHASE
 from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.volumes.mounts import Volumes
 

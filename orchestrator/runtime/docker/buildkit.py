@@ -3,37 +3,34 @@
 import os
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Sequence
-from typing import IO
+from subprocess import PIPE, STDOUT
 
 from orchestrator.core.errors import OrchError
 from orchestrator.core.transcript import Transcript
 from orchestrator.runtime.docker.endpoint import Endpoint
+from orchestrator.runtime.specs import BuildSpec
 
 ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH")
 
 
-def build_with_cli(endpoint: Endpoint, context: IO[bytes], options: Sequence[str], transcript: Transcript) -> str:
+def build(endpoint: Endpoint, spec: BuildSpec, transcript: Transcript) -> str:
     """Returns why the build failed, or nothing."""
     if not shutil.which("docker"):
         raise _missing("the `docker` command is not installed")
     # `docker build` then uses the engine's own builder, whichever one the user has selected for buildx.
     variables = {name: value for name, value in os.environ.items() if name not in (*ENGINE_VARIABLES, "BUILDX_BUILDER")}
     variables |= {"DOCKER_BUILDKIT": "1", "BUILDKIT_PROGRESS": "plain", **_aimed_at(endpoint)}
-    with tempfile.TemporaryFile() as tar:
-        shutil.copyfileobj(context, tar)
-        tar.seek(0)
-        command = ["docker", "build", *options, "-"]
-        with subprocess.Popen(
-            command, stdin=tar, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=variables
-        ) as process:
-            try:
-                for line in process.stdout or ():
-                    transcript.write(1, line)
-            except BaseException:
-                process.terminate()
-                raise
+    command = ["docker", "build", f"--file={spec.dockerfile}", f"--tag={spec.tag}", f"--target={spec.target or ''}"]
+    command += [f"--label={name}={value}" for name, value in spec.labels.items()]
+    command += [f"--build-arg={name}={value}" for name, value in spec.args.items()]
+    command += [f"--no-cache={spec.no_cache}", "-"]
+    with subprocess.Popen(command, stdin=spec.context, stdout=PIPE, stderr=STDOUT, env=variables) as process:
+        try:
+            for line in process.stdout or ():
+                transcript.write(1, line)
+        except BaseException:
+            process.terminate()
+            raise
     if process.returncode == 0:
         return ""
     output = transcript.finish()

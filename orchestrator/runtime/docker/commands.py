@@ -17,7 +17,8 @@ from orchestrator.core.events import ignore
 from orchestrator.core.output import TIMED_OUT, Output
 from orchestrator.core.transcript import Transcript
 from orchestrator.runtime.docker.connection import Connection
-from orchestrator.runtime.docker.stream import Stream, Write
+from orchestrator.runtime.docker.stream import Stream
+from orchestrator.runtime.interface import Write
 from orchestrator.runtime.specs import CommandOptions
 
 TAG_VARIABLE = "ORCH_EXEC"
@@ -32,10 +33,6 @@ TICKS_PER_SECOND = 100
 def execute(
     connection: Connection, container: str, argv: Sequence[str], *, write: Write, **given: Unpack[CommandOptions]
 ) -> Output:
-    """Passes the output to `write` as it comes, with 1 or 2 for its stream.
-
-    After a timeout or any exception, the command and its descendants have been ended.
-    """
     user, stdin, tty = given.get("user", ""), given.get("stdin"), given.get("tty", False)
     tag = given.get("tag") or os.urandom(8).hex()
     terminal = stdin if tty and isinstance(stdin, int) and os.isatty(stdin) else None
@@ -59,11 +56,6 @@ def execute(
             raise stream.lost()
         unless_finished.pop_all()
     return Output(state["ExitCode"])
-
-
-def end(connection: Connection, container: str, tag: str) -> None:
-    """Ends the commands that carry `tag`, whoever runs them, and their descendants: SIGTERM, a second later SIGKILL."""
-    _end_tagged(connection, container, tag, user="")
 
 
 class _Exec:
@@ -113,14 +105,17 @@ def _abandon(command: _Exec, stream: Stream, tag: str, user: str) -> None:
     with suppress(OrchError):
         stream.discard()
         command.reaches(_has_started, START_SECONDS)
-        found = _end_tagged(command.connection, command.container, tag, user)
+        found = end(command.connection, command.container, tag, user)
         if not command.reaches(_has_ended, 0.5) and not found:
             age = round((time.monotonic() - command.created) * TICKS_PER_SECOND)
             _run_end_script(command.connection, command.container, user, tag, str(age))
 
 
-def _end_tagged(connection: Connection, container: str, tag: str, user: str) -> bool:
-    """Whether anything carried the tag. The script sees one user's processes, so it runs again as each other one."""
+def end(connection: Connection, container: str, tag: str, user: str = "") -> bool:
+    """Ends what carries the tag, with SIGTERM and a second later SIGKILL. Returns whether there was any.
+
+    The script sees one user's processes, so it runs again as each other one.
+    """
     said = _run_end_script(connection, container, user, tag)
     for owner in [line for line in said if re.fullmatch(r"\d+:\d+", line)]:
         said |= _run_end_script(connection, container, owner, tag)

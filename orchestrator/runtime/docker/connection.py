@@ -9,15 +9,14 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING
 
 from orchestrator.core.errors import OrchError
-from orchestrator.runtime.docker.dialer import Dialer
-from orchestrator.runtime.docker.endpoint import Endpoint, docker_config
+from orchestrator.runtime.docker import dialer
+from orchestrator.runtime.docker.endpoint import Endpoint
 from orchestrator.runtime.docker.failures import translate
-from orchestrator.runtime.docker.loopback import shares_loopback
+from orchestrator.runtime.docker.ssh import SshRelay
 
 if TYPE_CHECKING:
     from orchestrator.runtime.docker.transport import Client
@@ -27,7 +26,6 @@ NEWEST_API = "1.51"
 """That of Engine 28, the newest that the tests run on. Later engines still answer in it."""
 CI_WAIT_SECONDS = 60
 GREETING_SECONDS = 30
-PROXY_KINDS = ("http", "https", "ftp", "no", "all")
 
 
 class Connection:
@@ -35,7 +33,8 @@ class Connection:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self._dialer = Dialer(endpoint)
+        self._relay: SshRelay | None = None
+        self._relay_lock = threading.Lock()
         self._lock = threading.Lock()
         self._client: Client | None = None
 
@@ -52,29 +51,17 @@ class Connection:
         with self.translated(action):
             yield self._client
 
-    @cached_property
-    def loopback_is_ours(self) -> bool:
-        """Whether a port that is published on the engine's 127.0.0.1 can be reached on ours."""
-        if self.endpoint.scheme != "unix":
-            return False
-        self.greet()  # Waits for an engine that is still starting.
-        with self.translated("connect"), self.dial() as link:
-            return shares_loopback(link)
-
     def dial(self) -> socket.socket:
         """A new socket to the engine, which the caller closes."""
         try:
-            return self._dialer.dial()
+            if self.endpoint.scheme != "ssh":
+                return dialer.dial(self.endpoint)
+            with self._relay_lock:
+                self._relay = self._relay or SshRelay(self.endpoint.url)
+                return self._relay.dial()
         except OSError as error:
             # Callers can then tell a missing socket from a missing file of their own.
             raise ConnectionError(error) from error
-
-    def proxies(self) -> dict[str, str]:
-        """The proxy variables that the Docker config gives to containers on this engine."""
-        engines = docker_config().get("proxies") or {}
-        chosen = engines.get(self.endpoint.url) or engines.get("default") or {}
-        found = {f"{kind}_proxy": str(value) for kind in PROXY_KINDS if (value := chosen.get(f"{kind}Proxy"))}
-        return found | {name.upper(): value for name, value in found.items()}
 
     @contextmanager
     def translated(self, action: str) -> Iterator[None]:
@@ -82,7 +69,8 @@ class Connection:
         try:
             yield
         except Exception as error:
-            if failure := translate(error, action, self.endpoint, self._dialer.complaint()):
+            complaint = self._relay.complaint() if self._relay else ""
+            if failure := translate(error, action, self.endpoint, complaint):
                 raise failure from error
             raise
 
@@ -90,7 +78,10 @@ class Connection:
         """Lets go of all sockets and processes. A later use opens new ones."""
         if self._client:
             self._client.close()
-        self._dialer.close()
+        with self._relay_lock:
+            if self._relay:
+                self._relay.close()
+                self._relay = None
 
     def _first_contact(self) -> Client:
         from orchestrator.runtime.docker.transport import Client
@@ -145,9 +136,7 @@ def _patience() -> float:
     chosen = os.environ.get("ORCH_ENGINE_WAIT")
     if not chosen:
         return 0 if os.environ.get("CI", "").lower() in ("", "0", "false") else CI_WAIT_SECONDS
-    try:
+    with suppress(ValueError):
         if math.isfinite(seconds := float(chosen)):
             return seconds
-    except ValueError:
-        pass
     raise OrchError("usage", f"ORCH_ENGINE_WAIT is {chosen!r}, not a number.", "Set it to seconds, such as 60.")

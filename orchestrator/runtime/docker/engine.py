@@ -15,8 +15,9 @@ from orchestrator.core.output import Output
 from orchestrator.core.records import Json, nanoseconds
 from orchestrator.runtime.docker import commands, documents, events, images
 from orchestrator.runtime.docker.connection import Connection, pieces
-from orchestrator.runtime.docker.endpoint import Endpoint
+from orchestrator.runtime.docker.endpoint import Endpoint, docker_config
 from orchestrator.runtime.docker.frames import Frames
+from orchestrator.runtime.docker.loopback import shares_loopback
 from orchestrator.runtime.errors import Missing, MountRefused, Refusal
 from orchestrator.runtime.interface import Runtime, Tunnel, Write
 from orchestrator.runtime.specs import BuildSpec, CommandOptions, ContainerSpec, Stack
@@ -25,6 +26,7 @@ from orchestrator.runtime.states import Change, ContainerState, Entry, Image, Ki
 _ARCHIVE = "/containers/{0}/archive"
 _CHANGES: tuple[Change, ...] = ("modified", "added", "deleted")
 _INITS = ("/sbin/docker-init", "/usr/sbin/docker-init", "/run/podman-init")
+_PROXY_KINDS = ("http", "https", "ftp", "no", "all")
 _GO_FOLDER_MODE = 1 << 31
 _LONGEST_LOWERDIR = 3500
 """A mount's options must fit in one page, along with the top layer's path and the work folder's."""
@@ -54,12 +56,18 @@ class Engine(Runtime):
             is_rootless=self._has_security_option("rootless"),
         )
 
-    @property
+    @cached_property
     def loopback_is_ours(self) -> bool:
-        return self.connection.loopback_is_ours
+        if self.connection.endpoint.scheme != "unix":
+            return False
+        with self._api("connect"), self.connection.dial() as link:  # Waits for an engine that is still starting.
+            return shares_loopback(link)
 
     def proxies(self) -> dict[str, str]:
-        return self.connection.proxies()
+        engines = docker_config().get("proxies") or {}
+        chosen = engines.get(self.url) or engines.get("default") or {}
+        found = {f"{kind}_proxy": str(value) for kind in _PROXY_KINDS if (value := chosen.get(f"{kind}Proxy"))}
+        return found | {name.upper(): value for name, value in found.items()}
 
     def close(self) -> None:
         self.connection.close()
@@ -72,10 +80,9 @@ class Engine(Runtime):
         return documents.entry(kind, found) if found else None
 
     def users(self, kind: Kind, references: Iterable[str]) -> list[Entry]:
-        wanted = sorted(references)  # With none, the filter would match all.
-        return (
-            [documents.entry("container", each) for each in self._list("container", {kind: wanted})] if wanted else []
-        )
+        wanted = sorted(references)
+        found = self._list("container", {kind: wanted}) if wanted else []  # With none, the filter would match all.
+        return [documents.entry("container", each) for each in found]
 
     def remove(self, kind: Kind, id: str) -> None:
         options = {"v": True, "force": True} if kind == "container" else {}
@@ -90,7 +97,7 @@ class Engine(Runtime):
         images.pull(self.connection, name, progress)
 
     def build(self, spec: BuildSpec, progress: Progress) -> None:
-        images.build(self.connection, spec, progress)
+        images.build(self.connection, spec, progress, self.proxies())
 
     def save_image(self, container: str | None, tag: str, labels: Mapping[str, str]) -> None:
         if container is None:

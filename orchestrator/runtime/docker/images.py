@@ -10,6 +10,7 @@ from orchestrator.core.errors import OrchError
 from orchestrator.core.events import Progress
 from orchestrator.core.records import Json
 from orchestrator.core.transcript import Transcript
+from orchestrator.runtime.docker import buildkit
 from orchestrator.runtime.docker.connection import Connection, pieces
 from orchestrator.runtime.docker.failures import refusal
 from orchestrator.runtime.errors import Refusal, disk_full
@@ -67,26 +68,18 @@ def import_empty(connection: Connection, tag: str, labels: Mapping[str, str]) ->
     import_image(connection, bytes(10240), tag, [f'LABEL {name}="{value}"' for name, value in escaped.items()])
 
 
-def build(connection: Connection, spec: BuildSpec, progress: Progress) -> None:
+def build(connection: Connection, spec: BuildSpec, progress: Progress, proxies: Mapping[str, str] = {}) -> None:
     tag = spec.tag
     transcript = Transcript(progress)
     reason = ""
     if spec.buildkit:
-        from orchestrator.runtime.docker.buildkit import build_with_cli
-
-        options = [f"--file={spec.dockerfile}", f"--tag={tag}"]
-        options += [f"--label={name}={value}" for name, value in spec.labels.items()]
-        options += [f"--build-arg={name}={value}" for name, value in spec.args.items()]
-        options += ([f"--target={spec.target}"] if spec.target else []) + (["--no-cache"] if spec.no_cache else [])
-        reason = build_with_cli(connection.endpoint, spec.context, options, transcript)
+        reason = buildkit.build(connection.endpoint, spec, transcript)
     else:
         given: Json = {"dockerfile": spec.dockerfile, "tag": tag, "target": spec.target, "nocache": spec.no_cache}
-        given |= {"fileobj": pieces(spec.context), "buildargs": connection.proxies() | dict(spec.args)}
+        given |= {"fileobj": pieces(spec.context), "buildargs": {**proxies, **spec.args}, "labels": dict(spec.labels)}
         try:
             with connection.api(f"build {tag}") as api:
-                answer = api.build(
-                    **given, labels=dict(spec.labels), custom_context=True, rm=True, forcerm=True, decode=True
-                )
+                answer = api.build(**given, custom_context=True, rm=True, forcerm=True, decode=True)
                 for message in _checked(f"build {tag}", answer):
                     transcript.write(1, COLOURS.sub("", message.get("stream", "")).encode(errors="replace"))
         except Refusal as error:

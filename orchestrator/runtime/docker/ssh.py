@@ -5,7 +5,6 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import threading
 import weakref
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -42,12 +41,12 @@ class SshRelay:
         engine = ["--host", f"unix://{unquote(parts.path)}"] if parts.path else []
         self._remote = shlex.join(["docker", *engine, "system", "dial-stdio"])
         self._processes: list[subprocess.Popen[bytes]] = []
-        self._lock = threading.Lock()
         self.close = weakref.finalize(self, _end, [*self._ssh, "-O", "exit", "--", self._host], self._processes, folder)
 
     def dial(self) -> socket.socket:
+        """One thread at a time may call it."""
         ours, theirs = socket.socketpair()
-        with self._lock, theirs, self._log.open("ab") as log:
+        with theirs, self._log.open("ab") as log:
             log.truncate(0)
             self._processes[:] = [process for process in self._processes if process.poll() is None]
             # In a session of its own, ssh survives Ctrl-C, which leaves us a way to end what we started.

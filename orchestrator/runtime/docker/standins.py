@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 
 from orchestrator.core import locks, state
 from orchestrator.core.bundled import bundled
@@ -68,14 +69,10 @@ class Recipe:
 
 
 def recipes() -> dict[str, Recipe]:
+    """By the name of the official image."""
     files = sorted(bundled("images").glob("*/recipe.toml"))
     found = [Recipe(file.parent, **tomllib.loads(file.read_text("utf-8"))) for file in files]
     return {recipe.name: recipe for recipe in found}
-
-
-def known() -> list[str]:
-    """The official images that have a stand-in."""
-    return list(recipes())
 
 
 def build(names: Sequence[str], progress: Progress, *, only_missing: bool = False) -> dict[str, str]:
@@ -153,14 +150,8 @@ def _bootstrap(recipe: Recipe, tar: Path, progress: Progress) -> None:
             "Run `sudo apt-get install mmdebstrap debian-archive-keyring`.",
         )
     lines = []
-    with subprocess.Popen(
-        recipe.command(tar),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    ) as process:
+    command = recipe.command(tar)
+    with subprocess.Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, text=True, errors="replace") as process:
         for line in process.stdout or ():
             lines.append(line)
             progress(f"{recipe.name}: {line.removeprefix('I: ').strip()}")

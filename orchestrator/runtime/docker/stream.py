@@ -2,15 +2,13 @@
 
 import json
 import time
-from collections.abc import Callable
 
 from orchestrator.core.errors import OrchError
 from orchestrator.runtime.docker.connection import GREETING_SECONDS, Connection
 from orchestrator.runtime.docker.failures import refusal, unreachable
 from orchestrator.runtime.docker.frames import Frames
 from orchestrator.runtime.docker.pump import CHUNK, Pump
-
-Write = Callable[[int, bytes], None]
+from orchestrator.runtime.interface import Write
 
 
 class Stream:

@@ -4,10 +4,12 @@ import os
 import selectors
 import socket
 import threading
-import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 
+from orchestrator.core import concurrency
 from orchestrator.core.errors import OrchError
 from orchestrator.runtime.docker.commands import end, execute
 from orchestrator.runtime.docker.connection import Connection
@@ -40,26 +42,25 @@ class Tunnel:
             self._listener = socket.create_server(("127.0.0.1", 0))
         self._listener.setblocking(False)
         self.port: int = self._listener.getsockname()[1]
-        self._clients: dict[socket.socket, threading.Thread] = {}
+        self._clients: dict[socket.socket, Future[None]] = {}
         self._lock = threading.Lock()
         # Closing a listener does not wake the thread that waits on it.
         self._stop, self._stopped = socket.socketpair()
-        self._acceptor = threading.Thread(target=self._accept, name="orch-tunnel", daemon=True)
-        self._acceptor.start()
+        self._acceptor = concurrency.spawn(self._accept)
 
     def close(self) -> None:
         """Stops listening, and ends the connections that are open."""
         self._stop.close()
-        self._acceptor.join()
+        self._acceptor.result()
         with self._lock:
             carriers = list(self._clients.values())
             for client in self._clients:
                 with suppress(OSError):
                     client.shutdown(socket.SHUT_RDWR)
-        if not _finish(carriers, seconds=1):  # A relay is stuck on a server that has stopped reading.
+        if wait(carriers, timeout=1).not_done:  # A relay is stuck on a server that has stopped reading.
             with suppress(OrchError):
                 end(self._connection, self._via(), self._tag)
-            _finish(carriers, seconds=5)
+            wait(carriers, timeout=5)
 
     def _accept(self) -> None:
         with self._listener, self._stopped, selectors.DefaultSelector() as selector:
@@ -68,8 +69,7 @@ class Tunnel:
             while all(key.fileobj is self._listener for key, _ in selector.select()):
                 with suppress(OSError), self._lock:  # The client may have given up already.
                     client, _ = self._listener.accept()
-                    self._clients[client] = threading.Thread(target=self._carry, args=(client,), daemon=True)
-                    self._clients[client].start()
+                    self._clients[client] = concurrency.spawn(partial(self._carry, client))
 
     def _carry(self, client: socket.socket) -> None:
         def write(stream: int, data: bytes) -> None:
@@ -86,10 +86,3 @@ class Tunnel:
             with self._lock:
                 del self._clients[client]
                 client.close()
-
-
-def _finish(threads: list[threading.Thread], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    for thread in threads:
-        thread.join(deadline - time.monotonic())
-    return not any(thread.is_alive() for thread in threads)

@@ -137,7 +137,7 @@ def test_configured_proxies_are_offered_and_never_injected(connection, tmp_path,
     (tmp_path / "config.json").write_text(json.dumps({"proxies": proxies}))
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     lower = {"http_proxy": "http://proxy.test:3128", "no_proxy": "db"}
-    assert connection.proxies() == lower | {name.upper(): value for name, value in lower.items()}
+    assert Engine(connection.endpoint).proxies() == lower | {name.upper(): value for name, value in lower.items()}
     engine = Engine(connection.endpoint)
     with closing(engine.connection):
         created = engine.create_container("proxied", ContainerSpec("toolbox:1", command=["true"]))
@@ -228,11 +228,11 @@ def test_an_empty_login_in_the_docker_config_is_in_nobodys_way(connection, tmp_p
 
 @pytest.mark.parametrize("connection", ["unix", "tcp", "ssh"], indirect=True)
 def test_the_loopback_of_an_engine_in_another_network_is_not_ours(connection):
-    assert not connection.loopback_is_ours
+    assert not Engine(connection.endpoint).loopback_is_ours
 
 
 def test_loopback_is_ours_beside_the_engine_but_not_through_a_mounted_socket(connection, plain_engine):
-    script = "print(connection.loopback_is_ours)"
+    script = "from orchestrator.runtime.endpoints import connect; print(connect().loopback_is_ours)"
     beside = ["nsenter", f"--net=/proc/{plain_engine.pid}/ns/net"]
     assert in_python(script, *beside).stdout == "True\n"
     assert in_python(script, "unshare", "--pid", "--net", "--fork", "--mount-proc").stdout == "False\n"

@@ -17,6 +17,7 @@ from support.toolbox import toolbox_tar
 
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import ignore
+from orchestrator.git import packing
 from orchestrator.plan.dockerfile import substitute
 from orchestrator.runtime.docker.images import build, import_image, pull, pull_progress
 from orchestrator.runtime.specs import BuildSpec
@@ -36,8 +37,8 @@ def tar_of(files):
 
 def built(connection, dockerfile, tag, **changes):
     progress = changes.pop("progress", ignore)
-    context = io.BytesIO(tar_of({"sub/Appfile": dockerfile.encode()}))
-    build(connection, BuildSpec(context, "sub/Appfile", tag, **changes), progress)
+    with packing.tar_of({"sub/Appfile": dockerfile.encode()}) as context:
+        build(connection, BuildSpec(context, "sub/Appfile", tag, **changes), progress)
     return observer(connection).inspect_image(tag)["Config"]
 
 
