@@ -19,7 +19,5 @@ seed:  # an account to log in with
     DJANGO_SUPERUSER_USERNAME=reviewer@example.test DJANGO_SUPERUSER_EMAIL=reviewer@example.test
     DJANGO_SUPERUSER_PASSWORD=fixture python manage.py createsuperuser --noinput
 
-# Ready means that these pass. Add the login and the first real task, for example:
-#   - {name: login, http: {path: /login, submit: {email: reviewer@example.test, password: fixture}}, expect: {text: Sign out}}
 verify:
   - {name: home, http: /}

@@ -13,7 +13,5 @@ install:  # cached until its inputs change; it sees no other file
 migrate:
   run: npx drizzle-kit migrate
 
-# Ready means that these pass. Add the login and the first real task, for example:
-#   - {name: login, http: {path: /login, submit: {email: reviewer@example.test, password: fixture}}, expect: {text: Sign out}}
 verify:
   - {name: home, http: /}

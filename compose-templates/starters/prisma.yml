@@ -14,7 +14,5 @@ migrate:
   run: npx prisma migrate deploy
   status: npx prisma migrate status
 
-# Ready means that these pass. Add the login and the first real task, for example:
-#   - {name: login, http: {path: /login, submit: {email: reviewer@example.test, password: fixture}}, expect: {text: Sign out}}
 verify:
   - {name: home, http: /}

@@ -17,7 +17,5 @@ migrate:
 seed:
   run: bundle exec rails db:seed
 
-# Ready means that these pass. Add the login and the first real task, for example:
-#   - {name: login, http: {path: /login, submit: {email: reviewer@example.test, password: fixture}}, expect: {text: Sign out}}
 verify:
   - {name: home, http: /}

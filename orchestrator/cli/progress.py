@@ -74,10 +74,9 @@ class _Terminal:
         if self._opening.ident:
             self._opening.join()
         with self._lock:
-            live = self._live
+            if self._live:
+                self._live.stop()
             self._live = None
-        if live:
-            live.stop()
 
     def _print(self, text: str) -> None:
         if not self._live:

@@ -86,12 +86,9 @@ def _draft(start: Folder) -> Draft:
 
 
 def _save(path: Path, data: bytes) -> None:
-    if not path.exists():
-        with path.open("xb") as file:
-            file.write(data)
-        return
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".orch-") as scratch:
         draft = Path(scratch) / path.name
         draft.write_bytes(data)  # A full disk must not cost the user's lines.
-        shutil.copymode(path, draft)
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
         draft.replace(path)

@@ -161,14 +161,10 @@ def _dockerfile(start: Folder, project: Project, service: Entries) -> str:
 
 
 def _needed(project: Project, section: Entries) -> set[str]:
-    needed = set()
-    pending = [section["app"], section.get("database")]
-    while pending:
-        name = pending.pop()
-        if name in project.services and name not in needed:
-            needed.add(name)
-            pending += project.services[name].get("depends_on", {})
-    return needed
+    needed = [section[key] for key in ("app", "database") if key in section]
+    for name in needed:
+        needed += project.services.get(name, {}).get("depends_on", {}).keys() - needed
+    return set(needed)
 
 
 def _resolve_refusals(draft: Draft, project: Project, section: Entries) -> Entries:

@@ -13,6 +13,12 @@ _ROUTE = (
     r"""(?:\b(?:app|server|fastify|application)\.(?:get|route)|\b(?:r|e|router|mux|app)\.(?:GET|Get)|\bHandleFunc)"""
     r"""\(\s*["'`](?:GET )?(/[\w/-]*)(?:\{\$\})?["'`](?!\s*,\s*methods=\[["']POST["']\])"""
 )
+_WITH_LOGIN = ["# Ready means that these pass, in order. Add the first real task."]
+_WITHOUT_LOGIN = [
+    "# Ready means that these pass. Add the login and the first real task, for example:",
+    "#   - {name: login, http: {path: /login, submit: {email: reviewer@example.test, password: fixture}}, "
+    "expect: {text: Sign out}}",
+]
 
 
 def add_checks(draft: Draft) -> None:
@@ -33,8 +39,7 @@ def add_checks(draft: Draft) -> None:
             f"Make `verify` log in{where} as a user that `seed` makes: "
             "so far it only opens pages, and the app must use its database to count as ready."
         )
-    else:
-        draft.template.keys["verify"].above = ["# Ready means that these pass, in order. Add the first real task."]
+    draft.template.keys["verify"].above = _WITH_LOGIN if draft.checks else _WITHOUT_LOGIN
     draft.template.set("verify", checks)
 
 
