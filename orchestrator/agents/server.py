@@ -4,26 +4,30 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
-from functools import partial
+from contextvars import copy_context
+from functools import partial, wraps
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Any, NoReturn
 
+import psycopg
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
-from pydantic import Field
 
-from orchestrator.agents.toolbox import MOST_ROWS, Toolbox, summary
+from orchestrator.agents.toolbox import ENDINGS, Endings, Toolbox, summary
+from orchestrator.checks.attempt import clip
 from orchestrator.core.errors import EXIT_CODES, OrchError
 from orchestrator.core.failures import explained, failure_of
 from orchestrator.version import __version__
 
-Seconds = Annotated[float, Field(ge=0.1, le=3600, description="The time limit, in seconds.")]
-Work = Callable[[], str | Path]
+Work = Callable[..., str | Path]
 
-_READS = ToolAnnotations(read_only_hint=True)
+_DIRECT = ("exec", "logs", "sql")
+_QUEUED = ("health", "screenshot", "checkpoint", "restore", "repair")
+"""They take the environment's lock, and wait their turn here, so that an interrupt reaches no other call."""
+_READ_ONLY = ("logs", "sql", "screenshot")
 _SPARE_SECONDS = 30
 """For a command or query to keep its own time limit, and so return what it has."""
 _ENDING_TRIES = 20
@@ -47,54 +51,9 @@ def _server(toolbox: Toolbox, calls: "_Calls") -> MCPServer[object]:
         instructions=f"These tools work on {toolbox.handle.id}: this worktree's own app and Postgres. Call `health` "
         "before you blame the code for a failure. After you edit files, `repair` restarts the app with them.",
     )
-
-    @server.tool()
-    async def health(timeout: Seconds = 300) -> CallToolResult:
-        """Run every check, from the processes to the user's login. Starts and repairs nothing."""
-        return await calls.run_queued("health", "", toolbox.health, timeout)
-
-    @server.tool()
-    async def exec(command: str, service: str = "app", timeout: Seconds = 120) -> CallToolResult:
-        """Run a shell command in a service's container, where the worktree is the working directory."""
-        tag = os.urandom(8).hex()
-        work = partial(toolbox.exec, command, service, timeout, tag)
-        end = partial(toolbox.end_command, service, tag)
-        return await calls.run("exec", command, work, end, timeout + _SPARE_SECONDS)
-
-    @server.tool(annotations=_READS)
-    async def logs(service: str | None = None, tail: Annotated[int, Field(ge=1, le=2000)] = 100) -> CallToolResult:
-        """The last lines of one service's output (such as `app` or `db`), or of each."""
-        work = partial(toolbox.logs, [service] if service else [], tail)
-        return await calls.run("logs", service or "", work, None, _SPARE_SECONDS)
-
-    @server.tool(
-        annotations=_READS, description=f"Run one SQL statement that only reads. Gives {MOST_ROWS} rows at most."
-    )
-    async def sql(query: str, timeout: Seconds = 30) -> CallToolResult:
-        tag = os.urandom(8).hex()
-        work = partial(toolbox.sql, query, timeout, tag)
-        return await calls.run("sql", query, work, partial(toolbox.end_query, tag), timeout + _SPARE_SECONDS)
-
-    @server.tool(annotations=_READS)
-    async def screenshot(path: str = "/", service: str = "app", timeout: Seconds = 120) -> CallToolResult:
-        """A picture of one of the app's pages, logged in as the last browser check left it."""
-        return await calls.run_queued("screenshot", path, partial(toolbox.screenshot, path, service), timeout)
-
-    @server.tool()
-    async def checkpoint(name: str, overwrite: bool = False, timeout: Seconds = 600) -> CallToolResult:
-        """Save the database and the worktree's uncommitted files under a name."""
-        return await calls.run_queued("checkpoint", name, partial(toolbox.checkpoint, name, overwrite), timeout)
-
-    @server.tool()
-    async def restore(name: str, files: bool = True, timeout: Seconds = 900) -> CallToolResult:
-        """Go back to a checkpoint. What it replaces is first saved as `before-restore`."""
-        return await calls.run_queued("restore", name, partial(toolbox.restore, name, files), timeout)
-
-    @server.tool()
-    async def repair(timeout: Seconds = 900) -> CallToolResult:
-        """Restart what is broken or has older code, apply new migrations, and run every check. Keeps the data."""
-        return await calls.run_queued("repair", "", toolbox.repair, timeout)
-
+    for name in (*_DIRECT, *_QUEUED):
+        annotations = ToolAnnotations(read_only_hint=True) if name in _READ_ONLY else None
+        server.add_tool(calls.tool(getattr(toolbox, name)), annotations=annotations, structured_output=False)
     return server
 
 
@@ -103,29 +62,34 @@ class _Calls:
         self._toolbox = toolbox
         self._threads = threads
         self._queue = asyncio.Lock()
-        self._running: dict[Future[str | Path], Callable[[], None]] = {}
+        self._running: dict[Future[str | Path], Endings] = {}
 
     def quit(self, *_: object) -> NoReturn:
         """Ends the calls under way, then the process. An orderly exit would wait for the SDK's read of its input."""
-        for running, end in self._running.copy().items():
-            _end(running, end)
+        for running, endings in self._running.copy().items():
+            _end(running, endings)
         os._exit(EXIT_CODES["interrupted"])
 
-    async def run_queued(self, tool: str, subject: str, work: Work, timeout: float) -> CallToolResult:
-        """For work under the environment's lock. It is queued here, so that an interrupt reaches no other call."""
-        async with self._queue:
-            return await self.run(tool, subject, work, lambda: self._toolbox.handle.interrupt(), timeout)
+    def tool(self, work: Work) -> Callable[..., Awaitable[CallToolResult]]:
+        @wraps(work)
+        async def call(**arguments: Any) -> CallToolResult:
+            if work.__name__ in _DIRECT:
+                return await self._run(work, arguments, [], arguments.get("timeout", 0) + _SPARE_SECONDS)
+            endings = [lambda: self._toolbox.handle.interrupt()]
+            async with self._queue:
+                return await self._run(work, arguments, endings, arguments["timeout"])
 
-    async def run(
-        self, tool: str, subject: str, work: Work, end: Callable[[], None] | None, timeout: float
-    ) -> CallToolResult:
-        """Runs `work` on a thread. `end` stops it when the time is up, or the call is cancelled."""
+        return call
+
+    async def _run(self, work: Work, arguments: dict[str, Any], endings: Endings, timeout: float) -> CallToolResult:
+        """Runs `work` on a thread. `endings` stop it when the time is up, or the call is cancelled."""
+        tool = work.__name__
         began = time.monotonic()
         result = "cancelled"
-        running = self._threads.submit(work)
-        if end:
-            self._running[running] = end
-            running.add_done_callback(self._running.pop)
+        ENDINGS.set(endings)
+        running = self._threads.submit(copy_context().run, partial(work, **arguments))
+        self._running[running] = endings
+        running.add_done_callback(self._running.pop)
         try:
             answer = await asyncio.wait_for(asyncio.wrap_future(running), timeout)
             result = "done"
@@ -139,12 +103,14 @@ class _Calls:
             result = "failed"
             return self._text(_explanation(explained(error)), is_error=True)
         finally:
-            if end and not running.done():
-                self._threads.submit(_end, running, end)
+            if not running.done():
+                self._threads.submit(_end, running, endings)
+            subject = next((value for value in arguments.values() if isinstance(value, str)), "")
             self._trace(tool, subject, result, time.monotonic() - began)
 
     def _text(self, text: str, *, is_error: bool = False) -> CallToolResult:
-        return CallToolResult(content=[TextContent(type="text", text=self._toolbox.shown(text))], is_error=is_error)
+        shown = clip(self._toolbox.handle.mask(text))
+        return CallToolResult(content=[TextContent(type="text", text=shown)], is_error=is_error)
 
     def _trace(self, tool: str, subject: str, result: str, seconds: float) -> None:
         handle = self._toolbox.handle
@@ -153,11 +119,12 @@ class _Calls:
                 handle.folder.trace("tool", tool, result, seconds=seconds, detail=handle.mask(subject)[:2000])
 
 
-def _end(running: Future[str | Path], end: Callable[[], None]) -> None:
+def _end(running: Future[str | Path], endings: Endings) -> None:
     """More than once, since the work may not yet have started what is to be ended."""
     for _ in range(_ENDING_TRIES):
-        with suppress(OrchError):
-            end()
+        with suppress(OrchError, psycopg.Error):
+            for end in endings:
+                end()
         if wait([running], 0.25).done:
             return
 

@@ -17,7 +17,7 @@ from orchestrator.contract.section import suggest
 from orchestrator.core.templates import substitute
 
 _SHORTEST_SECRET = 8  # Hiding every `1` because a row's ID was captured would make the evidence unreadable.
-_NOTE_LIMIT = 20_000
+_TEXT_LIMIT = 20_000
 
 
 class Failed(Exception):
@@ -108,12 +108,13 @@ class Attempt:
         return line if len(line) <= limit else f"{line[:limit]}..."
 
     def outcome(self, passed: bool, summary: str) -> Outcome:
-        evidence = "".join(f"{_clip(self.hide(note))}\n" for note in self._notes)
+        evidence = "".join(f"{clip(self.hide(note))}\n" for note in self._notes)
         return Outcome(passed, self.brief(summary, 600), evidence, tuple(self.screenshots))
 
 
-def _clip(note: str) -> str:
-    if len(note) <= _NOTE_LIMIT:
-        return note
-    half = _NOTE_LIMIT // 2
-    return f"{note[:half]}\n[{len(note) - _NOTE_LIMIT:,} characters left out]\n{note[-half:]}"
+def clip(text: str) -> str:
+    """Keeps both ends of a long text. Mask it first, as half a secret would not be recognised."""
+    if len(text) <= _TEXT_LIMIT:
+        return text
+    half = _TEXT_LIMIT // 2
+    return f"{text[:half]}\n[{len(text) - _TEXT_LIMIT:,} characters left out]\n{text[-half:]}"

@@ -42,19 +42,13 @@ def find() -> Path | None:
 def require() -> Path:
     """The browser that checks would use. Raises `browser-missing` if it or Playwright is not there."""
     if not find_spec("playwright"):
-        raise OrchError(
-            "browser-missing",
-            "Browser checks need Playwright, which is not installed.",
-            "Install orch again with its `browser` extra.",
-        )
+        repair = "Install orch again with its `browser` extra."
+        raise OrchError("browser-missing", "Browser checks need Playwright, which is not installed.", repair)
     if found := find():
         return found
     if chosen := os.environ.get("ORCH_BROWSER"):
-        raise OrchError(
-            "browser-missing",
-            f"ORCH_BROWSER names {chosen}, which is not a program.",
-            "Set ORCH_BROWSER to Chromium or Chrome, or unset it.",
-        )
+        repair = "Set ORCH_BROWSER to Chromium or Chrome, or unset it."
+        raise OrchError("browser-missing", f"ORCH_BROWSER names {chosen}, which is not a program.", repair)
     raise OrchError("browser-missing", "Browser checks need Chromium or Chrome, and neither was found.", INSTALL)
 
 
@@ -74,10 +68,8 @@ def profile_problem(profile: Path) -> str | None:
             return f"{folder} is not a folder that can be written"
     for name in ("Local State", "Default/Preferences", "Default/Cookies", "Default/Network/Cookies"):
         try:
-            if not _intact(profile / name):
+            if (profile / name).exists() and not _intact(profile / name):
                 return f"{profile / name} is corrupt"
-        except FileNotFoundError:
-            continue
         except OSError as error:
             return f"{profile / name} cannot be read: {error.strerror}"
     return None

@@ -48,13 +48,7 @@ class Chromium:
 
     def warm(self) -> None:
         """Starts the launch and returns. If it fails, the first check tries again and reports why."""
-
-        async def launch() -> None:
-            with suppress(Exception):
-                async with self._lock:
-                    await self._page()
-
-        asyncio.run_coroutine_threadsafe(launch(), self._loop)
+        asyncio.run_coroutine_threadsafe(self._page(), self._loop)
 
     def run(self, attempt: Attempt, *, judge: bool) -> str:
         """Runs a check's steps. Without `judge`, an earlier login is kept and any page will do."""
@@ -74,25 +68,24 @@ class Chromium:
             future.cancel()  # Ends the work if the wait was interrupted.
 
     async def _run(self, attempt: Attempt, judge: bool) -> str:
-        async with self._lock:
-            try:
-                page = await self._page()
-                if judge and not self._cleared:
-                    await asyncio.wait_for(self._clear(page), _LAUNCH_SECONDS)
-                attempt.restart_clock()  # A slow launch is not the app's fault.
-                return await Visit(page, attempt, judge=judge).run()
-            except Error as error:
-                raise Failed(f"the browser failed: {error.message}") from error
+        try:
+            page = await self._page()
+            if judge and not self._cleared:
+                await asyncio.wait_for(self._clear(page), _LAUNCH_SECONDS)
+            attempt.restart_clock()  # A slow launch is not the app's fault.
+            return await Visit(page, attempt, judge=judge).run()
+        except Error as error:
+            raise Failed(f"the browser failed: {error.message}") from error
 
     async def _page(self) -> Page:
-        self._playwright = self._playwright or await async_playwright().start()
-        rules = _resolver_rules(self._target)
-        if self._context and rules != self._rules:  # A port was taken, and changed after the early launch.
-            await self._close_browser()
-        if not self._context:
-            self._context = await self._launch(self._playwright, rules)
+        async with self._lock:
+            self._playwright = self._playwright or await async_playwright().start()
+            rules = _resolver_rules(self._target)
+            if rules != self._rules:  # A port was taken, and changed after the early launch.
+                await self._close_browser()
+            self._context = self._context or await self._launch(self._playwright, rules)
             self._rules = rules
-        return self._context.pages[0] if self._context.pages else await self._context.new_page()
+            return self._context.pages[0] if self._context.pages else await self._context.new_page()
 
     async def _launch(self, playwright: Playwright, rules: str) -> BrowserContext:
         profile = self._target.profile

@@ -37,14 +37,11 @@ class Answer:
     status: int
     headers: Mapping[str, str]
     text: str
+    is_redirect: bool
 
     @property
     def is_html(self) -> bool:
         return "html" in self.headers.get("Content-Type", "html").lower()
-
-    @property
-    def is_redirect(self) -> bool:
-        return self.status in (301, 302, 303, 307, 308) and "Location" in self.headers
 
     @cached_property
     def markup(self) -> Markup:
@@ -89,7 +86,8 @@ class Client:
             with closing(HTTPAdapter()) as adapter, adapter.send(direct, True, attempt.remaining()) as response:
                 extract_cookies_to_jar(self._jar, prepared, response.raw)  # type: ignore[no-untyped-call]
                 self._record(response, attempt)
-                return Answer(request, response.status_code, response.headers, _text_of(response, attempt))
+                text = _text_of(response, attempt)
+                return Answer(request, response.status_code, response.headers, text, response.is_redirect)
         except requests.exceptions.InvalidHeader as error:
             raise Failed("a header's value has a line break, or starts with a space") from error
         except (requests.RequestException, ValueError) as error:

@@ -1,26 +1,22 @@
 """Works out what a browser would send for a page's own form."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
-from orchestrator.checks.addresses import join
-from orchestrator.checks.attempt import Failed
-from orchestrator.checks.markup import Element, Markup, squeeze
+from requests import Request
+
+from orchestrator.checks.addresses import join, origin, path_of
+from orchestrator.checks.attempt import Attempt, Failed
+from orchestrator.checks.client import Answer
+from orchestrator.checks.markup import Element, squeeze
 
 Fields = list[tuple[str, str]]
+FORM_HEADERS = {"Content-Type": "application/x-www-form-urlencoded"}
+"""requests leaves it out for a form with no fields."""
 
 
-@dataclass(frozen=True)
-class Submission:
-    method: str
-    url: str
-    fields: Fields
-    multipart: bool
-
-
-def fill(page: Markup, url: str, values: Mapping[str, str], button: str | None, within: str | None) -> Submission:
-    form = _choose(page.forms, values, button, within)
+def fill(page: Answer, attempt: Attempt, values: Mapping[str, str], button: str | None, within: str | None) -> Request:
+    form = _choose(page.markup.forms, values, button, within)
     pressed = _button(form, button)
     fields = [pair for control in _enabled(form) if control.get("name") not in values for pair in _entries(control)]
     fields += [pair for name, value in values.items() for pair in _entered(form, name, value)]
@@ -30,32 +26,38 @@ def fill(page: Markup, url: str, values: Mapping[str, str], button: str | None, 
     def setting(name: str) -> str:
         return pressed.get(f"form{name}", form.get(name)) if pressed else form.get(name)
 
+    attempt.note(f"form fields: {', '.join(name for name, _ in fields)}")
+    here = page.request.url
     action = setting("action").strip()
-    return Submission(
-        "POST" if setting("method").lower() == "post" else "GET",
-        join(join(url, page.base), action) if action else url,
-        fields,
-        setting("enctype").lower() == "multipart/form-data",
-    )
+    url = join(join(here, page.markup.base), action) if action else here
+    if setting("method").lower() != "post":
+        return Request("GET", urlsplit(url)._replace(query=urlencode(fields)).geturl(), {"Referer": here})
+    headers = {"Origin": origin(here), "Referer": here}
+    if setting("enctype").lower() == "multipart/form-data":
+        return Request("POST", url, headers, files=[(name, (None, value)) for name, value in fields])
+    return Request("POST", url, FORM_HEADERS | headers, data=fields)
 
 
 def _choose(forms: list[Element], values: Mapping[str, str], button: str | None, within: str | None) -> Element:
     fitting = [
         form
         for form in forms
-        if values.keys() <= _names(form)
+        if values.keys() <= {control.get("name") for control in _enabled(form)}
         and (button is None or _button(form, button))
-        and within in (None, form.get("id"), form.get("name"), form.get("action"), _action_path(form))
+        and within
+        in (
+            None,
+            form.get("id"),
+            form.get("name"),
+            form.get("action"),
+            path_of(join("http://host/", form.get("action"))),
+        )
     ]
     if len(fitting) == 1:
         return fitting[0]
     if fitting:
         raise Failed(f"{len(fitting)} forms fit; choose one with `button` or `within`: {_describe(fitting)}")
     raise Failed(f"no form fits; the page has {_describe(forms) or 'none'}")
-
-
-def _action_path(form: Element) -> str:
-    return urlsplit(join("http://host/", form.get("action"))).path
 
 
 def _describe(forms: list[Element]) -> str:
@@ -69,10 +71,6 @@ def _describe(forms: list[Element]) -> str:
 
 def _enabled(form: Element) -> list[Element]:
     return [control for control in form.children if not control.has("disabled")]
-
-
-def _names(form: Element) -> set[str]:
-    return {control.get("name") for control in _enabled(form)}
 
 
 def _buttons(form: Element) -> list[Element]:

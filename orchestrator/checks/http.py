@@ -1,5 +1,6 @@
 """`http` checks."""
 
+from functools import partial
 from urllib.parse import urlencode, urlsplit
 
 from requests import Request
@@ -7,13 +8,10 @@ from requests import Request
 from orchestrator.checks import addresses
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.checks.client import Answer, Client
-from orchestrator.checks.forms import fill
+from orchestrator.checks.forms import FORM_HEADERS, fill
 from orchestrator.checks.markup import squeeze
-from orchestrator.checks.matching import MISSING, as_text, at_path, expect_absent, extract, parse_json, same
+from orchestrator.checks.matching import MISSING, as_text, at_path, expect_text, extract, parse_json, same
 from orchestrator.contract.checks import Capture, Http
-
-_FORM = {"Content-Type": "application/x-www-form-urlencoded"}
-"""requests leaves it out for a form with no fields."""
 
 
 def run(http: Http, attempt: Attempt, client: Client) -> str:
@@ -49,7 +47,7 @@ def _request(http: Http, attempt: Attempt) -> Request:
         return Request(method, url, headers, json=attempt.expand_within(http.json_))
     fields = attempt.expand_within(http.form)
     if method != "GET":
-        return Request(method, url, _FORM | headers, data=fields)
+        return Request(method, url, FORM_HEADERS | headers, data=fields)
     parts = urlsplit(url)
     query = "&".join(filter(None, (parts.query, urlencode(fields))))
     return Request(method, parts._replace(query=query).geturl(), headers)
@@ -63,18 +61,12 @@ def _form_request(http: Http, attempt: Attempt, client: Client) -> Request:
         if not 200 <= page.status < 300:
             raise Failed("expected a page with a form")
         button, within = attempt.expand_within([http.button, http.within])
-        form = fill(page.markup, page.request.url, attempt.expand_within(http.submit or {}), button, within)
+        request = fill(page, attempt, attempt.expand_within(http.submit or {}), button, within)
     except Failed as failure:
         attempt.note(f"\n{page.text}")
         raise Failed(f"{_describe(answers)}; {failure}") from failure
-    attempt.note(f"form fields: {', '.join(name for name, _ in form.fields)}")
-    headers = {"Referer": page.request.url, **opening.headers}
-    if form.method == "GET":
-        return Request("GET", urlsplit(form.url)._replace(query=urlencode(form.fields)).geturl(), headers)
-    headers = {"Origin": addresses.origin(page.request.url), **headers}
-    if form.multipart:
-        return Request("POST", form.url, headers, files=[(name, (None, value)) for name, value in form.fields])
-    return Request("POST", form.url, _FORM | headers, data=form.fields)
+    request.headers.update(opening.headers)
+    return request
 
 
 def _describe(answers: list[Answer]) -> str:
@@ -105,16 +97,10 @@ def _judge_place(http: Http, answers: list[Answer], seen: str, attempt: Attempt)
 
 
 def _judge_text(answer: Answer, seen: str, attempt: Attempt) -> None:
-    """`text` must be where a reader sees it. `absent` must be nowhere, since a script may show what is hidden."""
-    expect = attempt.check.expect
-    for text in expect.text:
-        if not _shows(answer, attempt.expand(text)):
-            hint = ", which is in the page's source but is not shown" if _holds(answer, attempt.expand(text)) else ""
-            raise Failed(f'{seen}; expected the text "{text}"{hint}')
-    for text in expect.source:
+    expect_text(attempt, seen, partial(_shows, answer), partial(_holds, answer))
+    for text in attempt.check.expect.source:
         if attempt.expand(text) not in answer.text:
             raise Failed(f'{seen}; expected "{text}" in the source')
-    expect_absent(attempt, seen, lambda text: _holds(answer, text))
 
 
 def _shows(answer: Answer, text: str) -> bool:

@@ -9,21 +9,20 @@ from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.contract.checks import Capture
 from orchestrator.contract.scalars import number
 
+Search = Callable[[str], bool]
 MISSING = object()
 _TRUTHS = {True: ("true", "t", "yes"), False: ("false", "f", "no")}
 
 
-def expect_text(attempt: Attempt, subject: str, contains: Callable[[str], bool]) -> None:
-    """Applies `expect.text` and `expect.absent`."""
+def expect_text(attempt: Attempt, subject: str, shows: Search, holds: Search | None = None) -> None:
+    """`expect.text` must be where a reader sees it. `absent` must be nowhere, as a script may show what is hidden."""
+    holds = holds or shows
     for text in attempt.check.expect.text:
-        if not contains(attempt.expand(text)):
-            raise Failed(f'{subject}; expected the text "{text}"')
-    expect_absent(attempt, subject, contains)
-
-
-def expect_absent(attempt: Attempt, subject: str, contains: Callable[[str], bool]) -> None:
+        if not shows(attempt.expand(text)):
+            hint = ", which is in the page's source but is not shown" if holds(attempt.expand(text)) else ""
+            raise Failed(f'{subject}; expected the text "{text}"{hint}')
     for text in attempt.check.expect.absent:
-        if contains(attempt.expand(text)):
+        if holds(attempt.expand(text)):
             raise Failed(f'{subject}; found the text "{text}", which must be absent')
 
 

@@ -38,26 +38,28 @@ class Checker:
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            chromium = self._chromium
-            self._chromium = None
             self._closed = True
-        if chromium:
-            chromium.close()
+        if self._chromium:
+            self._chromium.close()
 
     def warm(self, checks: Iterable[Check]) -> None:
         """Gets ready for these checks. It may be called from any thread, before the services answer."""
         kinds = {check.kind for check in checks}
         if "browser" in kinds:
-            with suppress(OrchError), self._lock:  # The check itself reports a missing browser.
-                if not self._closed:
-                    self._browser().warm()
+            with suppress(OrchError, concurrency.Cancelled):  # The check itself reports a missing browser.
+                self._browser().warm()
         for kind in sorted(kinds & {"http", "sql"}):
             import_module(f"orchestrator.checks.{kind}")
 
-    def run(self, check: Check) -> Outcome:
+    def run(self, check: Check, *, judge: bool = True) -> Outcome:
         """Raises only `browser-missing`, and what the target's own functions raise."""
         attempt = Attempt(check, self._target, self._session)
-        return _conclude(attempt, partial(self._dispatch, attempt))
+        try:
+            return attempt.outcome(True, self._dispatch(attempt, judge))
+        except Failed as failure:
+            return attempt.outcome(False, str(failure))
+        except TimeoutError:
+            return attempt.outcome(False, f"timed out after {check.timeout:g}s")
 
     def screenshot(self, service: str, path: str, name: str) -> Path:
         """Saves a picture of a page, logged in as the last browser check left the profile."""
@@ -70,14 +72,13 @@ class Checker:
                 f"No screenshot of `{path}` in `{service}` can be saved as `{name}`.",
                 "Give a service, a path that starts with / and a file name with no folder.",
             ) from error
-        attempt = Attempt(check, self._target, self._session)
-        outcome = _conclude(attempt, partial(self._visit, attempt, judge=False))
+        outcome = self.run(check, judge=False)
         if not outcome.passed:
             message = f"The screenshot failed: {outcome.summary}."
             raise OrchError("not-ready", message, "Run `orch health`.", output=outcome.evidence)
         return outcome.screenshots[0]
 
-    def _dispatch(self, attempt: Attempt) -> str:
+    def _dispatch(self, attempt: Attempt, judge: bool) -> str:
         check = attempt.check
         if check.sql is not None:
             from orchestrator.checks import sql
@@ -89,12 +90,7 @@ class Checker:
             return _in_time(attempt, partial(http.run, check.http, attempt, self._client))
         if check.run is not None:
             return command.run(check.run, attempt)
-        return self._visit(attempt, judge=True)
-
-    def _visit(self, attempt: Attempt, *, judge: bool) -> str:
-        with self._lock:
-            chromium = self._browser()
-        return chromium.run(attempt, judge=judge)
+        return self._browser().run(attempt, judge=judge)
 
     @cached_property
     def _client(self) -> Client:
@@ -103,21 +99,14 @@ class Checker:
         return Client()
 
     def _browser(self) -> Chromium:
-        if not self._chromium:
-            executable = browser.require()
-            from orchestrator.checks.chromium import Chromium
+        executable = browser.require()
+        from orchestrator.checks.chromium import Chromium
 
-            self._chromium = Chromium(self._target, executable)
-        return self._chromium
-
-
-def _conclude(attempt: Attempt, work: Callable[[], str]) -> Outcome:
-    try:
-        return attempt.outcome(True, work())
-    except Failed as failure:
-        return attempt.outcome(False, str(failure))
-    except TimeoutError:
-        return attempt.outcome(False, f"timed out after {attempt.check.timeout:g}s")
+        with self._lock:
+            if self._closed:
+                raise concurrency.Cancelled
+            self._chromium = self._chromium or Chromium(self._target, executable)
+            return self._chromium
 
 
 def _in_time(attempt: Attempt, work: Callable[[], str]) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -30,9 +30,13 @@ class Visit:
 
     async def run(self) -> str:
         page = self._page
-        page.on("request", self._on_request)
-        page.on("response", self._on_response)
-        page.on("pageerror", self._on_script_error)
+        listeners: dict[Any, Callable[[Any], None]] = {
+            "request": self._on_request,
+            "response": self._on_response,
+            "pageerror": lambda error: self._attempt.note(f"  script error: {error.message}"),
+        }
+        for event, listener in listeners.items():
+            page.on(event, listener)
         steps = asyncio.create_task(self._steps())
         try:
             timeout = self._attempt.remaining()
@@ -51,9 +55,8 @@ class Visit:
         finally:
             steps.cancel()
             await asyncio.gather(steps, return_exceptions=True)
-            page.remove_listener("request", self._on_request)
-            page.remove_listener("response", self._on_response)
-            page.remove_listener("pageerror", self._on_script_error)
+            for event, listener in listeners.items():
+                page.remove_listener(event, listener)
         return f"every step passed, ending at {addresses.path_of(page.url)}"
 
     async def _steps(self) -> None:
@@ -168,9 +171,6 @@ class Visit:
             self._attempt.note(f"  {response.request.method} {response.url} answered {response.status}")
         if self._judge and is_page and response.status >= 400:
             self._break(Failed(f"{addresses.path_of(response.url)} answered {response.status}"))
-
-    def _on_script_error(self, error: Error) -> None:
-        self._attempt.note(f"  script error: {error.message}")
 
     def _break(self, failure: Failed) -> None:
         if not self._broken.done():

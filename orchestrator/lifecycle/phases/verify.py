@@ -43,13 +43,10 @@ class Verifier:
     drift: Drift
     status: MigrationStatus
 
-    def __post_init__(self) -> None:
-        self._plan = self.keys.plan
-
     @contextmanager
     def warming(self) -> Iterator[Checker]:
         """Loads in the background what the checks will need. That touches no service."""
-        plan = self._plan
+        plan = self.keys.plan
         with checker_for(self.run.handle, self.run.access, plan.resource_map().urls, plan.real.known()) as checker:
             self.run.background.spawn(lambda: import_module("psycopg"))
             self.run.background.spawn(lambda: checker.warm(plan.contract.verify))
@@ -66,8 +63,8 @@ class Verifier:
                 self._database,
                 partial(migrations.check, self.run, self.keys, self.provisioner, self.status),
                 partial(self._source, states),
-                *(partial(checker.run, check) for check in self._plan.contract.verify),
-                partial(isolation.check, self.run, self._plan, self.provisioner),
+                *(partial(checker.run, check) for check in self.keys.plan.contract.verify),
+                partial(isolation.check, self.run, self.keys.plan, self.provisioner),
             ]
             results = {result.name: result for result in self.run.receipt.checks}
             try:
@@ -79,7 +76,7 @@ class Verifier:
                     self.drift.note_checked(states)
             self._outlast_workers(states)
             afterwards = self.provisioner.states()
-            if not all(self._is_as_it_should_be(role, afterwards) for role in (DATABASE, *self._plan.services)):
+            if not all(self._is_as_it_should_be(role, afterwards) for role in (DATABASE, *self.keys.plan.services)):
                 self._judge(results["process"], partial(self._process, afterwards))
 
     def _judge(self, result: Result, check: Callable[[], Outcome]) -> None:
@@ -123,7 +120,7 @@ class Verifier:
 
     def _process(self, states: States) -> Outcome:
         seen = []
-        for role in (DATABASE, *self._plan.services):
+        for role in (DATABASE, *self.keys.plan.services):
             repair = f"orch repair {self.run.id}"
             if role not in states:
                 raise OrchError("not-ready", f"{role} is missing.", repair)
@@ -136,12 +133,12 @@ class Verifier:
         return Outcome(True, f"{len(seen)} containers are as they should be", "\n".join(seen))
 
     def _is_as_it_should_be(self, role: str, states: States) -> bool:
-        if role != DATABASE and self._plan.services[role].spec.once:
+        if role != DATABASE and self.keys.plan.services[role].spec.once:
             return role in states and states[role].has_succeeded
         return role in states and states[role].status == "running"
 
     def _outlast_workers(self, states: States) -> None:
-        for role, service in self._plan.services.items():
+        for role, service in self.keys.plan.services.items():
             if not (service.ports or service.spec.once or service.spec.healthcheck):
                 age = (self.drift.now() - states[role].started) / 10**9
                 self.run.background.pause(max(_WORKER_SECONDS - age, 0))
@@ -158,7 +155,7 @@ class Verifier:
 
     def _source(self, states: States) -> Outcome:
         """A PASS is about the code that is there now."""
-        plan = self._plan
+        plan = self.keys.plan
         facts = self.provisioner.inventory.facts
         problems = [f"{role} is no longer in the contract" for role in facts.keys() - {DATABASE, *plan.services}]
         problems += filter(None, concurrency.each(lambda role: self._staleness(role, states[role].id), plan.services))
@@ -176,7 +173,7 @@ class Verifier:
         )
 
     def _staleness(self, role: str, container: str) -> str | None:
-        service = self._plan.services[role]
+        service = self.keys.plan.services[role]
         if changed := self.freshness.changed(service, container):
             return f"{role} started before these changed: {paths.summary(changed)}"
         if changed := self.freshness.changed_in_image(service, container):
@@ -189,7 +186,7 @@ class Verifier:
 
     def _describe_resources(self, states: States) -> None:
         """Fills in the resource map with what the engine has."""
-        plan = self._plan
+        plan = self.keys.plan
         resources = self.run.receipt.resources
         assert resources
         network = self.provisioner.get("network", NETWORK)
@@ -206,7 +203,7 @@ class Verifier:
                 container.image = states[role].spec.image
 
     def _state_limits(self) -> None:
-        plan = self._plan
+        plan = self.keys.plan
         limit = self.run.limit
         if not any(check.browser for check in plan.contract.verify):
             limit("No check uses a browser, so scripts and layout were not exercised.")
