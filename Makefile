@@ -1,5 +1,5 @@
 # Each target does its own set-up. A fresh machine needs only Docker, git and Python 3.11 or later.
-.PHONY: demo check test test-long lint bench
+.PHONY: demo check test test-long lint bench tools
 
 VENV := .venv/.installed
 
@@ -12,9 +12,10 @@ check: lint
 	@scripts/with-tools.sh .venv/bin/pytest -n auto --dist loadfile -m "not engine"
 
 test: $(VENV)
-	@scripts/with-tools.sh .venv/bin/pytest -n 3 --dist loadfile
+	@scripts/with-tools.sh .venv/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test-long: export ORCH_TEST_LONG = 1
+test-long: export ORCH_TEST_NO_FORKS = 1
 test-long: export PYTEST_TIMEOUT = 7200
 test-long: test
 
@@ -26,6 +27,10 @@ lint: $(VENV)
 
 bench: $(VENV)
 	@scripts/with-tools.sh .venv/bin/python -m benchmarks
+
+# All that `check` needs.
+tools: $(VENV)
+	@ORCH_TEST_NO_ENGINE=1 scripts/with-tools.sh true
 
 $(VENV): pyproject.toml
 	@scripts/venv.sh

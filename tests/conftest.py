@@ -11,6 +11,7 @@ from orchestrator.git.run import LOCAL_VARIABLES
 ENGINE_FIXTURES = {"notes", "plain_engine", "tls_engine", "connection"}
 """A test that uses one, directly or not, gets the marker `engine`. Any other that needs an engine carries it itself."""
 CLEAN_UP_SECONDS = 30
+SLOWEST_FOLDERS = {"safety", "projects", "agents"}
 
 
 def pytest_configure():
@@ -23,6 +24,12 @@ def pytest_configure():
 def pytest_itemcollected(item):
     if ENGINE_FIXTURES.intersection(item.fixturenames):
         item.add_marker("engine")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first and those that need no engine last, so that the workers end together."""
+    with_engine = {item.path for item in items if item.get_closest_marker("engine")}
+    items.sort(key=lambda item: (item.path not in with_engine, item.path.parent.name not in SLOWEST_FOLDERS))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,32 +1,41 @@
-"""Kills a command at each point where it changes something, and checks what can be done afterwards."""
+"""Kills a command at the points where it changes something, and checks what can be done afterwards."""
 
 from support.strangers import remains
 from support.trees import LONG, git
 
 
-def at_every_point(tree, arguments, *, prepare, recover, finely=LONG, until=None, every=1):
+def at_every_point(tree, arguments, *, prepare, recover, finely=LONG, until=None, sample=4):
     """The points come from a run that is left alone. `until` begins the first that is not wanted.
 
-    With `every` above 1, only some are tried.
+    `make test-long` kills at them all. `make test` kills at `sample` of them, evenly spread.
     """
     prepare()
     points = tree.points(*arguments, finely=finely)
     recover()
     if until:
         points = points[: next(index for index, point in enumerate(points) if point.startswith(until))]
-    points = points[::every]
-    missed = []
-    for point in points:
-        try:
-            prepare()
-            missed += [] if tree.kill_at(point, *arguments, finely=finely) else [point]
-            recover()
-        except BaseException as error:
-            error.add_note(f"orch {' '.join(arguments)} was killed {point}")
-            raise
-    print(f"orch {' '.join(arguments)}: {len(points)} points, {len(missed)} not met again", *points, sep="\n  ")
+    killed, missed = [], []
+    for stretch in stretches(points, len(points) if LONG else sample):
+        for point in stretch:
+            try:
+                prepare()
+                is_met = tree.kill_at(point, *arguments, finely=finely)
+                recover()
+            except BaseException as error:
+                error.add_note(f"orch {' '.join(arguments)} was killed {point}")
+                raise
+            (killed if is_met else missed).append(point)
+            if is_met:
+                break
+    print(f"orch {' '.join(arguments)}: killed at {len(killed)} of {len(points)} points", *killed, sep="\n  ")
     # How often a health check is polled, say, differs from run to run.
-    assert len(missed) <= len(points) // 10 < len(points), missed
+    assert killed and len(missed) <= len(points) // 10, missed
+
+
+def stretches(points, count):
+    """Equal parts, each from its middle on. A point stands in for the one before it if a run does not come to that."""
+    parts = (points[len(points) * number // count : len(points) * (number + 1) // count] for number in range(count))
+    return [part[len(part) // 2 :] for part in parts]
 
 
 def up_with(tree, notes):

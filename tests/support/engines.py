@@ -16,6 +16,7 @@ from unittest.mock import patch
 from orchestrator.core.errors import OrchError
 from orchestrator.runtime.docker.connection import Connection
 from orchestrator.runtime.docker.endpoint import Endpoint
+from support import forks
 from support.observer import observer
 
 INSIDE = "/run/engine"
@@ -82,7 +83,7 @@ class SecondEngine:
         with Path("/proc/thread-self/ns/net").open() as ours, Path(f"/proc/{self.pid}/ns/net").open() as theirs:
             _join(theirs)
             try:
-                with patch.dict(os.environ, self.socket_variables):
+                with patch.dict(os.environ, self.socket_variables | {forks.OFF: "1"}):  # A fork would stay in ours.
                     yield
             finally:
                 _join(ours)

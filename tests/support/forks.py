@@ -1,67 +1,81 @@
-"""The real command line without its start-up time, for tests that run it many times, kill it or drop its rights."""
+"""The real command line without its start-up time. `launcher.py` is the other end."""
 
-import json
 import os
 import signal
 import subprocess
 import sys
-import tempfile
-from contextlib import contextmanager
-from dataclasses import dataclass
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from multiprocessing import Pipe
+from multiprocessing.reduction import send_handle
 from pathlib import Path
 
-from support.trees import Tree
+OFF = "ORCH_TEST_NO_FORKS"
+"""While this variable is set, each command is a new process."""
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", OFF)
+_VARIABLES = {name: value for name, value in os.environ.items() if name != OFF}
+_turn = threading.Lock()
+_commands_seen = set()
 
 
-@contextmanager
-def launcher():
-    command = [sys.executable, "-P", Path(__file__).with_name("launcher.py")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        yield process
+def run(command, folder, variables, stdin=""):
+    """Forks where that is the same as a new process.
+
+    The first use of each command is a new process all the same, since a fork cannot show a fault in what it imports.
+    """
+    name = tuple(command[1:2])
+    is_first = name not in _commands_seen
+    _commands_seen.add(name)
+    if is_first or _turn.locked() or _read_at_start(variables) != _read_at_start(_VARIABLES):
+        return subprocess.run(command, cwd=folder, env=variables, input=stdin, capture_output=True, text=True)
+    return fork(command, folder, variables, stdin)
 
 
-@dataclass
-class ForkedTree(Tree):
-    launcher: subprocess.Popen
-    user: dict | None = None
-    """The `id` and supplementary `groups` that orch runs with."""
+def fork(command, folder, variables, stdin="", *, watch=None, user=None):
+    """Like a process's, its streams are pipes, which are read until all who hold them have closed them."""
+    request = {"command": [*map(os.fsdecode, command)], "folder": folder, "watch": watch, "user": user}
+    request["variables"] = {name: str(value) for name, value in variables.items()}
+    with _turn, ThreadPoolExecutor() as threads:
+        launcher, _ = _launcher()
+        (their_input, our_input), (our_output, their_output), (our_errors, their_errors) = (os.pipe() for _ in range(3))
+        launcher.send(request)
+        for stream in (their_input, their_output, their_errors):
+            send_handle(launcher, stream, None)
+            os.close(stream)
+        child = launcher.recv()
+        threads.submit(_write, our_input, stdin)
+        printed = threads.map(_read, (our_output, our_errors))
+        try:
+            launcher.poll(None)
+        except BaseException:
+            os.kill(child, signal.SIGKILL)
+            raise
+        finally:
+            code = launcher.recv()
+        return subprocess.CompletedProcess(command, code, *printed)
 
-    def at(self, path, id):
-        return ForkedTree(path, id, self.launcher, self.user)
 
-    def branch(self, name):
-        return self.at(super().branch(name).path, name)
+@cache
+def _launcher():
+    """It ends when this process does, and closes the connection."""
+    ours, theirs = Pipe()
+    command = [sys.executable, "-m", "support.launcher", str(theirs.fileno())]
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "pass_fds": [theirs.fileno()]}
+    with theirs:
+        return ours, subprocess.Popen(command, cwd=Path(__file__).parents[1], env=_VARIABLES, **streams)
 
-    def made_by_new(self, id):
-        return self.at(self.path.parent / f"wt-{id}", id)
 
-    def orch(self, *arguments, code=0, env=None):
-        done, _ = self._run(arguments, env or {}, None)
-        assert code in (None, done.returncode), f"orch {' '.join(arguments)}:\n{done.stdout}\n{done.stderr}"
-        assert done.returncode != 1 or arguments[0] in ("exec", "run"), done.stderr
-        return done
+def _read_at_start(variables):
+    return {name: value for name, value in variables.items() if name.startswith(_READ_AT_START)}
 
-    def points(self, *arguments, finely=False):
-        """Runs the command to its end, and returns the points at which it could have been killed."""
-        done, points = self._run(arguments, {}, self._watch(None, finely))
-        assert done.returncode == 0, done.stderr
-        return points
 
-    def kill_at(self, point, *arguments, finely=False):
-        """Returns whether the command came to that point. If it did not, it has succeeded."""
-        done, _ = self._run(arguments, {}, self._watch(point, finely))
-        assert done.returncode in (0, -signal.SIGKILL), done.stderr
-        return bool(done.returncode)
+def _write(descriptor, text):
+    with suppress(BrokenPipeError), os.fdopen(descriptor, "w") as pipe:
+        pipe.write(text)
 
-    def _watch(self, fatal, finely):
-        return {"fatal": fatal, "finely": finely, "roots": [os.environ["ORCH_HOME"], str(self.path.parent)]}
 
-    def _run(self, arguments, env, watch):
-        with tempfile.TemporaryDirectory() as folder:
-            files = {name: Path(folder, name) for name in ("stdout", "stderr", "points")}
-            request = {"arguments": arguments, "folder": self.path, "variables": os.environ | env}
-            request |= {"watch": watch, "user": self.user, **files}
-            print(json.dumps(request, default=str), file=self.launcher.stdin, flush=True)
-            code = int(self.launcher.stdout.readline())
-            stdout, stderr, points = (file.read_text() if file.exists() else "" for file in files.values())
-        return subprocess.CompletedProcess(arguments, code, stdout, stderr), points.splitlines()
+def _read(descriptor):
+    with os.fdopen(descriptor) as pipe:
+        return pipe.read()

@@ -1,4 +1,4 @@
-"""Provisioner that are not orch's, and proof of what orch has left behind."""
+"""Objects that are not orch's, and proof of what orch has left behind."""
 
 import os
 import re

@@ -14,6 +14,7 @@ import yaml
 
 from orchestrator import Environment
 from orchestrator.core.settings import Settings
+from support import forks
 
 NOTES = Path(__file__).with_name("notes")
 ORCH = str(Path(sys.executable).with_name("orch"))
@@ -53,13 +54,13 @@ class Tree:
 
     def orch(self, *arguments, code=0, env=None, stdin=""):
         """Runs the command and checks its exit code, unless `code` is None."""
-        variables = os.environ | (env or {})
-        done = subprocess.run(
-            [ORCH, *arguments], cwd=self.path, env=variables, input=stdin, capture_output=True, text=True
-        )
+        done = self._run(arguments, os.environ | (env or {}), stdin)
         assert code in (None, done.returncode), f"orch {' '.join(arguments)}:\n{done.stdout}\n{done.stderr}"
         assert "Traceback" not in done.stderr or "  | Traceback" in done.stderr, done.stderr
         return done
+
+    def _run(self, arguments, variables, stdin):
+        return forks.run([ORCH, *arguments], self.path, variables, stdin)
 
     def json(self, *arguments, **options):
         return json.loads(self.orch(*arguments, "--json", **options).stdout)

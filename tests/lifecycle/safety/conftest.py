@@ -2,21 +2,15 @@ import os
 from contextlib import closing
 
 import pytest
-from support import forks
+from support.forked_trees import ForkedTree
 from support.strangers import Strangers
 from support.trees import engine, remove_labelled
 
 
 @pytest.fixture(scope="session")
-def launcher():
-    with forks.launcher() as process:
-        yield process
-
-
-@pytest.fixture(scope="session")
-def primary(notes, launcher):
+def primary(notes):
     """The shared repository, with its caches warm."""
-    primary = forks.ForkedTree(notes.path, notes.id, launcher)
+    primary = ForkedTree(notes.path, notes.id)
     warming = primary.branch(f"warming-{os.urandom(3).hex()}")
     warming.up()
     warming.orch("down", warming.id)

@@ -51,4 +51,4 @@ def test_a_first_up(tree, strangers, case, then):
             up_with(tree, fixture)
         down_leaves_nothing(tree, strangers)
 
-    at_every_point(tree, ["up", tree.id], prepare=prepare, recover=recover, finely=LONG and case is warm)
+    at_every_point(tree, ["up", tree.id], prepare=prepare, recover=recover, finely=LONG and case is warm, sample=6)

@@ -29,8 +29,8 @@ def test_repair(live):
     at_every_point(live, ["repair", live.id], prepare=break_every_layer, recover=lambda: up_with(live, KEPT))
 
 
-def at_each(tree, *arguments, prepare=lambda: None, recover, every=1):
-    at_every_point(tree, arguments, prepare=prepare, recover=recover, finely=False, every=1 if LONG else every)
+def at_each(tree, *arguments, prepare=lambda: None, recover, **options):
+    at_every_point(tree, arguments, prepare=prepare, recover=recover, finely=False, **options)
 
 
 def test_stop(live):
@@ -41,7 +41,7 @@ def test_checkpoint(live):
     def recover():
         up_with(live, KEPT)
 
-    at_each(live, "checkpoint", live.id, "saved", "--force", recover=recover, every=2)
+    at_each(live, "checkpoint", live.id, "saved", "--force", recover=recover)
     live.add_note("later")
     live.orch("restore", live.id, "saved")
     assert live.notes() == KEPT
@@ -57,7 +57,7 @@ def test_reset(live):
         live.up()
         assert live.notes() in (KEPT, ["first"])
 
-    at_each(live, "reset", live.id, prepare=prepare, recover=recover)
+    at_each(live, "reset", live.id, prepare=prepare, recover=recover, sample=6)
 
 
 def test_restore(live):
@@ -77,7 +77,7 @@ def test_restore(live):
 
     live.write("saved.txt", "")
     live.orch("checkpoint", live.id, "saved")
-    at_each(live, "restore", live.id, "saved", prepare=prepare, recover=recover)
+    at_each(live, "restore", live.id, "saved", prepare=prepare, recover=recover, sample=8)
     git(live.path, "clean", "-fq")
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support.forks import ForkedTree
+from support.forked_trees import ForkedTree
 from support.trees import Tree, git, remove_all_of
 
 from orchestrator.core.settings import settings_path
@@ -40,7 +40,7 @@ def place(monkeypatch):
         remove_all_of(folder / "orch")
 
 
-def test_the_life_cycle_leaves_only_files_that_the_user_can_delete(place, launcher):
+def test_the_life_cycle_leaves_only_files_that_the_user_can_delete(place):
     user = ordinary_user()
     uid = user["id"] if user else os.getuid()
     rights = {"user": uid, "group": uid, "extra_groups": []} if user else {}
@@ -65,7 +65,7 @@ def test_the_life_cycle_leaves_only_files_that_the_user_can_delete(place, launch
     assert git(project.path, "status", "--porcelain") == ""
     for path in (place, *place.rglob("*")) if user else ():
         os.lchown(path, uid, uid)
-    primary = ForkedTree(project.path, "copy", launcher, user)
+    primary = ForkedTree(project.path, "copy", user)
 
     mounted = primary.made_by_new("mounted")
     primary.orch("new", mounted.id)
