@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator.core import settings
@@ -81,7 +82,7 @@ class StateFolder:
             environment, _, key = path.name.rpartition("-")
             yield cls(environment, key)
 
-    @property
+    @cached_property
     def path(self) -> Path:
         return settings.home() / "environments" / f"{self.environment}-{self.repository}"
 
