@@ -24,7 +24,7 @@ from orchestrator.core.transcript import Transcript
 from orchestrator.git import checkpoints
 from orchestrator.git.history import unfinished_operation
 from orchestrator.git.run import LOCAL_VARIABLES, entries, git
-from orchestrator.git.scratch import plain_index
+from orchestrator.git.scratch import tree_of
 from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle import running
 
@@ -46,12 +46,6 @@ class Batch:
 
 
 @dataclass
-class Stage:
-    detail: str = ""
-    evidence_id: str | None = None
-
-
-@dataclass
 class Attempt:
     assignment: Assignment
     batch: Batch
@@ -61,62 +55,58 @@ class Attempt:
     rules: Rules
     judge: Judge
     judgement: Judgement
+    evidence_id: str | None = None
+    """That of the command which the present stage has run."""
 
     def run(self) -> str:
         """Returns the commit that passed, which is then on the task's branch, or raises."""
         branch = self.judgement.branch
         with self._stage("dispatch"):
             self._dispatch()
-        with self._stage("agent") as stage:
-            output = self._run_agent(stage)
+        with self._stage("agent"):
+            output = self._run_agent()
             head, candidate = self._collect()
             self._check_agent(output)
-        with self._stage("judge") as stage:
-            self._judge(candidate, stage)
-        with self._stage("commit") as stage:
+        with self._stage("judge"):
+            self._judge(candidate)
+        with self._stage("commit", f"{candidate} on {branch}"):
             git(self.worktree.path, "update-ref", "-m", "orch task", f"refs/heads/{branch}", candidate, head)
             git(self.worktree.path, "reset", "-q")
-            stage.detail = f"{candidate} on {branch}"
         return candidate
 
     @contextmanager
-    def _stage(self, name: str) -> Iterator[Stage]:
+    def _stage(self, name: str, detail: str = "") -> Iterator[None]:
         """Tells the listener of a stage, and keeps it in the environment's trace."""
         self.batch.check_cancelled()
         handle = self.environment.handle
-        stage = Stage()
+        self.evidence_id = None
         result = "failed"
         began = time.monotonic()
         handle.emit("start", phase=name)
         try:
-            yield stage
+            yield
             result = "passed"
         except BaseException as error:
-            stage.detail = explained(error).message
+            detail = handle.mask(explained(error).message)
             if isinstance(error, OrchError):
-                error.evidence_id = stage.evidence_id or error.evidence_id
+                error.evidence_id = self.evidence_id or error.evidence_id
             raise
         finally:
             seconds = time.monotonic() - began
-            detail = handle.mask(stage.detail)
             handle.emit("done" if result == "passed" else "fail", result, name, seconds)
-            handle.folder.trace("task", name, result, seconds=seconds, evidence_id=stage.evidence_id, detail=detail)
+            handle.folder.trace("task", name, result, seconds=seconds, evidence_id=self.evidence_id, detail=detail)
 
     def _save_execution(self, name: str, argv: Sequence[str], output: Output, seconds: float) -> Execution:
         handle = self.environment.handle
-        evidence_id = handle.folder.save_evidence(name, handle.mask(output.text))
-        return Execution([handle.mask(word) for word in argv], output.exit_code, round(seconds, 3), evidence_id)
-
-    def _tree(self) -> str:
-        with plain_index(self.worktree) as index:
-            return index.add_everything()
+        self.evidence_id = handle.folder.save_evidence(name, handle.mask(output.text))
+        return Execution([handle.mask(word) for word in argv], output.exit_code, round(seconds, 3), self.evidence_id)
 
     def _is_untouched(self, tree: str) -> bool:
         return tree in (self.record.untouched, git(self.worktree.path, "rev-parse", f"{self.record.base}^{{tree}}"))
 
     def _dispatch(self) -> None:
         """Lets the agent start only in a healthy environment, or in one that the task's own changes broke."""
-        is_untouched = self._is_untouched(self._tree())
+        is_untouched = self._is_untouched(tree_of(self.worktree))
         try:
             self.environment.up()
         except OrchError as error:
@@ -126,7 +116,7 @@ class Attempt:
                 raise _not_the_task("The task has changed nothing yet.", error) from error
             self._blame(error)
         if is_untouched:
-            self.record.untouched = self._tree()
+            self.record.untouched = tree_of(self.worktree)
 
     def _blame(self, error: OrchError) -> None:
         self._require_healthy_base()
@@ -143,7 +133,7 @@ class Attempt:
             repair = "Run `orch doctor`, and `orch up` on that commit."
             raise _not_the_task("The base commit fails too.", failure, repair)
 
-    def _run_agent(self, stage: Stage) -> Output:
+    def _run_agent(self) -> Output:
         handle = self.environment.handle
         argv = shell.argv(self.assignment.run)
         began = time.monotonic()
@@ -167,7 +157,6 @@ class Attempt:
             handle.learn_dotenv()
             output = Output(output.exit_code, transcript.finish(), output.timed_out)
             self.judgement.agent = self._save_execution("agent", argv, output, time.monotonic() - began)
-            stage.evidence_id = self.judgement.agent.evidence_id
             end_agent(self.environment, self.record)
             if self._observe() == self.record.watched:  # Otherwise it is reported, if need be by the next attempt.
                 self.record.watched = None
@@ -233,7 +222,7 @@ class Attempt:
         if code:
             raise NotDone("agent-failed", f"The agent exited with {code}.", AGAIN, output=output.text)
 
-    def _judge(self, candidate: str, stage: Stage) -> None:
+    def _judge(self, candidate: str) -> None:
         if self._is_untouched(git(self.worktree.path, "rev-parse", f"{candidate}^{{tree}}")):
             raise NotDone("no-change", "The agent reported success, but changed no file that git would keep.", AGAIN)
         with self.judge.checkout(candidate) as checkout:
@@ -253,7 +242,6 @@ class Attempt:
         output = trial.completion
         argv = shell.argv(self.rules.verify)
         self.judgement.completion = self._save_execution("completion", argv, output, trial.seconds)
-        stage.evidence_id = self.judgement.completion.evidence_id
         if output.exit_code:
             result = "ran out of time" if output.timed_out else f"exited with {output.exit_code}"
             raise NotDone("completion-failed", f"The completion command {result}.", AGAIN, output=output.text)

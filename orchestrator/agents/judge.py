@@ -77,17 +77,16 @@ class Judge:
         trial = Trial()
         with closing(Environment(self.id, folder=checkout.path, listener=self.listener, contract=rules.loaded)) as own:
             try:
-                try:
-                    trial.receipt = own.up()
-                except OrchError as error:
-                    if error.code == "interrupted":
-                        raise
-                    trial.receipt = error.receipt
-                    trial.failure = error
-                if to_completion and not trial.failure:
+                trial.receipt = own.up()
+                if to_completion:
                     began = time.monotonic()
                     trial.completion = _complete(own, checkout, rules)
                     trial.seconds = time.monotonic() - began
+            except OrchError as error:
+                if error.code == "interrupted" or trial.receipt:
+                    raise
+                trial.receipt = error.receipt
+                trial.failure = error
             finally:
                 teardown = _take_down(own)
         if teardown and teardown.archive and trial.receipt:

@@ -1,15 +1,12 @@
 """Runs an agent's command on the host, under a time limit."""
 
-import json
 import os
-import signal
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
-from contextlib import suppress
+from multiprocessing import Pipe
 from pathlib import Path
 
 from orchestrator.agents import processes
@@ -31,35 +28,30 @@ def launch(
 
     `variables` must have the run's mark. The exit code is a shell's: 128 and up for a signal.
     """
-    channel, theirs = socket.socketpair()
-    with channel:
-        with theirs:
-            supervisor = subprocess.Popen(
-                [sys.executable, "-P", "-m", "orchestrator.agents.supervisor", str(theirs.fileno())],
-                stdin=stdin,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        reading = concurrency.spawn(lambda: _pass_on(supervisor, write))
-        answer = concurrency.spawn(lambda: channel.recv(16))
-        deadline = time.monotonic() + timeout
-        try:
-            spec = {"argv": list(argv), "folder": str(folder), "variables": dict(variables)}
-            channel.sendall(json.dumps(spec).encode() + b"\n")
-            while wait([answer], 0.1).not_done:
-                if time.monotonic() >= deadline:
-                    return Output(TIMED_OUT, timed_out=True)
-                check_cancelled()
-        finally:
-            with suppress(OSError):
-                channel.shutdown(socket.SHUT_WR)
-            if supervisor.wait():  # The supervisor itself was killed.
-                processes.end(variables[processes.MARK_VARIABLE])
-            wait([reading], processes.GRACE_SECONDS)
-        code = int(answer.result() or -signal.SIGKILL)
-    return Output(128 - code if code < 0 else code)
+    channel, theirs = Pipe()
+    with theirs:
+        supervisor = subprocess.Popen(
+            [sys.executable, "-P", "-m", "orchestrator.agents.supervisor", str(theirs.fileno())],
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+    reading = concurrency.spawn(lambda: _pass_on(supervisor, write))
+    deadline = time.monotonic() + timeout
+    try:
+        channel.send((list(argv), folder, dict(variables)))
+        while not channel.poll(0.1):
+            if time.monotonic() >= deadline:
+                return Output(TIMED_OUT, timed_out=True)
+            check_cancelled()
+    finally:
+        channel.close()
+        if supervisor.wait() < 0:  # The supervisor itself was killed.
+            processes.end(variables[processes.MARK_VARIABLE])
+        wait([reading], processes.GRACE_SECONDS)
+    return Output(processes.shell_code(supervisor.returncode))
 
 
 def _pass_on(supervisor: "subprocess.Popen[bytes]", write: Callable[[int, bytes], None]) -> None:

@@ -39,8 +39,11 @@ def end(mark: str, *, own_descendants: bool = False) -> None:
         time.sleep(0.05)
 
 
+def shell_code(code: int) -> int:
+    return 128 - code if code < 0 else code
+
+
 def _is_alive(process: psutil.Process) -> bool:
-    try:
+    with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
+    return False

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,20 +66,14 @@ class Rules:
         is_allowed = paths.matcher(self.may_edit)
         found = [name for name in changed if is_protected(name) and not is_allowed(name)]
         name = self.loaded.path.name
-        if not is_allowed(name) and name not in found and _digest(candidate) != self.loaded.digest:
-            found.insert(0, name if name in changed else f"what {name} pulls in")
-        return found
+        with suppress(OrchError):
+            if is_allowed(name) or name in found or loader.load(candidate.path).digest == self.loaded.digest:
+                return found
+        return [name if name in changed else f"what {name} pulls in", *found]
 
     def to_review(self, changed: Sequence[str]) -> list[str]:
         is_named = paths.matcher([self.loaded.path.name, *self.protected, *self.may_edit, *self.mentioned])
         return [name for name in changed if is_named(name) or _SWAYS_TESTS.search(name)]
-
-
-def _digest(checkout: Worktree) -> str | None:
-    try:
-        return loader.load(checkout.path).digest
-    except OrchError:
-        return None
 
 
 def _scripts(command: Command, folders: set[str]) -> Iterator[str]:

@@ -19,8 +19,8 @@ from orchestrator.api import Environment
 from orchestrator.core import concurrency, identity, locks, state
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import Event, Listener, ignore
-from orchestrator.core.failures import explained, failure_of, masked
-from orchestrator.core.judgement import FILE, Judgement, NotDone, status_of
+from orchestrator.core.failures import explained, masked
+from orchestrator.core.judgement import FILE, Judgement, NotDone
 from orchestrator.core.state import StateFolder
 from orchestrator.git import adding
 from orchestrator.git.base import commit_of, resolve_base
@@ -42,22 +42,14 @@ def run_tasks(
     here = Worktree.at(Path(folder or Path.cwd()))
     origin = adding.primary_of(here) or here  # The caller's own worktree may be one that is about to go.
     shared = concurrency.Background()
-
-    def resolve(ref: str | None) -> str:
-        return resolve_base(here, ref, lambda text: listener(Event("note", text)))
-
+    resolve = partial(resolve_base, here, note=lambda text: listener(Event("note", text)))
     stdin = None if len(assignments) == 1 else subprocess.DEVNULL
     batch = Batch(stdin, watch_primary, concurrency.Once(shared, resolve), shared.pause, listener)
     tasks = [_Task(each, origin, batch) for each in assignments]
-    if len(tasks) == 1:
-        return [tasks[0].run()]
     slots = threading.Semaphore(jobs)
-
-    def in_turn(task: _Task) -> Judgement:
-        with slots:
-            return task.run()
-
-    futures = [concurrency.spawn(partial(in_turn, each)) for each in tasks]
+    if len(tasks) == 1:
+        return [tasks[0].run(slots)]
+    futures = [concurrency.spawn(partial(each.run, slots)) for each in tasks]
     try:
         wait(futures)
     except BaseException:  # Only this thread hears of Ctrl-C.
@@ -78,13 +70,17 @@ class _Task:
         self.judge = Judge(origin, self.folder, self._relay_judge)
         self.request = identity.digest(assignment.run, assignment.verify)
 
-    def run(self) -> Judgement:
+    def run(self, slots: threading.Semaphore) -> Judgement:
         try:
-            self.batch.check_cancelled()
-            with locks.held(f"task {self.origin.repository} {self.id}", self._refuse_second_run):
+            with slots, locks.if_free(f"task {self.origin.repository} {self.id}") as is_free:
+                self.batch.check_cancelled()
+                if not is_free:
+                    raise OrchError(
+                        "ownership-conflict", f"The task {self.id} is running already.", "Wait for it to end."
+                    )
                 self._run()
         except (Exception, KeyboardInterrupt) as error:
-            self._fail(explained(error))
+            self.judgement.fail(explained(error))
         return self.judgement
 
     def _run(self) -> None:
@@ -98,19 +94,20 @@ class _Task:
         tip = commit_of(self.origin, f"refs/heads/{self.judgement.branch}")
         if record and tip and record.done == tip and record.request == self.request:
             self._note("This task was done before, so the agent is not run again.")
-            self._succeed(record.base, tip)
+            self.judgement.base = record.base
+            self._succeed(tip)
         else:
             self._attempt(self._next_record(record, tip))
         self._clean_up()
 
     def _next_record(self, record: TaskRecord | None, tip: str | None) -> TaskRecord:
         """The base is chosen once. A branch that was done starts a new task from its tip."""
-        if record and tip and not record.done:
+        if record and tip and record.done:
+            return TaskRecord(tip, self.assignment.verify)
+        if record and tip:
             if self.assignment.base and self.batch.starting_point(self.assignment.base) != record.base:
                 self._note(f"This task began at {record.base[:12]}, which stays its base.")
             return replace(record, verify=self.assignment.verify or record.verify)
-        if record and tip:
-            return TaskRecord(tip, self.assignment.verify)
         base = self.batch.starting_point(self.assignment.base)
         return TaskRecord(git(self.origin.path, "merge-base", base, tip) if tip else base, self.assignment.verify)
 
@@ -129,21 +126,18 @@ class _Task:
                 candidate = attempt.run()
             except (Exception, KeyboardInterrupt) as cause:
                 error = masked(explained(cause), environment.handle.mask)
-                self._fail(error, self.folder)
+                self.judgement.fail(error, self.folder)
                 if error.code == "task-failed":
                     record.failure = describe(error)
             else:
                 record.done = candidate
                 record.request = self.request
-                self._succeed(record.base, candidate)
-            self._save_judgement()
+                self._succeed(candidate)
+            judgement = self.judgement
+            evidence_id = judgement.error.evidence_id if judgement.error else None
+            self.folder.trace("task", "judgement", judgement.status, evidence_id=evidence_id, detail=judgement.summary)
+            state.write_json(self.folder.path / FILE, judgement.to_json())
             record.save(self.origin, self.id)
-
-    def _save_judgement(self) -> None:
-        judgement = self.judgement
-        evidence_id = judgement.error.evidence_id if judgement.error else None
-        self.folder.trace("task", "judgement", judgement.status, evidence_id=evidence_id, detail=judgement.summary)
-        state.write_json(self.folder.path / FILE, judgement.to_json())
 
     def _clean_up(self) -> None:
         judgement = self.judgement
@@ -161,19 +155,10 @@ class _Task:
         if judgement.archive and judgement.receipt:
             state.write_json(Path(judgement.archive, FILE), judgement.to_json())
 
-    def _succeed(self, base: str, candidate: str) -> None:
+    def _succeed(self, candidate: str) -> None:
         self.judgement.status = "done"
-        self.judgement.base = base
         self.judgement.candidate = candidate
         self.judgement.summary = f"{candidate[:12]} passed in a fresh environment, and is on {self.judgement.branch}."
-
-    def _fail(self, error: OrchError, folder: StateFolder | None = None) -> None:
-        self.judgement.status = status_of(error)
-        self.judgement.summary = error.message
-        self.judgement.error = failure_of(error, folder)
-
-    def _refuse_second_run(self) -> None:
-        raise OrchError("ownership-conflict", f"The task {self.id} is running already.", "Wait for it to end.")
 
     def _note(self, text: str) -> None:
         self.batch.listener(Event("note", text, environment=self.id))

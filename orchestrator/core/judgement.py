@@ -1,11 +1,13 @@
 """How an attempt at a task ended, and the evidence for that."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from orchestrator.core.errors import OrchError
+from orchestrator.core.failures import failure_of
 from orchestrator.core.receipt import Failure, Receipt
 from orchestrator.core.records import Record
+from orchestrator.core.state import StateFolder
 
 FILE = "judgement.json"
 
@@ -25,6 +27,8 @@ Status = Literal[
     "interrupted",
     "error",
 ]
+_STATUSES: dict[str, Status] = {status: status for status in get_args(Status)}
+_STATUSES |= dict.fromkeys(("engine-unreachable", "engine-failed", "disk-full"), "environment-unhealthy")
 
 
 @dataclass
@@ -61,6 +65,11 @@ class Judgement(Record):
     error: Failure | None = None
     archive: str | None = None
 
+    def fail(self, error: OrchError, folder: StateFolder | None = None) -> None:
+        self.status = error.status if isinstance(error, NotDone) else _STATUSES.get(error.code, "error")
+        self.summary = error.message
+        self.error = failure_of(error, folder)
+
 
 class NotDone(OrchError):
     """Ends an attempt with a status."""
@@ -76,14 +85,3 @@ class NotDone(OrchError):
         error.code = cause.code
         error.phase = cause.phase
         return error
-
-
-def status_of(error: OrchError) -> Status:
-    if isinstance(error, NotDone):
-        return error.status
-    match error.code:
-        case "ownership-conflict" | "interrupted" | "cleanup-incomplete":
-            return error.code
-        case "engine-unreachable" | "engine-failed" | "disk-full":
-            return "environment-unhealthy"
-    return "error"

@@ -20,9 +20,8 @@ class ScratchIndex:
     def git(self, *arguments: str, feed: Iterable[str] = ()) -> str:
         """Runs git on this index, with no hooks. `feed` goes to its input as `-z` wants it."""
         settings = ("core.hooksPath=/dev/null", "core.splitIndex=false", *self.settings)
-        variables = {"GIT_INDEX_FILE": str(self.file), "GIT_CONFIG_COUNT": str(len(settings))}
-        for number, setting in enumerate(settings):  # Not `-c`, which would bury the command in an error's message.
-            variables[f"GIT_CONFIG_KEY_{number}"], variables[f"GIT_CONFIG_VALUE_{number}"] = setting.split("=")
+        quoted = " ".join(f"'{setting}'" for setting in settings)  # Not `-c`, which buries the command in an error.
+        variables = {"GIT_INDEX_FILE": str(self.file), "GIT_CONFIG_PARAMETERS": quoted}
         return git(self.worktree.path, *arguments, stdin="".join(f"{item}\0" for item in feed), variables=variables)
 
     def entries(self, *arguments: str) -> list[str]:
@@ -75,6 +74,11 @@ def plain_index(worktree: Worktree) -> Iterator[ScratchIndex]:
         if left_out:
             index.git("update-index", "-z", "--skip-worktree", "--stdin", feed=left_out)
         yield index
+
+
+def tree_of(worktree: Worktree) -> str:
+    with plain_index(worktree) as index:
+        return index.add_everything()
 
 
 def by_name(fields: list[str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ REFUSALS = ("unsafe-target", "protected-branch", "ownership-conflict")
 
 def worktree_create(call: Call) -> Reply:
     event = _event(call)
-    environment = orchestrator.new(id_for(_text(event, "name")), folder=_cwd(event))
+    environment = orchestrator.new(id_for(_text(event, "name")), folder=Path(_text(event, "cwd")))
     return Reply(stdout=f"{environment.worktree.path}\n")
 
 
@@ -53,7 +54,7 @@ def pre_tool_use(call: Call) -> Reply:
 
 
 def session_start(call: Call) -> Reply:
-    worktree = linked_worktree(_cwd(_event(call)))
+    worktree = linked_worktree(Path(_text(_event(call), "cwd")))
     if worktree is None:
         return Reply(stdout="orch refuses edits outside a linked worktree. Make one with `orch new ID`; work there.\n")
     try:
@@ -76,7 +77,7 @@ def session_start(call: Call) -> Reply:
 def stop(call: Call) -> Reply:
     """Sends the agent back to work once, if the environment is not ready."""
     event = _event(call)
-    worktree = None if event.get("stop_hook_active") else linked_worktree(_cwd(event))
+    worktree = None if event.get("stop_hook_active") else linked_worktree(Path(_text(event, "cwd")))
     if worktree is None:
         return Reply()
     try:
@@ -89,7 +90,7 @@ def stop(call: Call) -> Reply:
 
 def _check_edit(event: dict[str, Any]) -> None:
     arguments = event["tool_input"]
-    cwd = _cwd(event)
+    cwd = Path(_text(event, "cwd"))
     path = cwd / Path(_text(arguments, "notebook_path" if "notebook_path" in arguments else "file_path")).expanduser()
     if not _is_own_note(path):
         orchestrator.assert_writable(path, cwd=cwd)
@@ -104,26 +105,17 @@ def _is_own_note(path: Path) -> bool:
 
 
 def _event(call: Call) -> dict[str, Any]:
-    try:
+    with suppress(ValueError, TypeError):
         return dict(json.loads(call.stdin))
-    except (ValueError, TypeError) as error:
-        raise _bad_input("is not a JSON object") from error
-
-
-def _cwd(event: dict[str, Any]) -> Path:
-    return Path(_text(event, "cwd"))
+    return {}
 
 
 def _text(fields: dict[str, Any], key: str) -> str:
     value = fields.get(key)
     if not (isinstance(value, str) and value):
-        raise _bad_input(f"has no {key}")
+        repair = "Run `orch hooks install claude`, and let the tool call it."
+        raise OrchError("usage", f"The hook's input is not a JSON object with {key}.", repair)
     return value
-
-
-def _bad_input(fault: str) -> OrchError:
-    repair = "Run `orch hooks install claude`, and let the tool call it."
-    return OrchError("usage", f"The hook's input {fault}.", repair)
 
 
 def _answer(document: object) -> Reply:

@@ -57,10 +57,9 @@ def _json(change: Callable[[Document], None]) -> Edit:
 
 def _toml(change: Callable[[Document], None]) -> Edit:
     def edit(text: str) -> str:
-        document = tomlkit.parse(text)
-        before = document.unwrap()
+        document = tomlkit.parse(text)  # It writes back what was not changed to the byte.
         change(document)
-        return text if document.unwrap() == before else tomlkit.dumps(document)
+        return tomlkit.dumps(document)
 
     return edit
 
@@ -80,11 +79,16 @@ def add_claude(settings: Document) -> None:
 @_json
 def drop_claude(settings: Document) -> None:
     events = _as(dict, settings.get("hooks", {}), "hooks")
-    if events:
-        for event, *_ in CLAUDE_HOOKS:
-            _drop_claude_event(events, event)
-        if not events:
-            del settings["hooks"]
+    for event, *_ in CLAUDE_HOOKS:
+        groups = _as(list, events.get(event, []), event)
+        for group in [group for group in groups if any(map(_is_orchs, _claude_hooks(group)))]:
+            group["hooks"] = [hook for hook in group["hooks"] if not _is_orchs(hook)]
+            if not group["hooks"]:
+                groups.remove(group)
+            if not groups:
+                del events[event]
+            if not events:
+                del settings["hooks"]
 
 
 @_json
@@ -157,9 +161,8 @@ def drop_worktrunk(settings: Document) -> None:
         elif isinstance(hook, dict) and hook.get("orch") == command:
             del hook["orch"]
         elif isinstance(hook, list):
-            for position in reversed(range(len(hook))):
-                if hook[position] in (command, {"orch": command}):
-                    del hook[position]
+            for step in [step for step in hook if step in (command, {"orch": command})]:
+                hook.remove(step)
 
 
 def add_advice(text: str) -> str:
@@ -182,16 +185,6 @@ def _claude_hooks(group: object) -> list[Any]:
 
 def _is_orchs(hook: object) -> bool:
     return str(_as(dict, hook, "a hook").get("command")).startswith(CLAUDE_COMMAND)
-
-
-def _drop_claude_event(events: Document, event: str) -> None:
-    groups = _as(list, events.get(event, []), event)
-    for group in [group for group in groups if any(map(_is_orchs, _claude_hooks(group)))]:
-        group["hooks"] = [hook for hook in group["hooks"] if not _is_orchs(hook)]
-        if not group["hooks"]:
-            groups.remove(group)
-        if not groups:
-            del events[event]
 
 
 def _codex_tables(settings: Document, key: str) -> list[Document]:

@@ -6,29 +6,23 @@ import orchestrator
 from orchestrator.contract.locate import NAMES, protected_branches
 from orchestrator.core.errors import OrchError
 from orchestrator.git.filling import ADDING
-from orchestrator.git.refs import is_catching_up, is_only_repacking
+from orchestrator.git.refs import is_upkeep
 from orchestrator.git.worktree import Worktree
 from orchestrator.hooks.reply import Call, Reply, linked_worktree
 
-HEADS = "refs/heads/"
-
 
 def reference_transaction(call: Call) -> Reply:
-    worktree = linked_worktree(call.cwd) if "prepared" in call.arguments[:1] else None
-    if worktree:
+    if "prepared" in call.arguments[:1] and (worktree := linked_worktree(call.cwd)):
         for old, new, ref in map(str.split, call.stdin.splitlines()):
-            if _is_protected(worktree, ref) and not (
-                is_only_repacking(worktree, ref, old, new) or is_catching_up(worktree, ref, new)
-            ):
-                raise _refusal(worktree, "moved", ref)
+            if ref.startswith("refs/heads/") and not is_upkeep(worktree, ref, old, new):
+                _refuse_protected(worktree, "moved", ref)
     return Reply()
 
 
 def pre_push(call: Call) -> Reply:
     if worktree := linked_worktree(call.cwd):
         for *_, ref, _ in map(str.split, call.stdin.splitlines()):
-            if _is_protected(worktree, ref):
-                raise _refusal(worktree, "pushed to", ref)
+            _refuse_protected(worktree, "pushed to", ref)
     return Reply()
 
 
@@ -43,17 +37,11 @@ def post_checkout(call: Call) -> Reply:
     return Reply(stderr=f"orch: the environment {environment.id} is ready.\n")
 
 
-def _is_protected(worktree: Worktree, ref: str) -> bool:
-    if not ref.startswith(HEADS):
-        return False
+def _refuse_protected(worktree: Worktree, verb: str, ref: str) -> None:
+    branch = ref.removeprefix("refs/heads/")
     # The primary checkout's contract counts too, as an agent can edit the worktree's.
     patterns = [*protected_branches(worktree.path), *protected_branches(worktree.common_dir.parent)]
-    return worktree.protects(ref.removeprefix(HEADS), patterns)
-
-
-def _refusal(worktree: Worktree, verb: str, ref: str) -> OrchError:
-    return OrchError(
-        "protected-branch",
-        f"{ref.removeprefix(HEADS)} is protected, and cannot be {verb} from the linked worktree {worktree.path}.",
-        "Work on the worktree's own branch, and merge it from the primary checkout.",
-    )
+    if branch != ref and worktree.protects(branch, patterns):
+        message = f"{branch} is protected, and cannot be {verb} from the linked worktree {worktree.path}."
+        repair = "Work on the worktree's own branch, and merge it from the primary checkout."
+        raise OrchError("protected-branch", message, repair)

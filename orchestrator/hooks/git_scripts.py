@@ -7,8 +7,9 @@ left alone: `core.hooksPath` is pointed at a folder of orch's, whose scripts for
 
 import os
 import shlex
-import shutil
 import sys
+from contextlib import suppress
+from filecmp import cmp
 from pathlib import Path
 
 from orchestrator.core.errors import OrchError
@@ -17,36 +18,35 @@ from orchestrator.git.worktree import Worktree
 from orchestrator.hooks.settings_file import write_whole
 
 MARK = "# Written by `orch hooks install git`; `orch hooks uninstall git` takes it out."
+OWN = "orch/hooks"
 DISPLACED = "hooks.before-orch"
 FORWARD_KEY = "orch.forwardHooksTo"
 PREVIOUS_KEY = "orch.previousHooksPath"
 
-PASS_ON = '[ ! -x "$next" ] || exec "$next" "$@"\n'
 # Starting Python takes many times as long as git's own work, so the shell rules out all that it can.
 PRELUDE = """\
 in_linked_worktree() {{ [ -f "${{GIT_DIR:-.git}}/commondir" ] || {{ [ -z "$GIT_DIR" ] && [ -f .git ]; }}; }}
 run() {{ PATH="$PATH":{tools} orch hooks run git-{name} -- "$@"; }}
-"""
-THEN_PASS_INPUT_ON = """\
-    [ ! -x "$next" ] || printf %s "$input" | "$next" "$@"
-    exit
-fi
+keep_input() {{ input=$(cat; echo .) && input=${{input%.}}; }}
+pass_input_on() {{ [ ! -x "$next" ] || printf %s "$input" | "$next" "$@"; exit; }}
 """
 SCRIPTS = {
     "reference-transaction": """\
 if [ "$1" = prepared ] && in_linked_worktree; then
-    input=$(cat; echo .) && input=${input%.}
+    keep_input
     if printf %s "$input" | grep ' refs/heads/' | grep -qv ' refs/heads/agent/'; then
         printf %s "$input" | run "$@" || exit
     fi
-"""
-    + THEN_PASS_INPUT_ON,
+    pass_input_on "$@"
+fi
+""",
     "pre-push": """\
 if in_linked_worktree; then
-    input=$(cat; echo .) && input=${input%.}
+    keep_input
     printf %s "$input" | run "$@" || exit
-"""
-    + THEN_PASS_INPUT_ON,
+    pass_input_on "$@"
+fi
+""",
     "post-checkout": """\
 if [ "${1#0000000000000000000000000000000000000000}" != "$1" ] && in_linked_worktree; then
     [ ! -x "$next" ] || "$next" "$@" || exit
@@ -82,14 +82,21 @@ def uninstall(worktree: Worktree) -> list[Path]:
 
 
 def is_installed(worktree: Worktree) -> bool:
-    return _own_folder(worktree).exists() or any(_is_ours(worktree.common_dir / "hooks" / name) for name in SCRIPTS)
+    return (worktree.common_dir / OWN).exists() or any(
+        _is_ours(worktree.common_dir / "hooks" / name) for name in SCRIPTS
+    )
 
 
 def _displace(hooks: Path) -> list[Path]:
     displaced = hooks.with_name(DISPLACED)
     theirs = [name for name in SCRIPTS if os.path.lexists(hooks / name) and not _is_ours(hooks / name)]
     for name in theirs:
-        _check_free(hooks / name, displaced / name)
+        kept = displaced / name
+        if os.path.lexists(kept) and not (
+            kept.is_file() and (hooks / name).is_file() and cmp(kept, hooks / name, False)
+        ):
+            message = f"{hooks / name} replaced orch's script, and the hook from before that is still at {kept}."
+            raise OrchError("usage", message, "Merge the two into the first and delete the second, then try again.")
     if theirs:
         displaced.mkdir(exist_ok=True)
         for neighbour in hooks.iterdir():  # A hook may call the files beside it.
@@ -98,15 +105,6 @@ def _displace(hooks: Path) -> list[Path]:
     for name in theirs:
         (hooks / name).replace(displaced / name)
     return [hooks / name for name in SCRIPTS if _write(hooks / name, f'"${{0%/*}}/../{DISPLACED}"')]
-
-
-def _check_free(hook: Path, place: Path) -> None:
-    if os.path.lexists(place) and not (place.is_file() and hook.is_file() and place.read_bytes() == hook.read_bytes()):
-        raise OrchError(
-            "usage",
-            f"{hook} replaced orch's script, and the hook from before that is still at {place}.",
-            "Merge the two into the first and delete the second, then try again.",
-        )
 
 
 def _put_back(hooks: Path) -> list[Path]:
@@ -118,17 +116,16 @@ def _put_back(hooks: Path) -> list[Path]:
             changed.append(hooks / name)
         if os.path.lexists(displaced / name) and not os.path.lexists(hooks / name):
             (displaced / name).replace(hooks / name)
-    if displaced.is_dir():
-        for link in displaced.iterdir():
-            if link.is_symlink() and link.readlink() == Path("..", hooks.name, link.name):
-                link.unlink()
-        if not any(displaced.iterdir()):
-            displaced.rmdir()
+    for link in displaced.glob("*"):
+        if link.is_symlink() and link.readlink() == Path("..", hooks.name, link.name):
+            link.unlink()
+    with suppress(OSError):
+        displaced.rmdir()
     return changed
 
 
 def _redirect(worktree: Worktree, configured: str) -> list[Path]:
-    own = _own_folder(worktree)
+    own = worktree.common_dir / OWN
     if not _is_redirect(worktree, configured):
         _set(worktree, PREVIOUS_KEY, _setting(worktree, "core.hooksPath", "--local"))
         _set(worktree, FORWARD_KEY, configured)
@@ -147,13 +144,12 @@ def _undo_redirect(worktree: Worktree) -> list[Path]:
         return []
     if _is_redirect(worktree, _setting(worktree, "core.hooksPath", "--local") or ""):
         _set(worktree, "core.hooksPath", _setting(worktree, PREVIOUS_KEY, "--local"))
-    own = _own_folder(worktree)
+    own = worktree.common_dir / OWN
     scripts = sorted(path for path in own.glob("*") if _is_ours(path))
-    if own.is_dir() and len(scripts) == len(list(own.iterdir())):
-        shutil.rmtree(own)
-    else:  # Another tool has put a hook of its own here since.
-        for script in scripts:
-            script.unlink()
+    for script in scripts:
+        script.unlink()
+    with suppress(OSError):  # Another tool may have put a hook of its own here since.
+        own.rmdir()
     _set(worktree, PREVIOUS_KEY, None)
     _set(worktree, FORWARD_KEY, None)
     return [*scripts, worktree.common_dir / "config"]
@@ -166,7 +162,7 @@ def _write(script: Path, next_folder: str) -> bool:
     if name in SCRIPTS:
         # An editor's git may not have orch on its PATH.
         text += PRELUDE.format(tools=shlex.quote(str(Path(sys.executable).parent)), name=name) + SCRIPTS[name]
-    text += PASS_ON
+    text += '[ ! -x "$next" ] || exec "$next" "$@"\n'
     if os.path.lexists(script) and not _is_ours(script):
         raise OrchError("usage", f"{script} is another tool's hook.", "Move it to your own hooks, then try again.")
     if os.access(script, os.X_OK) and script.read_bytes() == text.encode():
@@ -179,13 +175,9 @@ def _is_ours(script: Path) -> bool:
     return script.is_file() and script.read_bytes().startswith(f"#!/bin/sh\n{MARK}\n".encode())
 
 
-def _own_folder(worktree: Worktree) -> Path:
-    return worktree.common_dir / "orch" / "hooks"
-
-
 def _is_redirect(worktree: Worktree, configured: str) -> bool:
     """True also of the path from before the clone was moved or copied."""
-    return configured.endswith("/orch/hooks") and _setting(worktree, FORWARD_KEY, "--local") is not None
+    return configured.endswith(f"/{OWN}") and _setting(worktree, FORWARD_KEY, "--local") is not None
 
 
 def _setting(worktree: Worktree, key: str, *options: str) -> str | None:
