@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -87,8 +86,9 @@ def locate(environment_id: str | None, folder: Path) -> Evidence:
     here = Worktree.at(folder) if environment_id is None else None
     place = Place.of(here) if here else Place.find(folder)
     name = "*" if environment_id is None else identity.checked(environment_id)
-    owners = _owners(name, place.repository if place else "?" * 10)
-    found = list(filter(None, map(_latest, owners)))
+    pattern = f"{name}-{place.repository if place else '?' * 10}"
+    names = {path.name for root in ("environments", "archive") for path in (settings.home() / root).glob(pattern)}
+    found = list(filter(None, (_latest(StateFolder(*each.rsplit("-", 1))) for each in sorted(names))))
     if here:
         found = _own(found, here)
     if len(found) > 1 and here:
@@ -112,12 +112,6 @@ def _own(found: list[Evidence], here: Worktree) -> list[Evidence]:
     bound = [each for each in found if (each.facts.get("worktree"), each.facts.get("purpose")) == ours]
     live = [each for each in bound if not each.is_archive] or list(filter(has_failed_here, found))
     return live or sorted(bound, key=lambda each: each.path.name)[-1:]
-
-
-def _owners(name: str, repository: str) -> Iterator[StateFolder]:
-    roots = (settings.home() / "environments", settings.home() / "archive")
-    names = {path.name for root in roots for path in root.glob(f"{name}-{repository}")}
-    return (StateFolder(*each.rsplit("-", 1)) for each in sorted(names))
 
 
 def _latest(owner: StateFolder) -> Evidence | None:

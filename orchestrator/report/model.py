@@ -123,8 +123,5 @@ def _parsed(evidence: Evidence, name: str, kind: type[T]) -> T:
     except ValidationError as error:
         first = error.errors()[0]
         reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-        raise OrchError(
-            "usage",
-            f"{evidence.path / name} is damaged ({reason}).",
-            "Run the command that wrote it again: `orch up`, or `orch task` for a judgement.",
-        ) from None
+        repair = "Run the command that wrote it again: `orch up`, or `orch task` for a judgement."
+        raise OrchError("usage", f"{evidence.path / name} is damaged ({reason}).", repair) from None

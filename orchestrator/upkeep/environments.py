@@ -28,7 +28,7 @@ def find(survey: Survey, listener: Listener, *, missing: bool) -> Iterator[Find]
                 if item.kind == "leftovers":  # They are that command's own.
                     continue
                 item.keep(BUSY)
-            yield Find(item, partial(_collect, handle, item, missing=missing))
+            yield Find(item, partial(_collect, handle, item, missing=missing), handle.folder.lock_name)
 
 
 def measure(item: Item, survey: Survey) -> None:
@@ -49,7 +49,7 @@ def _handles(survey: Survey, listener: Listener) -> Iterator[tuple[Handle, Inven
             yield handle, owned
     for folder in folders:
         endpoint = endpoints.remembered(folder.recall().engine)
-        if made_on := survey.runtimes.get(endpoint) if endpoint else survey.current:
+        if made_on := survey.runtimes.get(endpoint or endpoints.Endpoint.current()):
             yield Handle(folder.environment, folder.repository, made_on, None, listener), Inventory()
 
 
@@ -106,25 +106,20 @@ def _leftovers(handle: Handle, owned: Inventory) -> Item | None:
 
 def _collect(handle: Handle, item: Item, *, missing: bool) -> None:
     """Judges again with the lock held: the ID may have been given to a new worktree, or the disk mounted."""
-    with locks.if_free(handle.folder.lock_name) as is_free:
-        owned = handle.inventory()
-        if not is_free:
-            item.keep(BUSY)
-        elif not is_ours(owned):
-            item.keep("its objects were made by another user, or with another ORCH_HOME")
-        elif not _is_alike(item, _judge(handle, owned, missing=missing)):
-            item.keep("it has changed since it was listed")
-        elif item.action == "stop":
-            stop(handle)
-        elif item.kind == "leftovers":
-            provisioner = Provisioner.of(handle, owned)
-            provisioner.end_commands()
-            provisioner.tidy()
-            for target in item.targets:
-                target.result = "removed"
-        elif owned or handle.folder.path.exists():
-            item.targets = down(handle).targets
-
-
-def _is_alike(item: Item, other: Item | None) -> bool:
-    return other is not None and (other.kind, other.action) == (item.kind, item.action)
+    owned = handle.inventory()
+    if not is_ours(owned):
+        item.keep("its objects were made by another user, or with another ORCH_HOME")
+        return
+    now = _judge(handle, owned, missing=missing)
+    if not now or (now.kind, now.action) != (item.kind, item.action):
+        item.keep("it has changed since it was listed")
+    elif item.action == "stop":
+        stop(handle)
+    elif item.kind == "leftovers":
+        provisioner = Provisioner.of(handle, owned)
+        provisioner.end_commands()
+        provisioner.tidy()
+        for target in item.targets:
+            target.result = "removed"
+    elif owned or handle.folder.path.exists():
+        item.targets = down(handle).targets

@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-from orchestrator.core import locks, settings
+from orchestrator.core import settings
 from orchestrator.runtime import destroy
 from orchestrator.upkeep.drill.remains import SIDES
-from orchestrator.upkeep.garbage import BUSY, DAY, Find, Item, Kind, disk_bytes
+from orchestrator.upkeep.garbage import DAY, Find, Item, Kind, disk_bytes
 from orchestrator.upkeep.survey import folder_named
 
 _CACHES: dict[Kind, str] = {"download": "downloads", "wheel": "wheels", "verdict": "verdicts", "use-mark": "used"}
@@ -58,16 +57,12 @@ def _age(path: Path, *, or_read: bool = False) -> float:
 
 def _find(kind: Kind, path: Path, days: float, lock: str | Path | None = None) -> Find:
     item = Item(kind, str(path), f"older than {days:g} days", bytes=disk_bytes(path))
-    return Find(item, partial(_collect, item, path, lock))
+    return Find(item, partial(_collect, item, path), lock)
 
 
-def _collect(item: Item, path: Path, lock: str | Path | None) -> None:
-    with locks.if_free(lock) if lock else nullcontext(True) as is_free:
-        if not is_free:
-            item.keep(BUSY)
-            return
-        if item.kind == "archive" and list(path.parent.iterdir()) == [path]:
-            path = path.parent
-        item.targets = [destroy.path_target(path, path.parent, "gc")]
-        destroy.remove_path(item.targets[0], path.parent)
-        destroy.require_complete(item.targets, "orch gc")
+def _collect(item: Item, path: Path) -> None:
+    if item.kind == "archive" and list(path.parent.iterdir()) == [path]:
+        path = path.parent
+    item.targets = [destroy.path_target(path, path.parent, "gc")]
+    destroy.remove_path(item.targets[0], path.parent)
+    destroy.require_complete(item.targets, "orch gc")

@@ -29,7 +29,6 @@ Kind = Literal[
 
 DAY = 86400
 BUSY = "another orch command is using it"
-CLONE_BUSY = "an orch command is at work in its clone, and may need it"
 
 
 @dataclass
@@ -49,19 +48,14 @@ class Item(Record):
         self.action = "keep"
         self.reason = reason
 
-    def remove_with(self, remove: Callable[[], Target]) -> None:
-        """For a cache. The runtime has the last word on whether it is needed."""
-        target = remove()
-        self.targets = [target]
-        if target.result == "kept":
-            self.keep(str(target.reason))
-
 
 @dataclass(frozen=True)
 class Find:
     item: Item
-    collect: Callable[[], None] = lambda: None
+    collect: Callable[[], None]
     """Carries out the item's action, or changes that to `keep` if things are no longer as they were found."""
+    lock: str | Path | None = None
+    """Held meanwhile. If another command has it, the item is kept."""
 
 
 @dataclass

@@ -9,10 +9,10 @@ from orchestrator.core import cache, locks
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import Event, Listener, ignore
 from orchestrator.core.failures import explained, failure_of
-from orchestrator.upkeep import environments, files, images, snapshots
+from orchestrator.upkeep import caches, environments, files
 from orchestrator.upkeep.drill import remains
-from orchestrator.upkeep.garbage import Collection, Find, Item
-from orchestrator.upkeep.survey import Survey, state_folders, taken
+from orchestrator.upkeep.garbage import BUSY, Collection, Find, Item
+from orchestrator.upkeep.survey import state_folders, taken
 
 FILE_DAYS = 30
 AT_ONCE = 8
@@ -39,7 +39,9 @@ def collect(
     with taken() as survey:
         # Listed first, so that what this run archives is not among them.
         old_records = list(files.records(days, with_saved_files=older_than is not None))
-        result.items += _unreachable(survey)
+        reason = "it does not answer, so what is on it was not judged"
+        for endpoint in survey.unreachable:
+            result.items.append(Item("engine", endpoint.url, reason, "keep", result="kept", engine=endpoint.url))
         sweep(list(remains.find(survey, listener)))
         lost = list(environments.find(survey, listener, missing=missing))
         with ThreadPoolExecutor(AT_ONCE) as pool:
@@ -49,16 +51,10 @@ def collect(
         with nullcontext() if dry_run else locks.held(cache.GATE):
             busy = {folder.repository for folder in state_folders() if locks.is_held(folder.lock_name)}
             for runtime in survey.inventories:
-                sweep(list(images.find(runtime, older_than or 0, busy, leaving)))
-                sweep(list(snapshots.find(runtime, older_than or 0, busy, leaving)))
+                sweep(list(caches.find(runtime, older_than or 0, busy, leaving)))
             sweep(list(files.caches(days, busy=bool(busy))))
         sweep(old_records)
     return _concluded(result)
-
-
-def _unreachable(survey: Survey) -> list[Item]:
-    reason = "it does not answer, so what is on it was not judged"
-    return [Item("engine", each.url, reason, "keep", result="kept", engine=each.url) for each in survey.unreachable]
 
 
 def _carry_out(find: Find, listener: Listener) -> None:
@@ -67,7 +63,11 @@ def _carry_out(find: Find, listener: Listener) -> None:
         if item.action != "keep":
             if item.kind in ("image", "snapshot", "archive"):
                 listener(Event("target", f"remove {item.kind} {item.name}"))
-            find.collect()
+            with locks.if_free(find.lock) if find.lock else nullcontext(True) as is_free:
+                if is_free:
+                    find.collect()
+                else:
+                    item.keep(BUSY)
         item.result = _RESULTS[item.action]
     except (OrchError, OSError) as error:
         item.result = "failed"

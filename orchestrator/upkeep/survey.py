@@ -18,10 +18,9 @@ from orchestrator.runtime.labels import ours
 
 @dataclass
 class Survey:
-    current: Runtime
     runtimes: dict[Endpoint, Runtime] = field(default_factory=dict)
     """Those that answer. Two addresses of one engine lead to the same object."""
-    unreachable: dict[Endpoint, OrchError] = field(default_factory=dict)
+    unreachable: list[Endpoint] = field(default_factory=list)
     inventories: dict[Runtime, list[Inventory]] = field(default_factory=dict)
 
 
@@ -33,22 +32,18 @@ def taken() -> Iterator[Survey]:
     with ExitStack() as stack:
         known = dict.fromkeys([current, *filter(None, remembered)])
         runtimes = {endpoint: stack.enter_context(closing(endpoints.connect(endpoint))) for endpoint in known}
-        survey = Survey(runtimes[current])
+        survey = Survey()
         distinct: dict[str, Runtime] = {}
-        identities = {endpoint: concurrency.spawn(partial(_identify, each)) for endpoint, each in runtimes.items()}
-        for endpoint, identity in identities.items():
+        infos = {endpoint: concurrency.spawn(partial(getattr, each, "info")) for endpoint, each in runtimes.items()}
+        for endpoint, info in infos.items():
             try:
-                survey.runtimes[endpoint] = distinct.setdefault(identity.result(), runtimes[endpoint])
-            except OrchError as error:
+                survey.runtimes[endpoint] = distinct.setdefault(info.result().identity, runtimes[endpoint])
+            except OrchError:
                 if endpoint == current:
                     raise
-                survey.unreachable[endpoint] = error
+                survey.unreachable.append(endpoint)
         survey.inventories = {each: inventory.find(each, inventory.KINDS, **ours()) for each in distinct.values()}
         yield survey
-
-
-def _identify(runtime: Runtime) -> str:
-    return runtime.info.identity
 
 
 def is_ours(owned: Inventory) -> bool:

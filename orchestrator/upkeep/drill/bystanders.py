@@ -3,7 +3,7 @@
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 
 from orchestrator.checks.target import Outcome
 from orchestrator.core.errors import OrchError
@@ -33,11 +33,10 @@ class Bystanders:
         self._port = self._listen(owned.facts[APP].ports[0][1], stack)
 
         image = beside.states()[DATABASE].spec.image
-        self._container = self._runtime.create_container(
-            self._name, ContainerSpec(image, IDLE, labels=remains.decoy.labels())
-        )
+        spec = ContainerSpec(image, IDLE, labels=remains.decoy.labels())
+        self._container = self._runtime.create_container(self._name, spec)
         self._runtime.start(self._container)
-        self._process = self._running()
+        self._process = self._runtime.existing(self._container).process
 
         remains.decoy_folder.mkdir()
         self._file = remains.decoy_folder / "receipt.json"
@@ -57,7 +56,7 @@ class Bystanders:
 
     def _listen(self, near: int, stack: ExitStack) -> int:
         """A process with the environment's name in its command line, on the next free port after the app's."""
-        with closing(_bound(near + 1)) as server:
+        with _bound(near + 1) as server:
             process = subprocess.Popen(
                 [sys.executable, "-I", "-c", _LISTENER, str(server.fileno()), self._name],
                 stdin=subprocess.PIPE,
@@ -73,15 +72,11 @@ class Bystanders:
             return client.recv(1024) == self._name.encode()
         return False
 
-    def _running(self) -> tuple[int, str] | None:
-        state = self._runtime.container(self._container)
-        return state.process if state and state.status == "running" else None
-
     def _runs_on(self) -> bool:
-        if not self._process or self._running() != self._process:
+        state = self._runtime.container(self._container)
+        if not state or state.status != "running" or state.process != self._process:
             return False
-        output = self._runtime.capture(self._container, ["true"], timeout=_ANSWER_SECONDS)
-        return output.exit_code == 0
+        return self._runtime.capture(self._container, ["true"], timeout=_ANSWER_SECONDS).exit_code == 0
 
 
 def _bound(first: int) -> socket.socket:

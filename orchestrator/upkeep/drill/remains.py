@@ -1,6 +1,5 @@
 """All that a drill makes. It is written down before it is made, so that a killed drill can be cleared up."""
 
-import os
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass
@@ -18,7 +17,7 @@ from orchestrator.runtime.endpoints import Endpoint
 from orchestrator.runtime.handle import Handle
 from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.labels import Decoy
-from orchestrator.upkeep.garbage import BUSY, Find, Item, targets_of
+from orchestrator.upkeep.garbage import Find, Item, targets_of
 from orchestrator.upkeep.survey import Survey, folder_named, is_ours
 
 SIDES = ("a", "b")
@@ -31,10 +30,6 @@ class Remains:
 
     own: StateFolder
     endpoint: Endpoint
-
-    @classmethod
-    def new(cls, repository: str) -> "Remains":
-        return cls(StateFolder(f"drill-{os.urandom(4).hex()}", repository), Endpoint.current())
 
     @classmethod
     def abandoned(cls) -> Iterator["Remains"]:
@@ -70,28 +65,25 @@ class Remains:
             for found in runtime.search("container", self.decoy.select()):  # First, as it uses their image.
                 listener(Event("target", f"remove container {found.name}"))
                 targets.append(destroy.remove_decoy(runtime, found.id, found.name, self.decoy))
-            handles = [self._handle(side, runtime, listener) for side in SIDES]
+            handles = self._handles(runtime, listener)
             targets += [target for removed in concurrency.each(_take_down, handles) for target in removed]
         for path in (self.decoy_folder, *(handle.folder.archives for handle in handles)):
             targets.append(destroy.path_target(path, path, owner))
             destroy.remove_path(targets[-1], path)
         destroy.require_complete(targets, "orch gc")
-        destroy.remove_path(
-            destroy.path_target(self.own.archives / _UNFINISHED, self.own.archives, owner), self.own.archives
-        )
+        archives = self.own.archives
+        destroy.remove_path(destroy.path_target(archives / _UNFINISHED, archives, owner), archives)
         return [target for target in targets if target.result != "already-gone"]
 
     def listed(self, runtime: Runtime, listener: Listener) -> list[Target]:
         """What it has on the engine."""
         planted = runtime.search("container", self.decoy.select())
-        resources = [
-            resource for side in SIDES for resource in self._handle(side, runtime, listener).inventory().resources
-        ]
+        resources = [each for handle in self._handles(runtime, listener) for each in handle.inventory().resources]
         decoys = [Target("container", each.name, each.id, self.own.environment) for each in planted]
         return [*decoys, *targets_of(resources)]
 
-    def _handle(self, side: str, runtime: Runtime, listener: Listener) -> Handle:
-        return Handle(self.folder(side).environment, self.own.repository, runtime, None, listener)
+    def _handles(self, runtime: Runtime, listener: Listener) -> list[Handle]:
+        return [Handle(self.folder(side).environment, self.own.repository, runtime, None, listener) for side in SIDES]
 
 
 def find(survey: Survey, listener: Listener) -> Iterator[Find]:
@@ -101,15 +93,11 @@ def find(survey: Survey, listener: Listener) -> Iterator[Find]:
             item.targets = remains.listed(runtime, listener)
         else:
             item.keep(f"it was killed, on {remains.endpoint.url}, which was not reached")
-        yield Find(item, partial(_collect, remains, listener, item))
+        yield Find(item, partial(_collect, remains, listener, item), remains.own.lock_name)
 
 
 def _collect(remains: Remains, listener: Listener, item: Item) -> None:
-    with locks.if_free(remains.own.lock_name) as is_free:
-        if is_free:
-            item.targets = remains.remove(listener)
-        else:
-            item.keep(BUSY)
+    item.targets = remains.remove(listener)
 
 
 def _take_down(handle: Handle) -> list[Target]:

@@ -1,5 +1,6 @@
 """What a drill showed."""
 
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -7,6 +8,7 @@ from typing import Literal
 from orchestrator.core import state
 from orchestrator.core.receipt import Failure, Result, Target
 from orchestrator.core.records import Record, now
+from orchestrator.core.state import StateFolder
 from orchestrator.version import __version__
 
 
@@ -38,13 +40,19 @@ class Report(Record):
         lines += [f"receipt {side} {path}" for side, path in self.receipts.items()]
         return "\n".join([*lines, f"report {Path(self.folder, 'report.json')}"])
 
-    def save_evidence(self, step: Result, text: str) -> None:
+    def save_evidence(self, step: Result, text: str) -> Path:
         step.evidence_id = step.name
-        self.log(step).parent.mkdir(exist_ok=True)
-        self.log(step).write_text(f"{step.name}: {step.status}\n{step.summary}\n\n{text}\n", "utf-8", "replace")
+        log = Path(self.folder, "logs", f"{step.name}.log")
+        log.parent.mkdir(exist_ok=True)
+        log.write_text(f"{step.name}: {step.status}\n{step.summary}\n\n{text}\n", "utf-8", "replace")
+        return log
 
-    def log(self, step: Result) -> Path:
-        return Path(self.folder, "logs", f"{step.evidence_id}.log")
+    def save_receipt(self, side: str, own: StateFolder) -> None:
+        """Copies the receipt and the evidence that it cites, unless the environment has gone."""
+        if own.receipt.exists():
+            for name in ("logs", "screenshots"):
+                shutil.copytree(own.path / name, Path(self.folder, side, name), symlinks=True, dirs_exist_ok=True)
+            self.receipts[side] = str(shutil.copy(own.receipt, Path(self.folder, side)))
 
     def save(self) -> None:
         state.write_json(Path(self.folder, "report.json"), self.to_json())

@@ -1,10 +1,12 @@
 """The drill's steps, and what happens when one fails."""
 
+import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from contextlib import ExitStack, closing
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 
 from orchestrator.checks.target import Outcome
@@ -14,6 +16,7 @@ from orchestrator.core.errors import Code, OrchError
 from orchestrator.core.events import Event, Listener, ignore
 from orchestrator.core.failures import explained, failure_of
 from orchestrator.core.receipt import ResourceMap, Result
+from orchestrator.core.state import StateFolder
 from orchestrator.git.worktree import Worktree
 from orchestrator.runtime import endpoints
 from orchestrator.upkeep.drill import separation
@@ -36,7 +39,7 @@ def run(folder: Path | None = None, *, listener: Listener = ignore) -> Report:
     """
     worktree = Worktree.at(folder or Path.cwd())
     loaded = load(worktree.path)
-    remains = Remains.new(worktree.repository)
+    remains = Remains(StateFolder(f"drill-{os.urandom(4).hex()}", worktree.repository), endpoints.Endpoint.current())
     with closing(endpoints.connect(remains.endpoint)) as runtime:
         _ = runtime.info  # With no engine, nothing is made.
     for earlier in Remains.abandoned():
@@ -55,8 +58,7 @@ class _Drill:
         self._stack = ExitStack()
         self._sides = [Side(name, remains.folder(name).environment, worktree, loaded, listener) for name in SIDES]
         self._maps: list[ResourceMap] = []
-        self._errors: list[tuple[Result, OrchError]] = []
-        self._bystanders: Bystanders | None = None
+        self._error: OrchError | None = None
         contract = loaded.contract
         self._report = Report(
             contract.name or worktree.repository_name,
@@ -72,9 +74,9 @@ class _Drill:
             ("changes-apart", "isolation-failed", partial(self._on_both, Side.has_only_its_change)),
             ("nothing-shared", "isolation-failed", lambda: separation.shares_nothing(self._sides, self._maps)),
             ("unreachable", "isolation-failed", lambda: separation.cannot_reach(self._sides)),
-            ("plant-bystanders", "start-failed", self._plant),
+            ("plant-bystanders", "start-failed", lambda: self._bystanders.check()),
             ("down-a", "cleanup-incomplete", self._down_first),
-            ("bystanders-unharmed", "isolation-failed", self._check_bystanders),
+            ("bystanders-unharmed", "isolation-failed", lambda: self._bystanders.check()),
             ("b-still-works", "isolation-failed", self._second_works),
         ]
         self._report.steps = [*(Result(name) for name, _, _ in steps), Result("clean-up")]
@@ -84,7 +86,11 @@ class _Drill:
                     break
         finally:
             self._step(self._report.steps[-1], "cleanup-incomplete", self._clean_up)
-        return self._concluded()
+        self._report.status = "failed" if self._error else "passed"
+        self._report.save()
+        if self._error:
+            raise self._error
+        return self._report
 
     def _step(self, result: Result, code: Code, work: Callable[[], Outcome]) -> bool:
         """Whether the drill can go on. It does after a bad finding, but not after a step that could not be done."""
@@ -98,37 +104,23 @@ class _Drill:
             outcome = Outcome(False, error.message, error.output)
         result.seconds = round(time.monotonic() - began, 3)
         result.status = "passed" if outcome.passed else "failed"
-        result.summary = self._masked(outcome.summary)
-        evidence = self._masked(outcome.evidence)
-        if not outcome.passed:
+        result.summary = outcome.summary
+        evidence = outcome.evidence
+        for side in self._sides:
+            result.summary = side.handle.mask(result.summary)
+            evidence = side.handle.mask(evidence)
+        log = str(self._report.save_evidence(result, evidence))
+        if not (outcome.passed or self._error):
             message = f"The drill failed at {result.name}: {result.summary}"
             # An environment's own repairs name an ID that is gone by the time they are read.
             is_general = error and not any(side.id in error.repair for side in self._sides)
             repair = error.repair if error and is_general else "Read the log, fix the cause, then run `orch drill`."
-            self._errors.append((result, OrchError(error.code if error else code, message, repair, output=evidence)))
-        self._report.save_evidence(result, evidence)
+            self._error = OrchError(error.code if error else code, message, repair, output=evidence)
+            self._report.error = replace(failure_of(self._error), evidence_id=result.evidence_id, log=log)
+            self._error.partial = self._report
+            self._error.repair = repair.replace("the log", log)
         self._listener(Event("done" if outcome.passed else "fail", result.status, result.name, seconds=result.seconds))
         return not error
-
-    def _masked(self, text: str) -> str:
-        for side in self._sides:
-            text = side.handle.mask(text)
-        return text
-
-    def _concluded(self) -> Report:
-        report = self._report
-        if not self._errors:
-            report.status = "passed"
-            report.save()
-            return report
-        step, error = self._errors[0]
-        report.error = failure_of(error)
-        report.error.evidence_id = step.evidence_id
-        report.error.log = str(report.log(step))
-        report.save()
-        error.partial = report
-        error.repair = error.repair.replace("the log", report.error.log)
-        raise error
 
     def _up(self) -> Outcome:
         futures = [concurrency.spawn(side.environment.up) for side in self._sides]
@@ -142,21 +134,18 @@ class _Drill:
         return Outcome(True, f"{' and '.join(side.id for side in self._sides)} are ready")
 
     def _on_both(self, work: Callable[[Side], Outcome]) -> Outcome:
-        return _joined((side.name, work(side)) for side in self._sides)
+        return _joined({side.name: work(side) for side in self._sides})
 
-    def _plant(self) -> Outcome:
-        self._bystanders = Bystanders(self._remains, self._sides[0], self._stack)
-        return self._check_bystanders()
-
-    def _check_bystanders(self) -> Outcome:
-        assert self._bystanders
-        return self._bystanders.check()
+    @cached_property
+    def _bystanders(self) -> Bystanders:
+        """They are planted when they are first checked."""
+        return Bystanders(self._remains, self._sides[0], self._stack)
 
     def _down_first(self) -> Outcome:
         first = self._sides[0]
         resources = first.handle.existing().resources
         first.end_checks()
-        self._save_receipt(first)
+        self._report.save_receipt(first.name, first.handle.folder)
         targets = first.environment.down().targets
         self._report.removed += targets
         left = [resource.name for resource in resources if first.handle.runtime.find(resource.kind, resource.id)]
@@ -169,32 +158,25 @@ class _Drill:
         kept = second.has_only_its_change()
         second.end_checks()
         checks = second.environment.health().checks
-        health = Outcome(
-            True, f"{len(checks)} checks pass", "\n".join(f"{each.name}: {each.summary}" for each in checks)
-        )
-        return _joined([("data", kept), ("health", health)])
-
-    def _save_receipt(self, side: Side) -> None:
-        if path := side.save(Path(self._report.folder, side.name)):
-            self._report.receipts[side.name] = str(path)
+        evidence = "\n".join(f"{each.name}: {each.summary}" for each in checks)
+        return _joined({"data": kept, "health": Outcome(True, f"{len(checks)} checks pass", evidence)})
 
     def _clean_up(self) -> Outcome:
         try:
             with self._stack:
                 for side in self._sides:
-                    self._stack.callback(side.close)
+                    self._stack.callback(side.environment.close)
+                    self._stack.callback(side.end_checks)
                 for side in self._sides:
-                    self._save_receipt(side)
+                    self._report.save_receipt(side.name, side.handle.folder)
         finally:
             targets = self._remains.remove(self._listener)
             self._report.removed += targets
-        return Outcome(
-            True, f"{len(targets)} targets are gone", "\n".join(f"{each.kind} {each.name}" for each in targets)
-        )
+        evidence = "\n".join(f"{each.kind} {each.name}" for each in targets)
+        return Outcome(True, f"{len(targets)} targets are gone", evidence)
 
 
-def _joined(outcomes: Iterable[tuple[str, Outcome]]) -> Outcome:
-    named = dict(outcomes)
+def _joined(named: Mapping[str, Outcome]) -> Outcome:
     return Outcome(
         all(each.passed for each in named.values()),
         "; ".join(f"{name}: {each.summary}" for name, each in named.items()),

@@ -24,9 +24,8 @@ wait
 
 def shares_nothing(sides: Sequence[Side], maps: Sequence[ResourceMap]) -> Outcome:
     first, second = (set(_resources(side, planned)) for side, planned in zip(sides, maps, strict=True))
-    evidence = "\n".join(
-        f"{side.name}: {each}" for side, own in zip(sides, (first, second), strict=True) for each in sorted(own)
-    )
+    lines = [f"{side.name}: {each}" for side, own in zip(sides, (first, second), strict=True) for each in sorted(own)]
+    evidence = "\n".join(lines)
     if shared := sorted(first & second):
         return Outcome(False, f"both have the {', '.join(shared)}", evidence)
     return Outcome(True, f"{len(first)} and {len(second)} resources, none in common", evidence)
@@ -69,17 +68,15 @@ def cannot_reach(sides: Sequence[Side]) -> Outcome:
     every = [door for own in doors.values() for door in own]
     problems = []
     lines = []
-    attempts = 0
     for side, opened in zip(sides, concurrency.each(lambda side: _knock(side, every), sides), strict=True):
         for owner, door in ((owner, door) for owner, own in doors.items() for door in own):
             where = f"{owner.name}'s {door.role} at {door.host}:{door.port}"
             lines.append(f"{side.name} to {where}: {'connected' if door in opened else 'no connection'}")
-            attempts += owner is not side
             if owner is not side and door in opened:
                 problems.append(f"{side.name} reaches {where}")
         answered = {door.role for door in doors[side] if door in opened and not door.is_published}
         problems += [f"{side.name} cannot reach its own {role}" for role in (APP, DATABASE) if role not in answered]
-    summary = "; ".join(problems) or f"{attempts} attempts failed, while each reached its own app and database"
+    summary = "; ".join(problems) or f"{len(every)} attempts failed, while each reached its own app and database"
     return Outcome(not problems, summary, "\n".join(lines))
 
 

@@ -1,11 +1,9 @@
 """One of the drill's two environments, and the change that is made in it."""
 
 import posixpath
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
-from pathlib import Path
 
 from orchestrator.api import Environment
 from orchestrator.checks.runner import Checker
@@ -61,27 +59,12 @@ class Side:
         if file := self._file:
             files.append((self.handle.runtime.read_file(file[0], posixpath.join(file[1], _FILE)) or b"").decode())
         is_own = rows == [self.id] and all(text == self.id for text in files)
-        summary = (
-            "holds its own change alone" if is_own else f"holds the changes of {', '.join(rows + files) or 'none'}"
-        )
-        return Outcome(is_own, summary, f"rows: {rows}\nfiles: {files}")
+        held = "its own change alone" if is_own else f"the changes of {', '.join(rows + files) or 'none'}"
+        return Outcome(is_own, f"holds {held}", f"rows: {rows}\nfiles: {files}")
 
     def end_checks(self) -> None:
         """Lets go of the browser's profile, which `health` and `down` need."""
         self._open.close()
-
-    def close(self) -> None:
-        self.end_checks()
-        self.environment.close()
-
-    def save(self, folder: Path) -> Path | None:
-        """Copies the receipt and the evidence that it cites, unless the environment has gone."""
-        own = self.handle.folder
-        if not own.receipt.exists():
-            return None
-        for name in ("logs", "screenshots"):
-            shutil.copytree(own.path / name, folder / name, symlinks=True, dirs_exist_ok=True)
-        return Path(shutil.copy(own.receipt, folder))
 
     @cached_property
     def _file(self) -> tuple[str, str] | None:
@@ -103,14 +86,11 @@ class Side:
         return self._open.enter_context(checker_for(self.handle, access, plan.resource_map().urls, plan.real.known()))
 
     def _run(self, checks: Sequence[Check]) -> Outcome:
-        outcomes = dict(self._until_one_fails(checks))
+        outcomes = {}
+        for check in checks:
+            outcomes[check.name] = self._checker.run(check)
+            if not outcomes[check.name].passed:
+                break
         evidence = "\n\n".join(f"{name}: {each.summary}\n{each.evidence}" for name, each in outcomes.items())
         failed = [f"{name}: {each.summary}" for name, each in outcomes.items() if not each.passed]
         return Outcome(not failed, ", ".join(failed or outcomes) or "no checks", evidence)
-
-    def _until_one_fails(self, checks: Sequence[Check]) -> Iterator[tuple[str, Outcome]]:
-        for check in checks:
-            outcome = self._checker.run(check)
-            yield check.name, outcome
-            if not outcome.passed:
-                return
