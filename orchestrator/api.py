@@ -140,6 +140,15 @@ class Environment:
         with self._planned(worktree) as (request, _):
             return repair(self.handle, worktree, request)
 
+    def restart(self, services: Sequence[str] = ()) -> Receipt:
+        """Starts these services afresh, by default the app and its workers, then runs every check."""
+        worktree = self._bound_worktree()
+        with self._planned(worktree) as (request, scan):
+            from orchestrator.lifecycle import again
+            from orchestrator.lifecycle.up import up
+
+            return up(self.handle, worktree, again.restarting(request, self.handle.existing(), services), scan)
+
     def stop(self) -> list[str]:
         """Frees the memory and keeps the data. Returns the services that were running."""
         from orchestrator.lifecycle.stop import stop
@@ -167,6 +176,16 @@ class Environment:
             from orchestrator.lifecycle.reset import reset
 
             return reset(self.handle, worktree, request, scan, force=force)
+
+    def migrate(self) -> Receipt:
+        """Runs the contract's `migrate` on the data as it is, then every check."""
+        worktree = self._bound_worktree()
+        with self._planned(worktree) as (request, scan):
+            from orchestrator.lifecycle import again
+            from orchestrator.lifecycle.up import up
+
+            again.require_step(request, "migrate")
+            return up(self.handle, worktree, replace(request, migrate=True), scan)
 
     def checkpoint(self, name: str, *, overwrite: bool = False) -> Saved:
         """Saves the data and the worktree's uncommitted state."""
