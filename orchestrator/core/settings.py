@@ -33,12 +33,23 @@ class Settings:
     """The ranges that networks are cut from, in order of preference."""
     publish: str = "127.0.0.1"
     """The engine's address that ports are published on."""
+    certificates: str | None = None
+    """The file with a company's certificate authorities. By default the host's variables name it."""
+    proxy: str | None = None
+    """The proxy for installs and builds. By default it is the Docker config's, or the host's."""
+    no_proxy: str | None = None
+    """The hosts that are reached without it, with commas between."""
 
     @classmethod
     def load(cls) -> "Settings":
         path = settings_path()
         try:
-            settings = cls(**json.loads(path.read_bytes()))
+            written = dict(json.loads(path.read_bytes()))
+            settings = cls(no_proxy=written.pop("noProxy", None), **written)
+            if not all(
+                isinstance(each, str | None) for each in (settings.certificates, settings.proxy, settings.no_proxy)
+            ):
+                raise TypeError("`certificates`, `proxy` and `noProxy` must be text")
             ipaddress.IPv4Address(settings.publish)
             for subnet in settings.subnets:
                 ipaddress.IPv4Network(subnet)
@@ -47,7 +58,6 @@ class Settings:
         except FileNotFoundError:
             return cls()
         except (OSError, ValueError, TypeError) as error:
-            raise OrchError(
-                "usage", f"{path} cannot be used: {error}", "Fix the file. Its keys are images, subnets and publish."
-            ) from error
+            repair = "Fix the file. Its keys are images, subnets, publish, certificates, proxy and noProxy."
+            raise OrchError("usage", f"{path} cannot be used: {error}", repair) from error
         return settings

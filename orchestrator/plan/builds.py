@@ -100,10 +100,10 @@ class ImageBuild:
             names.update(name for name in taken if is_in_volume(name) or not is_hidden(name))
         return Selection.of({name: manifest[name] for name in names})
 
-    def context(self, images: Mapping[str, str], labels: Mapping[str, str], of_stages: Mapping[str, str]) -> IO[bytes]:
+    def context(self, text: str, labels: Mapping[str, str], of_stages: Mapping[str, str]) -> IO[bytes]:
         """The tar to build from. The builder drops the two files of ours, since they are listed as ignored."""
         self._refuse_secrets()
-        text = dockerfile.substitute(self.text, self.args, images)
+        text = dockerfile.with_plain_folders(dockerfile.substitute(text, self.args, self.plan.settings.images))
         for stage in dockerfile.side_stages(text, self.build.target) if labels else ():
             text = dockerfile.labelled(text, stage, of_stages)
         written = {

@@ -183,6 +183,35 @@ def labelled(text: str, target: str | None, labels: Mapping[str, str]) -> str:
     return "\n".join([stage, f"LABEL {pairs}", *lines[end:]])
 
 
+def trusting(text: str, image: str, folder: str, variables: Mapping[str, str]) -> str:
+    """The Dockerfile with an image's `folder`, and with `variables` as arguments, in each stage that runs a command.
+
+    They come first in the stage, so that its own ENV overrules them.
+    """
+    lines = _lines(text)
+    arguments = " ".join(f"{name}={value}" for name, value in variables.items())
+    starts = set()
+    start = 0
+    for instruction in _instructions(lines):
+        if instruction.keyword == "FROM":
+            start = instruction.lines.stop
+        elif instruction.keyword == "RUN":
+            starts.add(start)
+    for start in sorted(starts, reverse=True):
+        lines[start:start] = [f"COPY --from={image} {folder} {folder}", f"ARG {arguments}"]
+    return "\n".join(lines)
+
+
+def with_plain_folders(text: str) -> str:
+    """The Dockerfile with `./` where it copies to `.`. Only BuildKit takes `COPY package*.json .` as it is."""
+    lines = _lines(text)
+    for instruction in _instructions(lines):
+        last = instruction.lines.stop - 1
+        if instruction.keyword in ("COPY", "ADD"):
+            lines[last] = re.sub(r"""(?:(?<=\s)|^)\.(?=\s*$)|(?<=")\.(?="\s*\]\s*$)""", "./", lines[last])
+    return "\n".join(lines)
+
+
 def side_stages(text: str, target: str | None) -> list[str]:
     """The named stages that are only copied from. The classic builder leaves an image of each."""
     stages = [each for each in _instructions(_lines(text)) if each.keyword == "FROM"]

@@ -1,6 +1,6 @@
 """The images that the worktrees of one clone share, each named by the hash of what made it."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
@@ -8,6 +8,7 @@ from itertools import takewhile
 from orchestrator.core import locks
 from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import Target
+from orchestrator.git.packing import tar_of
 from orchestrator.runtime import destroy, labels
 from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.labels import CacheEntry
@@ -46,9 +47,13 @@ class CachedImage:
                 return image, False
         raise OrchError("not-ready", f"The image {self.tag} has been removed meanwhile.", "Run `orch up`.")
 
-    def save(self, container: str | None) -> None:
+    def save(self, container: str, more: Mapping[str, str] = {}) -> None:
         """Saves a container's files as this image, without its owner."""
-        self.runtime.save_image(container, self.tag, (labels.disowned() if container else {}) | self.entry.labels())
+        self.runtime.save_image(container, self.tag, {**more, **labels.disowned(), **self.entry.labels()})
+
+    def save_files(self, files: Mapping[str, bytes]) -> None:
+        with tar_of(files) as tar:
+            self.runtime.import_image(tar.read(), self.tag, self.entry.labels())
 
 
 def lock_name(runtime: Runtime, name: str) -> str:

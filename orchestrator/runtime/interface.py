@@ -44,7 +44,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def proxies(self) -> dict[str, str]:
-        """The proxy variables for a container that needs a way out."""
+        """The proxy variables that it is set up to give to containers."""
 
     @abstractmethod
     def close(self) -> None:
@@ -79,8 +79,12 @@ class Runtime(ABC):
     def build(self, spec: BuildSpec, progress: Progress) -> None: ...
 
     @abstractmethod
-    def save_image(self, container: str | None, tag: str, labels: Mapping[str, str]) -> None:
-        """Makes an image of a container's files, with the command of its own image. With none, it is empty."""
+    def import_image(self, tar: bytes, tag: str, labels: Mapping[str, str]) -> None:
+        """Makes an image of nothing but these files."""
+
+    @abstractmethod
+    def save_image(self, container: str, tag: str, labels: Mapping[str, str]) -> None:
+        """Makes an image of a container's files, with the command of its own image."""
 
     # Networks and volumes
 
@@ -165,6 +169,10 @@ class Runtime(ABC):
 
     @abstractmethod
     def written_bytes(self, container: str) -> int: ...
+
+    @abstractmethod
+    def memory_bytes(self, container: str) -> int | None:
+        """What it uses, less the page cache that could be dropped. None if it is not running, or is not measured."""
 
     # Who has reached into a container
 

@@ -57,8 +57,8 @@ class Provisioner:
 
     @property
     def user(self) -> tuple[int, int]:
-        """Who, in a container, owns the files of the host's user. A rootless engine maps that user to root."""
-        return (0, 0) if os.getuid() == 0 or self.runtime.info.is_rootless else (os.getuid(), os.getgid())
+        """Who, in a container, owns the files of the host's user."""
+        return (0, 0) if os.getuid() == 0 or self.runtime.info.shows_user_as_root else (os.getuid(), os.getgid())
 
     def get(self, kind: Kind, role: str) -> Resource | None:
         return self._resources.get((kind, role))
@@ -216,7 +216,7 @@ class Provisioner:
 
     def _empty_image(self) -> str:
         empty = CachedImage(self.runtime, self.cache_entry("empty", "1"))
-        return empty.obtain(lambda: empty.save(None))[0].id
+        return empty.obtain(lambda: empty.save_files({}))[0].id
 
     def _keep(self, resource: Resource) -> Resource:
         self._resources[resource.kind, resource.role] = resource

@@ -65,7 +65,7 @@ class Stack:
 @dataclass(frozen=True)
 class BuildSpec:
     context: IO[bytes]
-    """A tar, in a file that has a descriptor."""
+    """A tar."""
     dockerfile: str
     tag: str
     args: Mapping[str, str] = field(default_factory=dict)
@@ -73,6 +73,9 @@ class BuildSpec:
     labels: Mapping[str, str] = field(default_factory=dict)
     no_cache: bool = False
     buildkit: bool = False
+    """It cannot be built without BuildKit."""
+    proxies: Mapping[str, str] = field(default_factory=dict)
+    """Variables for its steps, which no builder records in the image unless the Dockerfile names them."""
 
 
 class CommandOptions(TypedDict, total=False):

@@ -19,6 +19,10 @@ class RuntimeInfo:
     storage: str
     root: str
     is_rootless: bool
+    shows_user_as_root: bool
+    """In a container, the files of the host's user are root's."""
+    name_of_host: str | None
+    """The name by which containers reach this machine's loopback, where there is one."""
 
     @property
     def is_slow(self) -> bool:

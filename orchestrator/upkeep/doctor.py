@@ -3,19 +3,22 @@
 import os
 import re
 import shutil
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
 from orchestrator.checks import browser
 from orchestrator.contract.compose.project import compose_program
 from orchestrator.contract.loader import load
 from orchestrator.contract.locate import NAMES
 from orchestrator.contract.model import Contract
-from orchestrator.core import settings
+from orchestrator.core import egress, settings
+from orchestrator.core.egress import Egress
 from orchestrator.core.errors import Code, OrchError
 from orchestrator.core.failures import explained
 from orchestrator.core.paths import summary
@@ -32,6 +35,7 @@ OLDEST_GIT = (2, 34)
 LOW_DISK = 5 * 10**9
 FULL_DISK = 5 * 10**8
 FEW_SUBNETS = 10
+_PROXY_PORTS = {"http": 80, "https": 443}
 _HOSTS = 9
 """The addresses that the smallest environment asks for."""
 
@@ -111,6 +115,8 @@ class _Machine:
             "git": self._git,
             "state": self._state,
             "settings": self._read_settings,
+            "certificates": self._certificates,
+            "proxy": self._proxy,
             "contract": self._read_contract,
             "compose": self._compose,
             "images": self._images,
@@ -198,6 +204,30 @@ class _Machine:
             message = f"Ports are published on {known.publish}, where other environments and machines may reach them."
             return _Warning(message, f"Take `publish` out of {path}.")
         return f"{path} is valid." if path.exists() else f"The defaults apply, as there is no {path}."
+
+    def _certificates(self) -> str | None:
+        authorities = Egress.find(self._known, {}).authorities
+        if not authorities:
+            return None
+        files = ", ".join(map(str, egress.bundles(self._known)))
+        return f"Installs and builds trust the public roots, and {len(authorities)} more from {files}."
+
+    def _proxy(self) -> str | _Warning | None:
+        way = Egress.find(replace(self._known, certificates=""), self._engine.proxies(), self._engine.info.name_of_host)
+        repair = f"Name an address that containers reach under `proxy` in {settings.settings_path()}."
+        if way.unusable:
+            message = f"Containers cannot reach {way.unusable[0]} on this machine's loopback, so they go without it."
+            return _Warning(message, repair)
+        for address in sorted(way.addresses):
+            parts = urlsplit(address)
+            host = "localhost" if parts.hostname == self._engine.info.name_of_host else parts.hostname
+            try:
+                socket.create_connection((host, parts.port or _PROXY_PORTS.get(parts.scheme, 1080)), 5).close()
+            except (OSError, ValueError) as error:
+                reason = getattr(error, "strerror", None) or type(error).__name__
+                return _Warning(f"The proxy {egress.without_login(address)} does not answer: {reason}.", repair)
+        shown = sorted(map(egress.without_login, way.addresses))
+        return f"Installs and builds go through {', '.join(shown)}." if shown else None
 
     def _read_contract(self) -> str | _Warning:
         try:

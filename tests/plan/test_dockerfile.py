@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.plan.dockerfile import base_images, copies, needs_buildkit, substitute
+from orchestrator.plan.dockerfile import base_images, copies, needs_buildkit, substitute, trusting, with_plain_folders
 
 
 @pytest.mark.parametrize(
@@ -92,3 +92,15 @@ def test_what_a_build_takes_and_where_it_stays(lines, expected):
     text = "\n".join(["FROM x AS first", *lines])
     found = copies(text, {}, "dev" if "AS dev" in text else None)
     assert [(each.source, each.destination) for each in found] == expected
+
+
+def test_only_stages_that_run_something_get_the_authorities():
+    text = "FROM a \\\n AS one\nENV A=1\nRUN <<END\nFROM b\nEND\nFROM c\nCOPY --from=one / /"
+    added = "COPY --from=ca:1 /t /t\nARG A=/t/a B=/t/b\n"
+    assert trusting(text, "ca:1", "/t", {"A": "/t/a", "B": "/t/b"}) == text.replace("ENV", f"{added}ENV")
+
+
+def test_a_copy_to_the_working_folder_suits_the_classic_builder():
+    text = 'FROM a\nCOPY package*.json .\nCOPY ["a", "b", "."]\nADD a b \\\n.\nCOPY . /srv\nRUN pip install .'
+    expected = 'FROM a\nCOPY package*.json ./\nCOPY ["a", "b", "./"]\nADD a b \\\n./\nCOPY . /srv\nRUN pip install .'
+    assert with_plain_folders(text) == expected

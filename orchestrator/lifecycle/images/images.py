@@ -1,17 +1,20 @@
 """The image that each service runs: named, built from a Dockerfile, or with the install on top."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from orchestrator.core import cache
+from orchestrator.core import cache, egress
 from orchestrator.core.concurrency import Once
+from orchestrator.core.egress import Egress
 from orchestrator.core.errors import OrchError
 from orchestrator.core.roles import APP
-from orchestrator.lifecycle.images import retention
+from orchestrator.lifecycle.images import retention, way_out
 from orchestrator.lifecycle.images.installer import PHASE, Installer
 from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.step_runner import StepRunner, failed, shown
 from orchestrator.plan import builds, dockerfile, foreign
+from orchestrator.plan.builds import ImageBuild
 from orchestrator.plan.keys import CacheKeys
 from orchestrator.runtime.cached_images import STAGE, CachedImage
 from orchestrator.runtime.provisioner import Provisioner
@@ -70,7 +73,12 @@ class Images:
             # The classic builder spends a step on each label that it is given, and only one on a LABEL line.
             inline = {name: value for name, value in labels.items() if value.isprintable()}
             of_stages = {name: replace(cached.entry, kind=STAGE).labels()[name] for name in inline}
-            with build.context(self.plan.settings.images, inline, of_stages) as context:
+            way = self._way_out_of(build)
+            text = build.text
+            if way.authorities:
+                image = way_out.trust_image(self.provisioner, way)
+                text = dockerfile.trusting(text, image, egress.FOLDER, way.trust_variables)
+            with build.context(text, inline, of_stages) as context:
                 spec = BuildSpec(
                     context,
                     builds.DOCKERFILE,
@@ -80,12 +88,25 @@ class Images:
                     labels={name: labels[name] for name in labels.keys() - inline},
                     no_cache=self.run.request.no_cache,
                     buildkit=dockerfile.needs_buildkit(build.text),
+                    proxies=way.proxy_variables(),
                 )
                 self.run.runtime.build(spec, self.run.progress(PHASE))
 
         build = self.keys.builds[role]
         service = self.plan.services[role]
         return self._obtain(f"build {service.image_owner}", self._cached("build", self.keys.base_key(service)), make)
+
+    def _way_out_of(self, build: ImageBuild) -> Egress:
+        """A Dockerfile that names a proxy variable has its value recorded in the image, so it gets no password."""
+        way = way_out.of(self.run, self.plan.settings)
+        instructions = re.sub(r"(?m)^\s*#.*", "", build.text)
+        if not (way.passwords and (named := egress.PROXY_VARIABLE.search(instructions))):
+            return way
+        self.run.note(
+            f"The Dockerfile names {named[0]}, which would keep the proxy's password in the image, so its build gets "
+            "the proxy without a login. Take that line out: every RUN has the variable anyway."
+        )
+        return way.anonymous()
 
     def _install(self) -> Image:
         def make(cached: CachedImage) -> None:
@@ -104,6 +125,7 @@ class Images:
             image, is_reused = cached.obtain(lambda: make(cached), rebuild=self.run.request.no_cache)
         except OrchError as error:
             error.phase = PHASE  # The fixture may be the first to hear of it.
+            way_out.explain(error)
             raise
         self.run.receipt.reused[name] = is_reused
         self.run.log(PHASE, f"{name}: {'reused' if is_reused else 'built'} {cached.tag}")

@@ -12,6 +12,7 @@ from orchestrator.core import cache, paths
 from orchestrator.core.errors import Code, OrchError
 from orchestrator.core.output import Output
 from orchestrator.git.packing import tar_of
+from orchestrator.lifecycle.images import way_out
 from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.step_runner import NOT_FOUND, StepRunner, crlf_hint, failed
 from orchestrator.plan.keys import CacheKeys
@@ -62,7 +63,7 @@ class Installer:
             scope = self._plan.cached
             return self.runner.step(container, PHASE, command, scope, step.timeout, user="0", variables=variables)
 
-        variables = self.run.runtime.proxies()
+        variables = way_out.provide(self.run, self._plan.settings, container.id)
         if step.check:
             output = attempt(step.check)
             if output.exit_code:

@@ -2,10 +2,11 @@
 
 import base64
 import json
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from ipaddress import IPv4Network
 from typing import IO, Unpack, cast
@@ -13,7 +14,7 @@ from typing import IO, Unpack, cast
 from orchestrator.core.events import Progress
 from orchestrator.core.output import Output
 from orchestrator.core.records import Json, nanoseconds
-from orchestrator.runtime.docker import commands, documents, events, images
+from orchestrator.runtime.docker import buildkit, commands, documents, events, images
 from orchestrator.runtime.docker.connection import Connection, pieces
 from orchestrator.runtime.docker.endpoint import Endpoint, docker_config
 from orchestrator.runtime.docker.frames import Frames
@@ -48,12 +49,18 @@ class Engine(Runtime):
     def info(self) -> RuntimeInfo:
         """Before Engine 23, all daemons on one machine share an ID."""
         info = self._info
+        is_rootless = self._has_security_option("rootless")
+        is_desktop = info.get("OperatingSystem") == "Docker Desktop"
+        # Its file sharing on Linux maps the user to root. Under WSL, whose kernel it runs on, owners are kept.
+        is_linux_desktop = is_desktop and sys.platform == "linux" and "microsoft" not in info["KernelVersion"].lower()
         return RuntimeInfo(
             identity=f"{info['ID']} {info['DockerRootDir']}",
             version=f"{info['ServerVersion']} (API {self.connection.greet()})",
             storage=info["Driver"],
             root=info["DockerRootDir"],
-            is_rootless=self._has_security_option("rootless"),
+            is_rootless=is_rootless,
+            shows_user_as_root=is_rootless or is_linux_desktop,
+            name_of_host="host.docker.internal" if is_desktop else None,
         )
 
     @cached_property
@@ -97,12 +104,13 @@ class Engine(Runtime):
         images.pull(self.connection, name, progress)
 
     def build(self, spec: BuildSpec, progress: Progress) -> None:
-        images.build(self.connection, spec, progress, self.proxies())
+        use_buildkit = spec.buildkit or buildkit.is_available()
+        images.build(self.connection, replace(spec, buildkit=use_buildkit), progress)
 
-    def save_image(self, container: str | None, tag: str, labels: Mapping[str, str]) -> None:
-        if container is None:
-            images.import_empty(self.connection, tag, labels)
-            return
+    def import_image(self, tar: bytes, tag: str, labels: Mapping[str, str]) -> None:
+        images.import_labelled(self.connection, tar, tag, labels)
+
+    def save_image(self, container: str, tag: str, labels: Mapping[str, str]) -> None:
         state = self.existing(container)
         repository, _, version = tag.rpartition(":")
         parent = (self._inspect("image", state.spec.image) or {}).get("Config") or {}
@@ -229,6 +237,15 @@ class Engine(Runtime):
         with self._api("measure a container") as api:
             found = api.containers(all=True, size=True, filters={"id": container})
         return sum(each.get("SizeRw") or 0 for each in found)
+
+    def memory_bytes(self, container: str) -> int | None:
+        """As `docker stats` has it. Without `one_shot` the engine waits for a second sample."""
+        memory: Json = {}
+        with suppress(Missing), self._api("measure a container") as api:
+            memory = cast(Json, api.stats(container, stream=False, one_shot=True)).get("memory_stats") or {}
+        parts = memory.get("stats") or {}
+        idle = parts.get("total_inactive_file", parts.get("inactive_file", 0))  # Under cgroup v1, and v2.
+        return max(int(memory["usage"] - idle), 0) if memory.get("usage") else None
 
     def clock_offset(self) -> int:
         with self._api("tell the time") as api:

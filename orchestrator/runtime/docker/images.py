@@ -23,16 +23,29 @@ def pull(connection: Connection, name: str, progress: Progress) -> None:
     """Uses the user's registry credentials. A name without a tag means `latest`."""
     action = f"pull {name}"
     progress(f"Pulling {name}")
+    login, complaint = _login_for(name)
     try:
         with connection.api(action) as api:
-            for line in pull_progress(_checked(action, api.pull(name, stream=True, decode=True))):
+            for line in pull_progress(_checked(action, api.pull(name, stream=True, decode=True, auth_config=login))):
                 progress(f"Pulling {name}: {line}")
     except Refusal as error:
         raise OrchError(
             "runtime-missing",
-            f"The image {name} is not on the engine, and could not be pulled: {error.explanation}",
+            f"The image {name} is not on the engine, and could not be pulled: {error.explanation}{complaint}",
             "Check the name, and `docker login` if it is private. With no registry, run `orch images build`.",
         ) from error
+
+
+def _login_for(image: str) -> tuple[Json, str]:
+    """The user's login or none, and why there is none. A public image is pulled even if their helper is broken."""
+    from docker import auth
+    from docker.errors import DockerException
+
+    try:
+        registry, _ = auth.resolve_repository_name(image)
+        return dict(auth.load_config().resolve_authconfig(registry) or {}), ""
+    except (DockerException, ValueError) as error:
+        return {}, f" No login was sent: {error}"
 
 
 def pull_progress(messages: Iterable[Json]) -> Iterator[str]:
@@ -63,12 +76,12 @@ def import_image(connection: Connection, tar: Path | bytes, tag: str, changes: S
     return str(last["status"])
 
 
-def import_empty(connection: Connection, tag: str, labels: Mapping[str, str]) -> None:
+def import_labelled(connection: Connection, tar: bytes, tag: str, labels: Mapping[str, str]) -> None:
     escaped = {name: re.sub(r'["\\$]', r"\\\g<0>", value) for name, value in labels.items()}
-    import_image(connection, bytes(10240), tag, [f'LABEL {name}="{value}"' for name, value in escaped.items()])
+    import_image(connection, tar, tag, [f'LABEL {name}="{value}"' for name, value in escaped.items()])
 
 
-def build(connection: Connection, spec: BuildSpec, progress: Progress, proxies: Mapping[str, str] = {}) -> None:
+def build(connection: Connection, spec: BuildSpec, progress: Progress) -> None:
     tag = spec.tag
     transcript = Transcript(progress)
     reason = ""
@@ -76,7 +89,11 @@ def build(connection: Connection, spec: BuildSpec, progress: Progress, proxies: 
         reason = buildkit.build(connection.endpoint, spec, transcript)
     else:
         given: Json = {"dockerfile": spec.dockerfile, "tag": tag, "target": spec.target, "nocache": spec.no_cache}
-        given |= {"fileobj": pieces(spec.context), "buildargs": {**proxies, **spec.args}, "labels": dict(spec.labels)}
+        given |= {
+            "fileobj": pieces(spec.context),
+            "buildargs": {**spec.proxies, **spec.args},
+            "labels": dict(spec.labels),
+        }
         try:
             with connection.api(f"build {tag}") as api:
                 answer = api.build(**given, custom_context=True, rm=True, forcerm=True, decode=True)

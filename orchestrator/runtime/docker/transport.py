@@ -8,6 +8,8 @@ from typing import Any
 
 import docker
 import requests
+from docker.credentials.errors import StoreError
+from docker.errors import DockerException
 from docker.utils.json_stream import json_stream
 from docker.utils.proxy import ProxyConfig
 from requests.adapters import HTTPAdapter
@@ -43,6 +45,11 @@ class Client(docker.APIClient):
         response = self.request(method, self._url(path, name), **options)  # type: ignore[attr-defined]
         self._raise_for_status(response)  # type: ignore[attr-defined]
         return response
+
+    def _set_auth_headers(self, headers: dict[str, str]) -> None:
+        """A build's base images have been pulled before, so a broken credential helper need not fail it."""
+        with suppress(DockerException, StoreError, ValueError):
+            super()._set_auth_headers(headers)  # type: ignore[misc]
 
     def _stream_helper(self, response: requests.Response, decode: bool = True) -> Any:
         """In docker-py 7.2, a build that is refused at length passes for a success."""
