@@ -143,6 +143,10 @@ class Runtime(ABC):
         """After a timeout or any exception, the command and its descendants have been ended."""
 
     @abstractmethod
+    def join(self, container: str, stdin: int, write: Write) -> None:
+        """Shares the `terminal` of its own process, until Ctrl-C or the end of the input. The process goes on."""
+
+    @abstractmethod
     def end_commands(self, container: str, tag: str) -> None:
         """Ends those that carry `tag`, whoever runs them."""
 

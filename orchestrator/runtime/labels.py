@@ -24,7 +24,7 @@ LAYERS = "orch.cache.layers"
 """On the volume that stands for a snapshot: the names of its layers, the top one first."""
 
 Labels = Mapping[str, str]
-Verb = Literal["build", "reset", "restore", "checkpoint", "fork", "upgrade"]
+Verb = Literal["build", "reset", "restore", "import", "seed", "checkpoint", "fork", "upgrade"]
 
 
 def _key(name: str, prefix: str = "orch.") -> str:

@@ -43,6 +43,8 @@ class ContainerSpec:
     address: str = "127.0.0.1"
     init: bool = False
     """Gives it an init, as a process that is PID 1 ignores SIGTERM."""
+    terminal: bool = False
+    """Its process has a terminal whose input stays open, for `join`."""
     shm_bytes: int = 0
     stop_signal: str = ""
     stop_seconds: int = 0

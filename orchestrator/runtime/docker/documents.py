@@ -27,6 +27,7 @@ def request(spec: ContainerSpec, *, has_selinux: bool) -> Json:
         config = config_of(spec.options)
         host |= host_config_of(spec.options)
     config |= _given(StopSignal=spec.stop_signal, StopTimeout=spec.stop_seconds)
+    config |= _given(Tty=spec.terminal, OpenStdin=spec.terminal)
     config |= {
         "Image": spec.image,
         "Entrypoint": spec.entrypoint,
@@ -175,6 +176,7 @@ def _spec(document: Json) -> ContainerSpec:
         network=host["NetworkMode"],
         ports={port: int(each["HostPort"] or 0) for port, each in bindings.items()},
         address=next((each["HostIp"] for each in bindings.values()), ""),
+        terminal=bool(config.get("Tty") and config.get("OpenStdin")),
         original=document,
     )
 

@@ -14,7 +14,7 @@ from typing import IO, Unpack, cast
 from orchestrator.core.events import Progress
 from orchestrator.core.output import Output
 from orchestrator.core.records import Json, nanoseconds
-from orchestrator.runtime.docker import buildkit, commands, documents, events, images
+from orchestrator.runtime.docker import attaching, buildkit, commands, documents, events, images
 from orchestrator.runtime.docker.connection import Connection, pieces
 from orchestrator.runtime.docker.endpoint import Endpoint, docker_config
 from orchestrator.runtime.docker.frames import Frames
@@ -193,6 +193,9 @@ class Engine(Runtime):
 
     def execute(self, container: str, argv: Sequence[str], write: Write, **options: Unpack[CommandOptions]) -> Output:
         return commands.execute(self.connection, container, argv, write=write, **options)
+
+    def join(self, container: str, stdin: int, write: Write) -> None:
+        attaching.join(self.connection, container, stdin, write)
 
     def end_commands(self, container: str, tag: str) -> None:
         commands.end(self.connection, container, tag)

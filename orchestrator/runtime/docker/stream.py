@@ -20,10 +20,12 @@ class Stream:
             self._link = connection.dial()
 
     def start(self, exec_id: str) -> None:
+        self.upgrade(f"/exec/{exec_id}/start", json.dumps({"Detach": False, "Tty": self._tty}))
+
+    def upgrade(self, path: str, body: str = "") -> None:
         """Speaks HTTP by hand, as a buffered reader swallows output that comes with the headers."""
-        body = json.dumps({"Detach": False, "Tty": self._tty})
         request = (
-            f"POST /v{self._connection.greet()}/exec/{exec_id}/start HTTP/1.1\r\n"
+            f"POST /v{self._connection.greet()}{path} HTTP/1.1\r\n"
             "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}"
         )
@@ -40,10 +42,13 @@ class Stream:
             raise refusal(self._action, (rest or head).decode(errors="replace").strip())
         self._first = rest
 
-    def carry(self, stdin: bytes | int | None, write: Write, timeout: float | None) -> bool:
-        """Carries input and output until the engine ends the stream (True) or the time is up (False)."""
+    def carry(self, stdin: bytes | int | None, write: Write, timeout: float | None, *, detaches: bool = False) -> bool:
+        """Carries input and output until the engine ends the stream (True) or the time is up (False).
+
+        If it `detaches`, the end of the input ends the stream, and is not passed on to a terminal.
+        """
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        pump = self._pump = Pump(self._link, stdin, tty=self._tty)
+        pump = self._pump = Pump(self._link, stdin, tty=self._tty and not detaches)
         self._deliver(self._first, write)
         while True:
             left = deadline - time.monotonic()
