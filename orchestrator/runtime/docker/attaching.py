@@ -5,7 +5,8 @@ from contextlib import ExitStack, closing, suppress
 
 from orchestrator.core.errors import OrchError
 from orchestrator.runtime.docker.connection import Connection
-from orchestrator.runtime.docker.stream import Stream, Write
+from orchestrator.runtime.docker.stream import Stream
+from orchestrator.runtime.interface import Write
 
 
 def join(connection: Connection, container: str, stdin: int, write: Write) -> None:
