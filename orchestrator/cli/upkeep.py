@@ -10,7 +10,7 @@ from orchestrator.cli.results import print_result, print_table, size
 from orchestrator.core.errors import EXIT_CODES, OrchError
 from orchestrator.upkeep.garbage import Collection
 
-_COUNTED = ("download", "wheel", "verdict", "use-mark", "crash-log", "lock-file")
+_COUNTED = ("download", "wheel", "verdict", "use-mark", "schema", "crash-log", "lock-file")
 """Files that come in hundreds, and get one line for each kind."""
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "blocked": "yellow"}
 

@@ -11,7 +11,13 @@ from orchestrator.upkeep.drill.remains import SIDES
 from orchestrator.upkeep.garbage import DAY, Find, Item, Kind, disk_bytes
 from orchestrator.upkeep.survey import folder_named
 
-_CACHES: dict[Kind, str] = {"download": "downloads", "wheel": "wheels", "verdict": "verdicts", "use-mark": "used"}
+_CACHES: dict[Kind, str] = {
+    "download": "downloads",
+    "wheel": "wheels",
+    "verdict": "verdicts",
+    "use-mark": "used",
+    "schema": "schemas",
+}
 
 
 def records(days: float, *, with_saved_files: bool) -> Iterator[Find]:
@@ -39,7 +45,8 @@ def caches(days: float, *, busy: bool) -> Iterator[Find]:
 
 def _has_saved_files(archive: Path, environment: str) -> bool:
     """Whether it holds more than evidence. It may be the only copy of what an app or a person wrote."""
-    folders = {each.name for each in archive.iterdir() if each.is_dir()} - {"logs", "screenshots"}
+    folders = {each.name for each in archive.iterdir() if each.is_dir() and not each.is_symlink()}
+    folders -= {"logs", "screenshots"}
     return bool(folders) and not (environment.startswith("drill-") and folders <= set(SIDES))
 
 

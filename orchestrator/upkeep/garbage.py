@@ -23,6 +23,7 @@ Kind = Literal[
     "wheel",
     "verdict",
     "use-mark",
+    "schema",
     "crash-log",
     "lock-file",
 ]

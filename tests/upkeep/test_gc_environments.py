@@ -136,7 +136,7 @@ def test_an_id_that_a_new_worktree_has_taken_meanwhile_is_kept(notes, branch, ho
 def test_leftovers_go_unless_a_command_is_at_work_or_a_failure_is_kept_for_inspection(notes, tree, home, claim):
     objects = claim(tree)
     folder, lasting = objects.handle.folder, tree.objects()
-    objects.container("builder", {"Image": image("python:3.13-slim"), "Cmd": ["true"]})
+    objects.container("builder", ContainerSpec(image("python:3.13-slim"), command=["true"]))
     with locks.held(folder.lock_name):
         assert not notes.json("gc")["items"]
     state.write_json(folder.receipt, {"error": {"code": "migration-failed"}})
