@@ -1,8 +1,9 @@
 """`ls`: the environments on every engine that this user has any on."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ from orchestrator.git.place import Place
 from orchestrator.git.unsaved import changed_count
 from orchestrator.runtime import inventory
 from orchestrator.runtime.endpoints import Endpoint, connect, remembered
+from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.inventory import Inventory
 
 
@@ -37,40 +39,54 @@ class Summary(Record):
     """How many entries `git status` shows."""
 
 
+@dataclass(frozen=True)
+class Listed:
+    summary: Summary
+    folder: StateFolder
+    endpoint: Endpoint
+    owned: Inventory
+    """Empty if its engine does not answer."""
+
+
 def environments(folder: Path | None = None, *, everywhere: bool = False) -> list[Summary]:
     """Those of the clone that `folder` is in. Outside one, or with `everywhere`, all of this user's."""
     here = None if everywhere else Place.find(folder or Path.cwd())
-    repository = here.repository if here else "*"
-    owner = {"repository": repository} if here else {"host": host_key()}
-    records = {each: each.recall() for each in StateFolder.every(repository)}
-    current = Endpoint.current()
-    endpoints = {each.url: each for each in (remembered(record.engine) for record in records.values()) if each}
-
-    def on(endpoint: Endpoint) -> list[Summary]:
-        try:
-            with closing(connect(endpoint)) as runtime:
-                found = inventory.find(runtime, inventory.KINDS, **owner)
-        except OrchError:
-            if endpoint == current:
-                raise
-            made_there = {each: record for each, record in records.items() if remembered(record.engine) == endpoint}
-            return [
-                Summary(each.environment, "unreachable", endpoint.url, made.path or None)
-                for each, made in made_there.items()
-            ]
-        return [_summary(owned, endpoint, here) for owned in found]
-
-    with ThreadPoolExecutor((os.cpu_count() or 1) + 1) as pool:
+    with ThreadPoolExecutor((os.cpu_count() or 1) + 1) as pool, ExitStack() as stack:
         count = cache(lambda path: pool.submit(changed_count, Path(path)))
-        for path in filter(None, (record.path for record in records.values())):
+        for path in filter(None, (each.recall().path for each in StateFolder.every(here.repository if here else "*"))):
             count(path)  # Git need not wait for the engines.
-        summaries = [
-            each for found in concurrency.each(on, (endpoints | {current.url: current}).values()) for each in found
-        ]
+        summaries = [each.summary for each in listing(here, lambda at: stack.enter_context(closing(connect(at))))]
         counts = [(each, count(each.worktree)) for each in summaries if each.worktree_state == "present"]
     for each, counted in counts:
         each.unsaved = counted.result()
     return summaries
+
+
+def listing(here: Place | None, runtime_at: Callable[[Endpoint], Runtime]) -> list[Listed]:
+    """It asks each engine three times, however many there are, and leaves `unsaved` out, which would start git."""
+    owner = {"repository": here.repository} if here else {"host": host_key()}
+    records = {each: each.recall() for each in StateFolder.every(here.repository if here else "*")}
+    current = Endpoint.current()
+    endpoints = {each.url: each for each in (remembered(record.engine) for record in records.values()) if each}
+
+    def on(endpoint: Endpoint) -> list[Listed]:
+        try:
+            found = inventory.find(runtime_at(endpoint), inventory.KINDS, **owner)
+        except OrchError:
+            if endpoint == current:
+                raise
+            paths = {each: made.path or None for each, made in records.items() if remembered(made.engine) == endpoint}
+            return [
+                Listed(Summary(each.environment, "unreachable", endpoint.url, path), each, endpoint, Inventory())
+                for each, path in paths.items()
+            ]
+        return [Listed(_summary(owned, endpoint, here), _folder(owned), endpoint, owned) for owned in found]
+
+    return [each for found in concurrency.each(on, (endpoints | {current.url: current}).values()) for each in found]
+
+
+def _folder(owned: Inventory) -> StateFolder:
+    return StateFolder(owned.owner.environment, owned.owner.repository)
 
 
 def _summary(owned: Inventory, endpoint: Endpoint, here: Place | None) -> Summary:
@@ -90,7 +106,7 @@ def _summary(owned: Inventory, endpoint: Endpoint, here: Place | None) -> Summar
 
 
 def _status(owned: Inventory) -> str:
-    verdict = state.read_json(StateFolder(owned.owner.environment, owned.owner.repository).receipt).get("status")
+    verdict = state.read_json(_folder(owned).receipt).get("status")
     lasting = {
         role: resource.running
         for role, resource in owned.services.items()
