@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from orchestrator.core.counts import Counts
 from orchestrator.core.errors import OrchError
 from orchestrator.core.failures import failure_of
 from orchestrator.core.receipt import Failure, Receipt
@@ -12,18 +13,31 @@ from orchestrator.core.state import StateFolder
 FILE = "judgement.json"
 
 Status = Literal[
+    "running",
     "done",
     "no-change",
     "user-path-broken",
     "completion-failed",
+    "tests-skipped",
+    "passed-on-base",
     "contract-changed",
+    "contract-invalid",
+    "migration-edited",
+    "upgrade-failed",
+    "secret-committed",
+    "hook-refused",
+    "conflict",
     "protected-write",
     "timed-out",
+    "idle",
     "agent-killed",
     "agent-failed",
     "environment-unhealthy",
     "ownership-conflict",
     "cleanup-incomplete",
+    "blocked",
+    "cancelled",
+    "killed",
     "interrupted",
     "error",
 ]
@@ -39,6 +53,15 @@ class Execution(Record):
     exit_code: int
     seconds: float
     evidence_id: str
+    tests: Counts | None = None
+    """Null unless the output has a test runner's summary."""
+
+
+@dataclass
+class SchemaChange(Record):
+    name: str
+    before: str | None
+    after: str | None
 
 
 @dataclass
@@ -60,6 +83,18 @@ class Judgement(Record):
     """The failure that the task's earlier changes caused, if the agent was started to fix one."""
     agent: Execution | None = None
     completion: Execution | None = None
+    base_completion: Execution | None = None
+    """The completion command on the base commit."""
+    schema_changes: list[SchemaChange] = field(default_factory=list)
+    upgraded: bool = False
+    """The base's seeded database was migrated to the candidate and checked. That is done if a migration changed."""
+    attempts: int = 0
+    trespasses: list[str] = field(default_factory=list)
+    """The writes to protected branches that the agent got through, in any attempt."""
+    primary_changes: list[str] = field(default_factory=list)
+    """The files of the primary checkout that anyone wrote while the agent ran."""
+    conflicts: list[str] = field(default_factory=list)
+    """For `orch judge`, the other refs that this one cannot be merged with."""
     receipt: Receipt | None = None
     """That of the fresh environment in which the candidate was judged."""
     error: Failure | None = None
@@ -69,6 +104,11 @@ class Judgement(Record):
         self.status = error.status if isinstance(error, NotDone) else _STATUSES.get(error.code, "error")
         self.summary = error.message
         self.error = failure_of(error, folder)
+
+
+def running_lock(task_id: str, repository: str) -> str:
+    """Held while a task is queued or runs. Without it, a judgement that says `running` is a killed task's."""
+    return f"running task {repository} {task_id}"
 
 
 class NotDone(OrchError):
