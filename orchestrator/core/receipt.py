@@ -121,6 +121,8 @@ class Receipt(Record):
     """Hashes of the contract, images, lockfile, migrations, seed and checks."""
     reused: dict[str, bool] = field(default_factory=dict)
     """For each cached step that this run needed, whether its result came from the cache."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """For each stage of the fixture that did not, why it ran and where it started."""
     phases: list[Result] = field(default_factory=list)
     checks: list[Result] = field(default_factory=list)
     resources: ResourceMap | None = None

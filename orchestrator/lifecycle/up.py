@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from orchestrator.core import concurrency
 from orchestrator.core.receipt import PHASES, Receipt
 from orchestrator.git.source import Scan, Source
 from orchestrator.git.worktree import Worktree
@@ -13,6 +14,7 @@ from orchestrator.lifecycle.phases.migrations import SchemaBehind
 from orchestrator.lifecycle.phases.start import start
 from orchestrator.lifecycle.request import Request
 from orchestrator.lifecycle.run import PlanAgain, Run, until_settled
+from orchestrator.lifecycle.slowest import tell_slowest
 from orchestrator.runtime.handle import Handle
 
 ReplaceData = Callable[[Components], None]
@@ -45,14 +47,17 @@ class _Up:
         parts = Components(run, inspect(run, self.worktree, source))
         installing = run.background.spawn(lambda: install(run, parts.images, parts.volumes))
         with parts.verifier.warming() as checker:
-            if self.replace_data:
+            replace_data = self.replace_data
+            if replace_data:
                 installing.result()
-                self.replace_data(parts)
+                replace_data(parts)
                 self.replace_data = None
-            has_run_steps = parts.fixture.prepare()
-            installing.result()
+            preparing = run.background.spawn(lambda: parts.fixture.prepare(is_replaced=bool(replace_data)))
+            concurrency.wait_for([installing, preparing])
+            has_run_steps = preparing.result()
             if has_run_steps and parts.plan.mode == "mount":
                 self._notice_written_files(source)
+            tell_slowest(run, parts.steps.seconds)
             start(run, parts.services, parts.volumes, parts.images)
             try:
                 parts.verifier.verify(checker)

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from orchestrator.contract.steps import Step
 from orchestrator.core.identity import digest
-from orchestrator.core.roles import DATABASE
+from orchestrator.core.roles import APP, DATABASE
 from orchestrator.git.source import Selection
 from orchestrator.plan import selections
 from orchestrator.plan.builds import ImageBuild
@@ -107,16 +107,24 @@ class CacheKeys:
         return digest(SNAPSHOT_FORMAT, self._database_image, declared, self.init_scripts.digest)
 
     @cached_property
-    def migrate_key(self) -> str:
-        if not (migrate := self.plan.contract.migrate):
-            return self.cluster_key
-        return digest(self.cluster_key, self._fixture_step(migrate), self.migrations)
+    def day(self) -> str:
+        return str(datetime.now(UTC).date())
 
-    @cached_property
-    def seed_key(self) -> str:
-        """It has the date in it, since seeds use the clock."""
-        assert self.plan.contract.seed
-        return digest(self.migrate_key, self._fixture_step(self.plan.contract.seed), str(datetime.now(UTC).date()))
+    def step_key(self, stage: str) -> str:
+        """All that `migrate` or `seed` gets, but for its frozen files and its database."""
+        plan = self.plan
+        step = plan.steps[stage]
+        sidecars = {role: self.base_key(each) for role, each in plan.services.items() if not each.is_code}
+        build = self.builds.get(APP)
+        # The frozen files lie over the image's own copy of them.
+        exposed = build.exposed(plan.app).digest if build and step.inputs is None else None
+        image = self.image_key(plan.app, lasting=bool(exposed))
+        return digest(self.cluster_key, stage, self._setting(step), image, exposed, sidecars)
+
+    def snapshot_key(self, stage: str, after: str) -> str:
+        """Names what a step makes of these very files, on the snapshot `after`. Seeds use the clock."""
+        files = self._keyed(self.plan.steps[stage]).digest
+        return digest(after, self.step_key(stage), files, self.day if stage == "seed" else self.migrations)
 
     @cached_property
     def migrations(self) -> dict[str, str]:
@@ -184,11 +192,10 @@ class CacheKeys:
         }
 
     def _step(self, step: Step) -> list[object]:
+        declared, variables, place = self._setting(step)
+        return [declared, self._keyed(step).digest, variables, place]
+
+    def _setting(self, step: Step) -> list[object]:
         app = self.plan.app
         place = [app.workdir, app.places, app.spec.user, (os.getuid(), os.getgid())]
-        declared = step.dump(without={"timeout", "status"})
-        return [declared, self._keyed(step).digest, self.plan.cached.variables(app), place]
-
-    def _fixture_step(self, step: Step) -> list[object]:
-        sidecars = {role: self.base_key(each) for role, each in self.plan.services.items() if not each.is_code}
-        return [self._step(step), self.image_key(self.plan.app), sidecars]
+        return [step.dump(without={"timeout", "status"}), self.plan.cached.variables(app), place]

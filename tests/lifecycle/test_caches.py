@@ -47,7 +47,8 @@ def keys(tree):
         run = Run(environment.handle, Request(loader.load(tree.path)))
         _, plan = inspect.draft(run, Worktree.at(tree.path), Source.scan(tree.path), run.handle.inventory())
         found, _ = inspect.keys_of(run, plan, pull=False)
-    return {"install": found.image_key(plan.app), "migrate": found.migrate_key, "seed": found.seed_key}
+    migrate = found.snapshot_key("migrate", found.cluster_key)
+    return {"install": found.image_key(plan.app), "migrate": migrate, "seed": found.snapshot_key("seed", migrate)}
 
 
 @pytest.mark.parametrize("change", CHANGES)

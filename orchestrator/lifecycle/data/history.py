@@ -1,11 +1,12 @@
 """The record of the steps that a cluster has been through. It lies beside the cluster, and so goes where that goes."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from orchestrator.core import records
 from orchestrator.git.packing import tar_of
 from orchestrator.lifecycle.data.layers import FOLDER
+from orchestrator.plan.keys import CacheKeys
 from orchestrator.runtime.access import Access
 from orchestrator.runtime.interface import Runtime
 
@@ -52,6 +53,10 @@ class History:
             return records.read(cls, dict(json.loads(content or b"")), "The database's record")
         except (ValueError, TypeError):
             return cls(seed=UNKNOWN)
+
+    def migrated(self, keys: CacheKeys) -> "History":
+        """For a cluster whose schema is what the present migrations make from nothing."""
+        return replace(self, migrations=keys.migrations, signature=keys.migration_signature, schema_key=keys.schema_key)
 
     def write(self, runtime: Runtime, container: str) -> None:
         with tar_of({FILE: json.dumps(asdict(self)).encode()}) as tar:

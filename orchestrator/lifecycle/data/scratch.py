@@ -69,7 +69,7 @@ class Scratch:
                 steps.admit(container)
         for name in names:
             with steps.freeze(name) as files:
-                steps.execute(steps.open(name, files), name, steps.keys.plan.real)
+                steps.execute(steps.open_frozen(name, files), name, steps.keys.plan.real)
         steps.clear()
         sql.mirror_role_in(self.access)
 

@@ -1,7 +1,8 @@
 """Runs `migrate` and `seed`, on a network that leads to one database and its sidecars, and nowhere else."""
 
 import posixpath
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 from typing import IO
@@ -19,7 +20,8 @@ from orchestrator.plan.scope import Scope
 from orchestrator.plan.services import backing
 from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.provisioner import Provisioner
-from orchestrator.runtime.specs import ContainerSpec
+from orchestrator.runtime.specs import ContainerSpec, Mount
+from orchestrator.runtime.states import Image
 
 PHASE = "prepare-fixture"
 SPARE = "spare-"
@@ -38,6 +40,8 @@ class Steps:
     def __post_init__(self) -> None:
         self._plan = self.keys.plan
         self.network = Once(self.run.background, lambda: self.provisioner.network(SEALED, len(self._plan.services) + 6))
+        self.seconds: dict[str, float] = {}
+        """How long each step that has run took."""
         self._admitted = Once(self.run.background, self._admit)
 
     def admit(self, container: Resource) -> None:
@@ -53,14 +57,29 @@ class Steps:
         folders += [app.workdir] if app.binds else []
         return self._plan.source.freeze(inputs, app.places, self.provisioner.user, folders=folders)
 
-    def open(self, name: str, files: IO[bytes] | None = None) -> Resource:
-        """A container for the step, with frozen files or else the app's own mounts."""
-        network = self.network().name  # Before the image, which may still be building.
-        image = self.images.of(APP)
-        mounts = [] if files else self.volumes.mounts(self._plan.app, image)
-        container = self.runner.open(name, image.id, network=network, mounts=mounts, files=files)
-        if files and self._plan.app.data:  # In place of the volumes, which keep the image's owners.
+    def open(self, name: str) -> Resource:
+        """A container for the step, with the app's own mounts."""
+        return self._open(name, lambda image: self.volumes.mounts(self._plan.app, image))
+
+    def open_frozen(
+        self, name: str, files: IO[bytes], network: str | None = None, mounts: Sequence[Mount] = ()
+    ) -> Resource:
+        """By default it is on the sealed network."""
+        container = self._open(name, lambda _: mounts, network, files)
+        if self._plan.app.data:  # In place of the volumes, which keep the image's owners.
             self.runner.ask(container, ["mkdir", "-p", *self._plan.app.data])
+        return container
+
+    def _open(
+        self,
+        name: str,
+        mounts: Callable[[Image], Sequence[Mount]],
+        network: str | None = None,
+        files: IO[bytes] | None = None,
+    ) -> Resource:
+        network = network or self.network().name  # Before the image, which may still be building.
+        image = self.images.of(APP)
+        container = self.runner.open(name, image.id, network=network, mounts=mounts(image), files=files)
         if self._plan.steps[name].network:
             self.run.runtime.attach(container.id, "bridge")
         return container
@@ -68,7 +87,9 @@ class Steps:
     def execute(self, container: Resource, name: str, scope: Scope, applied: Mapping[str, str] = {}) -> None:
         step = self._plan.steps[name]
         variables = self._proxies() if step.network else {}
+        began = time.monotonic()
         output = self.runner.step(container, PHASE, step.run, scope, step.timeout, variables=variables)
+        self.seconds[name] = time.monotonic() - began
         if not output.exit_code:
             return
         about = crlf_hint(self._plan, step.run, output.text)

@@ -1,16 +1,18 @@
 """The third phase: a database with the right data. What is there is kept; what is missing comes from a snapshot."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from orchestrator.core import paths
 from orchestrator.core.errors import OrchError
 from orchestrator.core.roles import DATA_PREFIX, DATABASE
-from orchestrator.lifecycle.data import datasets, layers, schema, scratch, server, sql
+from orchestrator.git.source import SourceMoved
+from orchestrator.lifecycle.data import datasets, layers, replacement, schema, scratch, server, sql
 from orchestrator.lifecycle.data.history import FILE, History
-from orchestrator.lifecycle.data.snapshots import Snapshots
+from orchestrator.lifecycle.data.snapshots import Snapshot, Snapshots
 from orchestrator.lifecycle.data.steps import PHASE, Steps
 from orchestrator.lifecycle.phases import migrations
-from orchestrator.lifecycle.run import Run
+from orchestrator.lifecycle.run import PlanAgain, Run
 from orchestrator.lifecycle.services import specs
 from orchestrator.lifecycle.services.services import Services
 from orchestrator.plan.keys import CacheKeys
@@ -30,17 +32,19 @@ class Fixture:
     steps: Steps
     services: Services
 
-    def prepare(self) -> bool:
-        """Returns whether a step has run on the environment's own files."""
+    def prepare(self, *, is_replaced: bool) -> bool:
+        """Returns whether a step has run on the environment's own files. `is_replaced` says that the data just was."""
         with self.run.phase(PHASE):
-            if dataset := self._usable_dataset():
+            dataset = self._usable_dataset()
+            if not dataset:
+                has_run = self._begin()
+            elif is_replaced and dataset.is_fixture:
+                has_run = self._complete(self._serve(dataset), self.snapshots.obtain())
+            else:
                 self.run.log(PHASE, f"The data is in {', '.join(dataset.layers)}.")
                 if self.run.request.no_cache:
                     self.snapshots.obtain()
                 has_run = self._catch_up(self._serve(dataset))
-            else:
-                container = self._serve(self._first_dataset())
-                has_run = bool(self.snapshots.obtain().remaining) and self._catch_up(container)
             for transaction in self.provisioner.inventory.stored(Transaction):
                 if transaction.verb == "build":
                     datasets.commit(self.provisioner, transaction)
@@ -57,13 +61,51 @@ class Fixture:
             )
         return None
 
-    def _first_dataset(self) -> Dataset:
-        """If only the database has vanished, the services keep their volumes."""
-        snapshot = self.snapshots.obtain()
+    def _begin(self) -> bool:
+        """Makes the first dataset. If only the database has vanished, the services keep their volumes."""
+        snapshot = self.snapshots.quickest()
         owned = self.provisioner.inventory
         prefix = owned.dataset.prefix if owned.dataset else DATA_PREFIX
         transaction = datasets.begin(self.provisioner, "build", adopts_volumes=bool(owned.of("volume", prefix)))
-        return datasets.create(self.provisioner, transaction.id, snapshot.layers, prefix, is_fixture=True)
+        dataset = datasets.create(self.provisioner, transaction.id, snapshot.layers, prefix, is_fixture=True)
+        container = self._serve(dataset)
+        try:
+            has_run = self._complete(container, snapshot)
+        except Exception:
+            self._require_sound(snapshot, transaction)
+            raise
+        self._require_sound(snapshot, transaction)
+        return has_run
+
+    def _require_sound(self, snapshot: Snapshot, transaction: Transaction) -> None:
+        """The seed has run beside the rehearsal, in the hope that `migrate` would have nothing to do."""
+        if not snapshot.rehearsal:
+            return
+        with suppress(SourceMoved):
+            if snapshot.rehearsal.result():
+                self.services.status.is_answered = True
+                return
+        replacement.roll_back(self.provisioner, transaction)
+        raise PlanAgain("`migrate` keeps changing its own snapshot")
+
+    def _complete(self, container: Resource, snapshot: Snapshot) -> bool:
+        """Runs the steps that the snapshot lacks, and has the record name the present files."""
+        if snapshot.is_exact and not snapshot.remaining:
+            return False
+        runtime = self.run.runtime
+        history = History.read(runtime, container.id)
+        if "migrate" in snapshot.remaining:
+            self._run_in_place("migrate", history)
+            made = schema.of_cluster(runtime, container.id, self.keys.plan.real.credentials)
+            history = replace(history, schema=made)
+            self.services.status.is_answered = history.schema_key != self.keys.cluster_key
+        if self.keys.plan.contract.migrate:
+            history = history.migrated(self.keys)
+        if "seed" in snapshot.remaining:
+            history.write(runtime, container.id)
+            self._run_in_place("seed", history)
+        replace(history, seed=self.keys.seed_digest).write(runtime, container.id)
+        return bool(snapshot.remaining)
 
     def _serve(self, dataset: Dataset) -> Resource:
         """A container on this dataset that is as the contract says. One that has never started may lack its ports."""
@@ -104,16 +146,14 @@ class Fixture:
         history = before
         self._require_fit(history)
         is_due = history.schema_key != keys.schema_key
-        is_empty = migrations.is_new(self.run, self.provisioner) and history.schema_key == keys.cluster_key
         # A broken migration fails there first, and not on this data.
-        wanted = self._schema_from_nothing() if is_due and not is_empty else None
+        wanted = self._schema_from_nothing() if is_due else None
 
         must_migrate = contract.migrate and (self.run.request.migrate or history.signature != keys.migration_signature)
         if must_migrate:
-            self._migrate(history, works_from_nothing=not is_empty)
+            self._migrate(history)
             history = replace(history, migrations=keys.migrations, signature=keys.migration_signature)
-        if is_due:
-            wanted = wanted or schema.of_cluster(self.run.runtime, container.id, keys.plan.real.credentials)
+        if wanted is not None:
             waived = migrations.waivers(contract, history if history.schema_key else replace(history, schema=wanted))
             history = replace(history, schema_key=keys.schema_key, schema=wanted, waived=waived)
         if history != before:
@@ -134,14 +174,14 @@ class Fixture:
             other.build(snapshot, ["migrate"])
             return schema.of_cluster(self.run.runtime, other.services[DATABASE].id, self.keys.plan.real.credentials)
 
-    def _migrate(self, history: History, *, works_from_nothing: bool) -> None:
+    def _migrate(self, history: History) -> None:
         altered = [name for name, content in history.migrations.items() if self.keys.migrations.get(name) != content]
         if altered:
             self.run.note(f"These migrations were edited or removed after they were applied: {paths.summary(altered)}.")
         try:
             self._run_in_place("migrate", history)
         except OrchError as error:
-            if error.code == "migration-failed" and works_from_nothing:
+            if error.code == "migration-failed":
                 error.message += " It works on a new database, so the cause is in this one's rows or history."
                 error.repair = migrations.mend_or_reset(self.run.id)
             raise

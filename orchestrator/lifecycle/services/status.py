@@ -20,11 +20,13 @@ class MigrationStatus:
 
     def __post_init__(self) -> None:
         self._asked = Once(self.run.background, self._ask)
+        self.is_answered = False
+        """`migrate` has just run on top of this new database's snapshot."""
 
     def begin(self) -> Future[Output] | None:
         """Runs it, once for each start of the app. The database must be up."""
         migrate = self.plan.contract.migrate
-        app = self.provisioner.state(APP) if migrate and migrate.status else None
+        app = self.provisioner.state(APP) if migrate and migrate.status and not self.is_answered else None
         return self._asked.start(app.started) if app else None
 
     def _ask(self, _started: int) -> Output:

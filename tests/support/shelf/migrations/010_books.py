@@ -1,0 +1,3 @@
+from shelf.columns import TITLE
+
+SQL = f"create table books (id serial, title {TITLE})"

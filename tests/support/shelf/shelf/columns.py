@@ -1,0 +1,1 @@
+TITLE = "varchar(100)"
