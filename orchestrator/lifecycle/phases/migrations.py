@@ -7,7 +7,7 @@ from orchestrator.contract.model import Contract
 from orchestrator.core import paths
 from orchestrator.core.errors import OrchError
 from orchestrator.core.roles import DATABASE
-from orchestrator.lifecycle.data import schema
+from orchestrator.lifecycle.data import catalogs, schema
 from orchestrator.lifecycle.data.history import UNKNOWN, History
 from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.services.status import MigrationStatus
@@ -26,6 +26,9 @@ def check(run: Run, keys: CacheKeys, provisioner: Provisioner, status: Migration
     migrate = keys.plan.contract.migrate
     history = History.ask(run.access)
     _require_current(run, keys, history)
+    if migrate and history.schema_key:
+        files = [*keys.migrations, *keys.init_scripts.manifest]
+        catalogs.keep(history.schema, files, run.folder.repository, run.receipt, run.handle.mask)
     _tell_of_rows(run, keys, history)
     compared = _compare(run, keys, history, is_untouched=is_new(run, provisioner))
     if not migrate:
