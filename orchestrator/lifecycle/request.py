@@ -14,6 +14,8 @@ class Request:
     no_cache: bool = False
     restart: Collection[str] = ()
     """Services to start afresh even if they are up to date."""
+    terminal: Collection[str] = ()
+    """Services whose process is to have a terminal, for a debugger."""
     migrate: bool = False
     """Run `migrate` although its files are those that it last ran with."""
     notes: Collection[str] = ()
