@@ -22,11 +22,27 @@ _TOKEN = re.compile(
 _OTHER_GRAMMAR = re.compile(r"<<|\(\(|\[\[\s|&>|\|&|\bcase\s")
 _OPENERS = re.compile(r"\s*(?:(?:!|\{|if|then|elif|else|while|until|do|time)\s+)*")
 _NOT_SIMPLE = re.compile(r"(?:\}|fi|done|for|do|then|\{)(?![\w./-])|\\?\s*$")
+_PROGRAM = re.compile(
+    r"""(?:\s|\\\n)* (?: \w+= (?:'[^']*' | "[^"\\]*" | [^\s'"\\()])* (?:\s|\\\n)+ )*
+    (?P<program>[\w./-]+) (?=[\s;]|$)""",
+    re.VERBOSE,
+)
+_KEYWORDS = ("done", "esac", "exec", "fi", "time")
 
 
 def argv(command: str | Sequence[str]) -> list[str]:
     """A string runs under `sh -c`; a list runs as it is."""
     return ["sh", "-c", command] if isinstance(command, str) else list(command)
+
+
+def with_exec(arguments: Sequence[str]) -> list[str]:
+    """Has the last command of a script under `sh -c` replace the shell, which would not pass signals on to it."""
+    match arguments:
+        case ["sh", "-c", script] if start := _last_program(script):
+            # Only the shell can tell a program from one of its own commands or functions.
+            if_program = f"$(case $(command -v {start['program']}) in (*/*) echo exec;; esac) "
+            return argv(script[: start.start("program")] + if_program + script[start.start("program") :])
+    return list(arguments)
 
 
 def with_pipefail(arguments: Sequence[str]) -> list[str]:
@@ -35,6 +51,25 @@ def with_pipefail(arguments: Sequence[str]) -> list[str]:
         case ["sh", "-c", script, *rest] if not rest and "|" in script.replace("||", ""):
             return [*argv(_WITH_PIPEFAIL), "sh", _allow_early_readers(script)]
     return list(arguments)
+
+
+def _last_program(script: str) -> re.Match[str] | None:
+    """The start of the last command, if that is a simple one and the shell has nothing left to do after it."""
+    tokens = list(_TOKEN.finditer(script))
+    if "".join(token[0] for token in tokens) != script or _OTHER_GRAMMAR.search(script) or "trap " in script:
+        return None
+    while tokens and (tokens[-1][0].strip() in ("", ";") or tokens[-1][0].startswith("#")):
+        tokens.pop()
+    start = 0
+    depth = 0
+    is_piped = False
+    for token in tokens:
+        depth += {"(": 1, ")": -1}.get(token[0], 0)
+        if not depth and not token["words"] and token[0] != ")":
+            start = token.end()
+            is_piped = bool(token["pipe"])
+    found = None if is_piped else _PROGRAM.match(script, start)
+    return found if found and found["program"] not in _KEYWORDS else None
 
 
 def _allow_early_readers(script: str) -> str:
