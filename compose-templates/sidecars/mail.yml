@@ -1,5 +1,5 @@
 services:
-  mail:  # catches all mail: send to mail:1025, and read it at MAIL_URL
+  mail:  # catches all mail: send to mail:1025, and read it at the address that `orch up` prints
     image: axllent/mailpit:v1.27
     port: 8025
     ports: [1025]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from orchestrator.core.errors import OrchError
 
+_NAME = re.compile(r"[\w.:-]+")
+_AS_IT_STANDS = re.compile(r"^\s*(?:export +)?([\w.-]+) *(?:=|: *)(.*)", re.MULTILINE)
 _EXAMPLE = re.compile(r"(?i)[._-](example|sample|template|tmpl|tpl|dist|schema)\b")
 
 
@@ -41,24 +43,28 @@ def as_loaded(path: Path, given: Mapping[str, str]) -> dict[str, str]:
     return loaded
 
 
-def read(path: Path) -> dict[str, str]:
+def read(path: Path, *, strict: bool = True) -> dict[str, str]:
     """The file's variables. `${NAME}` stays as written, and a name with no `=` is left out: both would ask the host.
 
-    Errors give the line and never its text, which may be a secret.
+    Errors give the line and never its text, which may be a secret. Unless `strict`, a line that does not parse is taken
+    as it stands, which is how Compose reads `NAME: value` and a `raw` file.
     """
     from dotenv.parser import parse_stream
 
-    variables = {}
+    variables: dict[str, str] = {}
     for entry in parse_stream(io.StringIO(_text(path), newline=None)):
-        if entry.error or (entry.key and (not re.fullmatch(r"[\w.:-]+", entry.key) or "\0" in (entry.value or ""))):
-            written = entry.original.string  # It begins with the blank lines above it.
+        is_bad = entry.error or (entry.key and (not _NAME.fullmatch(entry.key) or "\0" in (entry.value or "")))
+        written = entry.original.string  # It begins with the blank lines above it.
+        if is_bad and strict:
             line = entry.original.line + written.count("\n", 0, len(written) - len(written.lstrip()))
             raise OrchError(
                 "invalid-contract",
                 f"{path}, line {line}: this is not NAME=value.",
                 "Fix the line: close its quotes, or start it with # if it is a comment.",
             )
-        if entry.key and entry.value is not None:
+        if is_bad:
+            variables.update(_AS_IT_STANDS.findall(written))
+        elif entry.key and entry.value is not None:
             variables[entry.key] = entry.value
     return variables
 

@@ -1,12 +1,14 @@
 """Everything that one run decides before it acts. A plan is a value: it changes nothing and calls no engine."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from orchestrator.contract.checks import BUILT_IN
+from orchestrator.contract.compose.syntax import server_settings
 from orchestrator.contract.loader import Loaded
 from orchestrator.contract.model import Contract
 from orchestrator.contract.steps import FixtureStep
@@ -22,7 +24,11 @@ from orchestrator.git.worktree import Worktree
 from orchestrator.plan import resource_map, services, variables
 from orchestrator.plan.scope import Scope
 from orchestrator.plan.services import ServicePlan
-from orchestrator.plan.variables import DATABASE_PORT, PGDATA, Credentials, Published
+from orchestrator.plan.variables import APP_DATABASE, DATABASE_PORT, PGDATA, Credentials, Published
+
+_FOR_CLIENTS = ("PGHOST", "PGHOSTADDR", "PGSERVICE", "PGSSLMODE")
+"""From an env file that the app shares. They would lead `psql` in the database's container away from its socket."""
+_DATABASE_SETTING = re.compile(r"(?:^|_)(?:DB|DATABASE|PG|POSTGRES|SQL)")
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Plan:
         def holds_source(path: str) -> bool:
             return bool(self.source.select([path]).manifest)
 
-        return services.resolve(self.contract, holds_source)
+        return services.resolve(self.contract, self.loaded.compose, holds_source)
 
     @property
     def app(self) -> ServicePlan:
@@ -68,14 +74,52 @@ class Plan:
         declared = {"migrate": self.contract.migrate, "seed": self.contract.seed}
         return {name: step for name, step in declared.items() if step}
 
-    def database_variables(self, scope: Scope) -> dict[str, str]:
-        declared = {name: scope.expand(value) for name, value in self.contract.database.environment.items()}
-        login = {"POSTGRES_USER": scope.credentials.user, "POSTGRES_PASSWORD": scope.credentials.password}
-        return declared | login | {"POSTGRES_DB": scope.credentials.name, "PGDATA": PGDATA}
+    @cached_property
+    def serving(self) -> list[str]:
+        """The services that may use the database on a user's behalf. orch's own variables address every service."""
 
-    def database_arguments(self, required: Mapping[str, str]) -> list[str]:
-        """The contract's settings, beneath those that orch depends on."""
-        settings = self.contract.database.settings | dict(required)
+        def declared(service: ServicePlan) -> dict[str, str]:
+            given = self.real.variables(service)
+            return {
+                name: given[name] for name in given if name not in self.real.own or name in service.spec.environment
+            }
+
+        return services.serving(self.services, declared)
+
+    @cached_property
+    def app_database(self) -> str:
+        """The database that the app is told to use. An init script, or the app itself, may have made it."""
+        callers = [self.services[role] for role in self.serving if role in (APP, *self.app.spec.depends_on)]
+        for service in callers:
+            given = self.real.variables(service)
+            url = urlsplit(given.get("DATABASE_URL", ""))
+            if "DATABASE_URL" in service.spec.environment and url.hostname in self.database_hosts and url.path[1:]:
+                return unquote(url.path[1:])
+            if "PGDATABASE" in service.spec.environment and given.get("PGDATABASE"):
+                return given["PGDATABASE"]
+        return self.real.credentials.name
+
+    def database_variables(self, scope: Scope) -> dict[str, str]:
+        environment = self.contract.database.environment
+        result = {name: scope.expand(value) for name, value in environment.items() if name not in _FOR_CLIENTS}
+        login = scope.credentials
+        if self.app_database != self.real.credentials.name:
+            result[APP_DATABASE] = self.app_database
+        result |= {"POSTGRES_USER": login.user, "POSTGRES_PASSWORD": login.password, "POSTGRES_DB": login.name}
+        return result | {"PGDATA": PGDATA}
+
+    def database_arguments(self, required: Mapping[str, str], image_command: Sequence[str] = ()) -> list[str]:
+        """The settings in the image's own command, beneath the contract's, beneath those that orch depends on."""
+        declared = self.contract.database
+        try:
+            settings = server_settings(list(image_command))
+        except ValueError as error:
+            if "settings" not in declared.given:
+                message = f"The command of {declared.image} cannot be used: {error}."
+                repair = "Give the settings that it needs under `database.settings`, or `settings: {}` for none."
+                raise OrchError("invalid-contract", message, repair) from None
+            settings = {}
+        settings |= declared.settings | dict(required)
         return [part for name, value in settings.items() for part in ("-c", f"{name}={value}")]
 
     @cached_property
@@ -116,9 +160,12 @@ class Plan:
         """What a cached step sees. A database password that the project declares stays: its settings may repeat it."""
         placeholders = dict.fromkeys(self.secrets, PLACEHOLDER)
         scope = self._scope(PLACEHOLDER, PLACEHOLDER, placeholders, self.urls(placeholders=True))
-        password = scope.credentials.password
+        declared = {scope.credentials.password}
+        if self.contract.database.init:  # The scripts may make roles of their own.
+            given = self.real.variables(self.app)
+            declared |= secrets.among({name: given[name] for name in filter(_DATABASE_SETTING.search, given)})
         return replace(
-            scope, withheld=frozenset(each for each in self.file_secrets if password not in (each, unquote(each)))
+            scope, withheld=frozenset(each for each in self.file_secrets if not declared & {each, unquote(each)})
         )
 
     @cached_property
@@ -153,19 +200,23 @@ class Plan:
         credentials = Credentials(
             Scope.expand_in(declared.user, passed), password, Scope.expand_in(declared.name, passed)
         )
-        own = variables.own(environment, credentials, urls, self.app.ports[0])
+        others = [each for each in self.services.values() if each.ports and each.role != APP and not each.has_source]
+        inside = {each.role: f"{each.scheme}://{each.role}:{each.ports[0]}" for each in others}
+        own = variables.own(environment, credentials, {**urls, **inside}, self.app.ports[0])
+        public = {variables.name_of(role, "PUBLIC_URL"): url for role, url in urls.items() if url.startswith("http:")}
         if clash := sorted(own.keys() & passed.keys()):
             raise OrchError(
                 "invalid-contract",
                 f"`passEnv` names {clash[0]}, which orch sets itself. The host's value leads elsewhere.",
                 f"Take {clash[0]} out of `passEnv`.",
             )
-        return Scope(own, passed, values, credentials, self.env_files)
+        return Scope(own, passed, values, credentials, self.env_files, public)
 
     @cached_property
     def env_files(self) -> dict[str, dict[str, str]]:
         names = {name for service in self.services.values() for name in service.spec.env_file}
-        return {name: dotenv.read(self.path(name)) for name in sorted(names)}
+        accepted = self.loaded.compose.env_files
+        return {name: dotenv.read(self.path(name), strict=name not in accepted) for name in sorted(names)}
 
     def path(self, relative: str) -> Path:
         """A path that the contract names, which no link may lead out of the worktree."""

@@ -11,7 +11,8 @@ from orchestrator.plan.services import ServicePlan
 from orchestrator.plan.variables import Credentials
 
 HOME = "/var/tmp"
-"""The host's user has no account in the image, and this folder is writable in every image."""
+"""For the host's user. This folder is writable in every image."""
+USER = "orch"
 _UNMISTAKABLE = 12
 """A secret this long is replaced wherever it stands. A shorter one may be part of another value by chance."""
 
@@ -24,6 +25,8 @@ class Scope:
     secrets: Mapping[str, str]
     credentials: Credentials
     env_files: Mapping[str, Mapping[str, str]]
+    public: Mapping[str, str]
+    """The web services' addresses for a browser. They are only expanded, as projects have variables of such names."""
     withheld: frozenset[str] = frozenset()
     """The secrets that have a stand-in here."""
 
@@ -40,14 +43,14 @@ class Scope:
 
     def known(self, service: ServicePlan | None = None) -> dict[str, str]:
         port = {"PORT": str(service.ports[0])} if service and service.ports else {}
-        return {**self.passed, **self.own, **port}
+        return {**self.public, **self.passed, **self.own, **port}
 
     def expand(self, text: str, service: ServicePlan | None = None) -> str:
         return self.expand_in(text, self.known(service))
 
     def variables(self, service: ServicePlan) -> dict[str, str]:
         known = self.known(service)
-        result = {"HOME": HOME, "USER": "orch"} if service.runs_as_host_user else {}
+        result = {"HOME": HOME, "USER": USER} if service.runs_as_host_user else {}
         for file in service.spec.env_file:
             result |= {name: templates.expand_known(value, known, "$$") for name, value in self.env_files[file].items()}
         if service.is_code:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from orchestrator.contract.compose.facts import ComposeFacts, Conduct
+from orchestrator.contract.compose.syntax import host_of
 from orchestrator.contract.model import Contract
 from orchestrator.contract.services import Service
 from orchestrator.core import paths
@@ -12,7 +14,7 @@ from orchestrator.core.identity import digest
 from orchestrator.core.roles import APP, DATA_PREFIX, DATABASE
 
 WORKSPACE_PATH = "/workspace"
-_INHERITED = ("image", "build", "entrypoint", "workspace", "working_dir", "user", "volumes", "watch")
+_INHERITED = ("image", "build", "entrypoint", "workspace", "working_dir", "user", "volumes", "watch", "platform")
 _DEPENDENCY_FOLDER = re.compile(
     r"/(?:node_modules|bower_components|\.?venv|(?:site|dist)-packages|__pypackages__|vendor|(?:vendor|local)/bundle)/?$"
 )
@@ -54,6 +56,7 @@ class ServicePlan:
     """Its volumes of installed packages, which are no data: what each is shared by, by where it is mounted."""
     outputs: list[str]
     """Folders beneath a bind that keep what the image has there, and hide what the host has."""
+    conduct: Conduct
 
     @property
     def image_owner(self) -> str:
@@ -63,6 +66,11 @@ class ServicePlan:
     @property
     def hosts(self) -> list[str]:
         return [self.role, *self.spec.aliases]
+
+    @property
+    def has_source(self) -> bool:
+        """Whether it has the project's files, and not merely the app's image."""
+        return self.is_code and bool(self.binds or self.spec.build)
 
     @property
     def runs_as_host_user(self) -> bool:
@@ -84,10 +92,12 @@ class ServicePlan:
         return None
 
 
-def resolve(contract: Contract, holds_source: Callable[[str], bool]) -> dict[str, ServicePlan]:
+def resolve(contract: Contract, compose: ComposeFacts, holds_source: Callable[[str], bool]) -> dict[str, ServicePlan]:
     """`holds_source` tells a path with files of the project from one that a sidecar keeps its data in."""
-    specs = {APP: contract.app, **contract.services}
-    found = [_service(role, spec, contract, holds_source) for role, spec in specs.items()]
+    found = [
+        _service(role, spec, contract, compose.services.get(role, Conduct()), holds_source)
+        for role, spec in {APP: contract.app, **contract.services}.items()
+    ]
     return {service.role: _with_dependencies(service, found, contract) for service in found}
 
 
@@ -112,16 +122,36 @@ def backing(services: Mapping[str, ServicePlan], *, with_database: bool) -> list
     return list(filter(can_start, services))
 
 
+def serving(services: Mapping[str, ServicePlan], variables: Callable[[ServicePlan], Mapping[str, str]]) -> list[str]:
+    """The services that may use the database on a user's behalf, the app first.
+
+    They are the project's servers, and what those depend on or address, such as an API or a pooler. One that runs once
+    does not count, nor does a worker that nothing calls: the app may be on SQLite all the same.
+    """
+    lasting = {role: each for role, each in services.items() if not (each.spec.once or each.conduct.may_finish)}
+    found = [APP, *(role for role, each in lasting.items() if role != APP and each.is_code and each.ports)]
+    for role in found:
+        service = services[role]
+        hosts = {host_of(name, value) for name, value in variables(service).items()}
+        called = [name for name, each in lasting.items() if name in service.spec.depends_on or hosts & {*each.hosts}]
+        found += [name for name in called if name not in found]
+    return found
+
+
 def data_role(*name: str) -> str:
     """The role of a named volume, or of the one that a service has at a path."""
     return DATA_PREFIX + (name[0] if len(name) == 1 else f"{name[0]}.{digest(*name)[:8]}")
 
 
-def _service(role: str, spec: Service, contract: Contract, holds_source: Callable[[str], bool]) -> ServicePlan:
+def _service(
+    role: str, spec: Service, contract: Contract, conduct: Conduct, holds_source: Callable[[str], bool]
+) -> ServicePlan:
     app = contract.app
     is_worker = role != APP and not (spec.image or spec.build)
     if is_worker:
         spec = _as_worker(spec, app)
+    if conduct.variables:
+        spec = spec.model_copy(update={"environment": {**conduct.variables, **spec.environment}})
     has_workspace = role == APP or is_worker if spec.workspace is None else spec.workspace
     has_app_image = (spec.image, spec.build) == (app.image, app.build)
     is_code = has_app_image or has_workspace or spec.build is not None
@@ -149,7 +179,9 @@ def _service(role: str, spec: Service, contract: Contract, holds_source: Callabl
     port = spec.port or _default_port(role, spec)
     ports = [port, *spec.ports] if port else []
     scheme = spec.scheme or _SCHEMES.get(port or 0, "http")
-    service = ServicePlan(role, spec, has_app_image, is_code, ports, scheme, workdir, binds, data, {}, outputs)
+    # A stock image that works in a folder of the project, such as `node` in ./api, runs the project's code too.
+    is_code |= any(not bind.read_only and paths.beneath(workdir, bind.target) is not None for bind in binds)
+    service = ServicePlan(role, spec, has_app_image, is_code, ports, scheme, workdir, binds, data, {}, outputs, conduct)
     beneath = {target: data_role(service.image_owner, service.in_worktree(target) or target) for target in outputs}
     return replace(service, data=data | beneath)
 

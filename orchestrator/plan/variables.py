@@ -11,6 +11,8 @@ from orchestrator.core.roles import APP, DATABASE
 
 DATABASE_PORT = 5432
 PGDATA = "/orch/db/data"
+APP_DATABASE = "ORCH_APP_DATABASE"
+"""In the database's container: the one that the app uses, where that is not the one that the image makes."""
 EXEC_ROLE = "orch_exec"
 """Commands log in as this role, which acts as the app's. So their connections are never taken for the app's."""
 READ_ROLE = "orch_read"
@@ -32,17 +34,25 @@ class Credentials:
     user: str
     password: str
     name: str
+    """The database that the image makes, which is always there."""
+    app_database: str = ""
+    """The one that people and checks mean."""
 
     @classmethod
     def of(cls, variables: Mapping[str, str]) -> "Credentials":
         """Reads those of the database's container."""
-        return cls(variables["POSTGRES_USER"], variables["POSTGRES_PASSWORD"], variables["POSTGRES_DB"])
+        name = variables["POSTGRES_DB"]
+        return cls(variables["POSTGRES_USER"], variables["POSTGRES_PASSWORD"], name, variables.get(APP_DATABASE, name))
+
+
+def name_of(role: str, suffix: str) -> str:
+    return f"{role.upper().replace('-', '_')}_{suffix}"
 
 
 def own(environment: str, database: Credentials, urls: Mapping[str, str], port: int) -> dict[str, str]:
     """The variables that orch sets."""
     user, password, name = (quote(each, safe="") for each in (database.user, database.password, database.name))
-    return {f"{role.upper().replace('-', '_')}_URL": url for role, url in urls.items()} | {
+    return {name_of(role, "URL"): url for role, url in urls.items()} | {
         "DATABASE_URL": f"postgresql://{user}:{password}@{DATABASE}:{DATABASE_PORT}/{name}?sslmode=disable",
         "PGHOST": DATABASE,
         "PGPORT": str(DATABASE_PORT),

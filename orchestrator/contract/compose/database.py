@@ -4,15 +4,13 @@ import re
 from pathlib import PurePosixPath
 from typing import Any
 
-from orchestrator.contract.compose import mounts
+from orchestrator.contract.compose import mounts, syntax
 from orchestrator.contract.compose.options import Options
 from orchestrator.contract.compose.project import Entries, literal
 from orchestrator.contract.compose.service import Translation
 
 _INIT = PurePosixPath("/docker-entrypoint-initdb.d")
 _IMAGES = re.compile(r"(.*/)?(postgres(ql)?|postgis|pgvector|timescaledb|pgautoupgrade|paradedb)([:@].*)?")
-_OPTIONS = {"-c": "", "--": "", "-N": "max_connections=", "-B": "shared_buffers=", "-S": "work_mem=", "-p": "port="}
-"""What goes before each option's argument to make it `name=value`."""
 
 
 def is_postgres(service: Entries) -> bool:
@@ -69,7 +67,7 @@ class DatabaseTranslation(Translation):
             case "image" if "bitnami" in value:
                 raise ValueError("it does not follow the official Postgres image; name one in `database.image`")
             case "command":
-                self.result["settings"] = _settings(literal(value))
+                self.result["settings"] = syntax.server_settings(literal(value))
             case "volumes":
                 for entry in value:
                     if entry["type"] == "bind" and not self._holds_data(entry["target"]):
@@ -97,19 +95,3 @@ class DatabaseTranslation(Translation):
             raise ValueError(f"orch gives the database its init scripts only, not {target}")
         if (self.project.root / mount["source"]).exists():  # Compose would mount an empty folder, which does nothing.
             self.result.setdefault("init", {})[str(target.relative_to(_INIT))] = mount["source"]
-
-
-def _settings(command: list[str]) -> dict[str, str]:
-    words = iter(command[1:] if command[:1] == ["postgres"] else command)
-    settings = {}
-    for word in words:
-        option = word[:2]
-        setting = _OPTIONS[option] + (word[2:] or next(words, "")) if option in _OPTIONS else ""
-        name, equals, value = setting.strip().partition("=")
-        name = name.replace("-", "_")
-        if not equals:
-            raise ValueError(f"orch honours `postgres -c name=value` only, not `{word}`")
-        if name in ("config_file", "hba_file", "data_directory") or (name == "port" and value != "5432"):
-            raise ValueError(f"orch does not honour the setting `{name}`")
-        settings[name] = value
-    return settings

@@ -9,8 +9,10 @@ from typing import Any
 
 from orchestrator.contract.compose import syntax
 from orchestrator.contract.compose.database import DatabaseTranslation, is_postgres
+from orchestrator.contract.compose.facts import ComposeFacts
+from orchestrator.contract.compose.inference import infer
 from orchestrator.contract.compose.project import Entries, Project
-from orchestrator.contract.compose.service import MERGED, Translation, host_names, host_of
+from orchestrator.contract.compose.service import MERGED, Translation, host_names, is_addressed
 from orchestrator.contract.references import RESERVED
 from orchestrator.contract.section import suggest
 from orchestrator.core.errors import OrchError
@@ -20,23 +22,23 @@ Refusals = dict[str, dict[str, str]]
 """By Compose service and key, why it cannot be used."""
 
 
-def merge(document: Entries, root: Path) -> Entries:
+def merge(document: Entries, root: Path) -> tuple[Entries, ComposeFacts]:
     """The document with its Compose files' services beneath its own. Its `compose` section is already valid."""
     section = document["compose"]
     sections = [_mapping(each) for each in (document.get("app"), *_mapping(document.get("services")).values())]
     pass_env = [str(name) for each in sections if isinstance(each.get("passEnv"), list) for name in each["passEnv"]]
     project = Project(root, section.get("files", []), section.get("profiles", []), pass_env, section.get("exclude", []))
     merged, refusals = translate(document, project)
+    roles = _roles(project, section)
     if refusals:
-        raise _refuse(refusals, _roles(project, section))
-    return merged
+        raise _refuse(refusals, roles)
+    own, _ = _own_sections(document, roles)
+    return merged, infer(project, roles, {name: _mapping(each) for name, each in own.items()})
 
 
 def translate(document: Entries, project: Project) -> tuple[Entries, Refusals]:
     roles = _roles(project, document["compose"])
-    added = dict(_mapping(document.get("services")))
-    own = {name: added.pop(name, added.pop(role, None)) for name, role in roles.items() if role not in ("app", "db")}
-    own |= {name: document.get(_key(role)) for name, role in roles.items() if role in ("app", "db")}
+    own, added = _own_sections(document, roles)
     found = {
         name: (DatabaseTranslation if role == "db" else Translation)(project, name, _mapping(own[name]), roles)
         for name, role in roles.items()
@@ -63,6 +65,14 @@ def translate(document: Entries, project: Project) -> tuple[Entries, Refusals]:
     if isinstance(document.get("services") or {}, dict):  # Otherwise it is left for the model to report.
         merged["services"] = services | {name: _overlay({}, service, roles) for name, service in added.items()}
     return merged, {name: each.refused for name, each in found.items() if each.refused}
+
+
+def _own_sections(document: Entries, roles: dict[str, str]) -> tuple[Entries, Entries]:
+    """What the contract says of each Compose service, and the services that it adds."""
+    added = dict(_mapping(document.get("services")))
+    own = {name: added.pop(name, added.pop(role, None)) for name, role in roles.items() if role not in ("app", "db")}
+    own |= {name: document.get(_key(role)) for name, role in roles.items() if role in ("app", "db")}
+    return own, added
 
 
 def _key(role: str) -> str:
@@ -119,14 +129,8 @@ def _clash(project: Project, name: str, roles: dict[str, str]) -> str | None:
     """`app` and `db` lead to those roles. Another service may lose such a name only if nothing calls it by that."""
     for host in {"app", "db"}.intersection(host_names(project, name)) - {roles[name]}:
         for other in roles.keys() - {name}:
-            service = project.services[other]
-            variables = service.get("environment", {})
-            with suppress(ValueError):  # A bad `env_file` is reported with its own service.
-                variables = project.environment(service)
-            condition = service.get("depends_on", {}).get(host, {}).get("condition")
-            if condition in ("service_started", "service_healthy") or any(
-                host_of(variable, value or "") == host for variable, value in variables.items()
-            ):
+            condition = project.services[other].get("depends_on", {}).get(host, {}).get("condition")
+            if condition in ("service_started", "service_healthy") or is_addressed(project, host, [other]):
                 return f"`{other}` reaches it as `{host}`, which in an environment is `compose.{_key(host)}`"
     return None
 
@@ -144,7 +148,7 @@ def _share_builds(found: dict[str, Translation], own: Entries, app: str) -> None
                 maker = found.get(source) or Translation(each.project, source, {}, {**each.roles, source: source})
                 made = _overlay(maker.result, _mapping(own.get(source)), {})
                 each.result = {key: value for key, value in each.result.items() if key not in ("image", "build")}
-                each.result |= {key: made[key] for key in ("image", "build") if key in made}
+                each.result |= {key: made[key] for key in ("image", "build", "platform") if key in made}
                 each.refused |= {key: reason for key, reason in maker.refused.items() if key == "build"}
                 break
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from orchestrator.contract.compose import syntax
 from orchestrator.contract.section import Section, short_forms
-from orchestrator.contract.values import Bytes, Seconds, Text, each_matching
+from orchestrator.contract.values import Bytes, Seconds, Text, each_matching, matching
 
 # What Docker grants anyway. `cap_add` may give these back after `cap_drop: [ALL]`, and nothing more.
 _DEFAULT_CAPABILITY = each_matching(
@@ -18,6 +18,7 @@ _DEFAULT_CAPABILITY = each_matching(
 _FREE_LABEL = each_matching(
     r"(?!(com\.docker\.compose|orch)(\.|$)).*", ", which would claim the container for orch or Compose"
 )
+_PLATFORM = matching("text", r"linux(/\w+){0,2}", "a Linux platform, such as `linux/amd64`")
 _NO_NEW_PRIVILEGES = each_matching("no-new-privileges.*", "; orch honours no-new-privileges only")
 _NETWORK_SETTING = each_matching(r"net\..*", "; orch honours net.* settings only")
 
@@ -53,6 +54,10 @@ class Options(Section):
     mem_limit: Bytes | None = Field(default=None, description="The memory limit, such as `512m`.")
     cpus: float | None = Field(default=None, gt=0, description="The CPU limit, in cores.")
     shm_size: Bytes | None = Field(default=None, description="The size of `/dev/shm`.")
+    # Not in any hash: the IDs of the images stand for it.
+    platform: Annotated[Text, _PLATFORM] | None = Field(
+        default=None, exclude=True, description="The image's platform, such as `linux/amd64`. Default: the engine's."
+    )
     hostname: Text | None = Field(default=None, description="The name that the container calls itself.")
     labels: Annotated[Pairs, _FREE_LABEL] = Field(default={}, description="Labels, other than orch's or Compose's.")
     stop_grace_period: Seconds | None = Field(default=None, description="The time it has to stop before it is killed.")

@@ -1,15 +1,16 @@
 """One Compose service in the contract's terms."""
 
-import platform
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from orchestrator.contract.compose import mounts, syntax
 from orchestrator.contract.compose.mounts import only
 from orchestrator.contract.compose.options import Options, ServiceOptions
 from orchestrator.contract.compose.project import Entries, Project, literal
+from orchestrator.contract.compose.syntax import host_of
 from orchestrator.core import dotenv
 
 MERGED = ("build", "environment", "depends_on", "settings", "init")
@@ -25,15 +26,7 @@ _RESOURCES = {
     "limits": {"memory": "mem_limit", "cpus": "cpus", "pids": "pids_limit"},
     "reservations": {"memory": "mem_reservation", "cpus": ""},  # Compose itself reserves no CPUs.
 }
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-_OWN_VARIABLE = re.compile(r"DATABASE_URL|PG(HOST|PORT|USER|PASSWORD|DATABASE|SSLMODE)|PORT|APP_URL")
-
-
-def host_of(name: str, value: str) -> str | None:
-    """The host that a variable points at, if it looks like an address."""
-    pattern = r"([\w.-]+)(?::\d+)?$" if "HOST" in name.upper() else r"([\w.-]+):\d+$"
-    found = re.match(r"[\w+:]+://(?:[^/]*@)?([\w.-]+)", value) or re.match(pattern, value)
-    return found[1] if found else None
+OWN_VARIABLE = re.compile(r"DATABASE_URL|PG(HOST|PORT|USER|PASSWORD|DATABASE|SSLMODE)|PORT|APP_URL")
 
 
 def host_names(project: Project, name: str) -> list[str]:
@@ -43,6 +36,24 @@ def host_names(project: Project, name: str) -> list[str]:
     names += [alias for network in service.get("networks", {}).values() for alias in (network or {}).get("aliases", [])]
     links = [link.partition(":") for other in project.services.values() for link in other.get("links", [])]
     return list(dict.fromkeys(filter(None, names + [alias for target, _, alias in links if target == name])))
+
+
+def is_addressed(project: Project, host: str, by: Iterable[str]) -> bool:
+    """Whether a variable of one of those services points at the host."""
+    for name in by:
+        service = project.services[name]
+        variables = service.get("environment", {})
+        with suppress(ValueError):  # A bad `env_file` is reported with its own service.
+            variables = project.environment(service)
+        if any(host_of(variable, value or "") == host for variable, value in variables.items()):
+            return True
+    return False
+
+
+def plain_variables(project: Project, service: Entries) -> dict[str, str]:
+    """The service's env files as orch reads them."""
+    files = [dotenv.read(project.root / file, strict=False) for file in project.env_files(service)]
+    return {name: value for file in files for name, value in file.items()}
 
 
 class Translation:
@@ -84,11 +95,6 @@ class Translation:
                     declared = self.project.model.get("networks", {}).get(name) or {}
                     if declared.get("driver", "bridge") not in ("bridge", "overlay") or declared.get("name") == "host":
                         raise ValueError(f"`{name}` is the host's network or a part of it, so it cannot be isolated")
-                return True
-            case "platform", _:
-                machine = platform.machine().lower()
-                if value.split("/")[:2] != ["linux", _ARCHITECTURES.get(machine, machine)]:
-                    raise ValueError(f"orch runs the engine's own platform, not {value}")
                 return True
             case ("network_mode", "bridge" | "default") | ("ipc" | "cgroup", "private") | ("privileged", False):
                 return True
@@ -188,16 +194,15 @@ class Translation:
     def _env_files(self) -> list[str]:
         """The files stay files, so their secrets stay out of the model. Only what would change in meaning is lifted:
         a value that Compose expands, and an address that one of orch's own variables would replace."""
-        files = self.project.env_files(self.service)
-        plain = {name: value for file in files for name, value in dotenv.read(self.project.root / file).items()}
+        plain = plain_variables(self.project, self.service)
         lifted = {
             name: value
             for name, value in self.project.environment(self.service).items()
             if (name.endswith("_URL") and self._is_service(name, value))
-            or (value != plain.get(name, "").replace("$", "$$") and not _OWN_VARIABLE.fullmatch(name))
+            or (value != plain.get(name, "").replace("$", "$$") and not OWN_VARIABLE.fullmatch(name))
         }
         self.result["environment"] = lifted | self._environment()
-        return files
+        return self.project.env_files(self.service)
 
     def _environment(self) -> dict[str, str]:
         declared = {
@@ -209,7 +214,7 @@ class Translation:
 
     def _is_overridden(self, name: str, value: str) -> bool:
         """Whether orch's own variable is the better one: this one is blank, or names a database outside."""
-        if not _OWN_VARIABLE.fullmatch(name):
+        if not OWN_VARIABLE.fullmatch(name):
             return False
         outside = name == "PGHOST" or (name == "DATABASE_URL" and value.startswith("postg"))
         return not value or (outside and not self._is_service(name, value))

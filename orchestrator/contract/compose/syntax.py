@@ -6,6 +6,15 @@ from typing import Any
 
 _PORTS = re.compile(r"(?:.*:)?(\d{1,5})(?:-(\d{1,5}))?(?:/tcp)?")
 _MOUNT_MODES = {"ro", "rw", "z", "Z", "cached", "delegated", "consistent"}
+_SERVER_OPTIONS = {
+    "-c": "",
+    "--": "",
+    "-N": "max_connections=",
+    "-B": "shared_buffers=",
+    "-S": "work_mem=",
+    "-p": "port=",
+}
+"""What goes before each option's argument to make it `name=value`."""
 MAX_PORTS = 100
 
 
@@ -89,6 +98,30 @@ def healthcheck(value: Any) -> Any:
     if value.get("start_period") in (0, "0", "0s"):
         value = {**value, "start_period": None}
     return {**value, "test": [], "disable": True} if off else value
+
+
+def server_settings(command: list[str]) -> dict[str, str]:
+    """`postgres -c name=value ...` as a mapping."""
+    words = iter(command[1:] if command[:1] == ["postgres"] else command)
+    settings = {}
+    for word in words:
+        option = word[:2]
+        setting = _SERVER_OPTIONS[option] + (word[2:] or next(words, "")) if option in _SERVER_OPTIONS else ""
+        name, equals, value = setting.strip().partition("=")
+        name = name.replace("-", "_")
+        if not equals:
+            raise ValueError(f"orch honours `postgres -c name=value` only, not `{word}`")
+        if name in ("config_file", "hba_file", "data_directory") or (name == "port" and value != "5432"):
+            raise ValueError(f"orch does not honour the setting `{name}`")
+        settings[name] = value
+    return settings
+
+
+def host_of(name: str, value: str) -> str | None:
+    """The host that a variable points at, if it looks like an address."""
+    pattern = r"([\w.-]+)(?::\d+)?$" if "HOST" in name.upper() else r"([\w.-]+):\d+$"
+    found = re.match(r"[\w+:]+://(?:[^/]*@)?([\w.-]+)", value) or re.match(pattern, value)
+    return found[1] if found else None
 
 
 def container_path(path: str) -> str:

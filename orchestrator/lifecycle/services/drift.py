@@ -17,6 +17,7 @@ from orchestrator.core import paths, state
 from orchestrator.core.concurrency import Once
 from orchestrator.core.records import nanoseconds
 from orchestrator.lifecycle.run import Run
+from orchestrator.lifecycle.services import accounts
 from orchestrator.plan.plan import Plan
 from orchestrator.runtime.access import RUN_TAG
 from orchestrator.runtime.states import Change, ContainerState, Stat, Visit
@@ -129,7 +130,7 @@ def _package(path: str) -> str:
 
 
 def _may_matter(path: str) -> bool:
-    if paths.is_litter(path) or _SCRATCH.search(path):
+    if paths.is_litter(path) or _SCRATCH.search(path) or path in accounts.FILES:
         return False
     return bool(PACKAGES.search(path)) or not paths.is_data(path)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orchestrator.core import paths, state
 from orchestrator.lifecycle.run import Run
+from orchestrator.lifecycle.services import accounts
 from orchestrator.lifecycle.services.drift import PACKAGES
 from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.inventory import Resource
@@ -41,7 +42,7 @@ def _written(changes: Mapping[str, Change]) -> list[str]:
     added = [path for path, kind in changes.items() if kind == "added" and not _is_remade(path)]
     edited = [path for path, kind in changes.items() if kind == "modified" and path not in parents]
     tops = [path for path in added if changes.get(posixpath.dirname(path)) != "added"]
-    return sorted([*tops, *(path for path in edited if not paths.is_cache(path))])
+    return sorted([*tops, *(path for path in edited if not (paths.is_cache(path) or path in accounts.FILES))])
 
 
 def _is_remade(path: str) -> bool:

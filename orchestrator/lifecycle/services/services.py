@@ -2,15 +2,17 @@
 
 import re
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator.core import concurrency, paths
 from orchestrator.core.concurrency import Once
 from orchestrator.core.errors import OrchError
 from orchestrator.core.roles import APP, DATABASE
+from orchestrator.git import view
 from orchestrator.lifecycle.images.images import Images
 from orchestrator.lifecycle.run import PlanAgain, Run
-from orchestrator.lifecycle.services import awaiting, readiness, specs
+from orchestrator.lifecycle.services import accounts, awaiting, readiness, specs
 from orchestrator.lifecycle.services.drift import Drift
 from orchestrator.lifecycle.services.freshness import Freshness
 from orchestrator.lifecycle.services.retiring import retire
@@ -30,6 +32,10 @@ _DATABASE_WAS_NOT_UP = re.compile(
     "|failed to resolve|UnknownHost|no route to host",
     re.IGNORECASE,
 )
+_TOO_EARLY = re.compile(
+    f"{_DATABASE_WAS_NOT_UP.pattern}|does not exist|(?:not|unable to|failed to) connect", re.IGNORECASE
+)
+_RESTART_PAUSES = (0.5, 2, 4, 8)
 
 
 @dataclass
@@ -77,10 +83,28 @@ class Services:
                 self.run.log(PHASE, f"{role} may have been too early for the database, and is started again.")
                 self._start(container, afresh=True)
         try:
+            if service.conduct.restarts:
+                self._restart_while_too_early(service, container)
             return self._until_started(service, container, is_early=False)
         except readiness.Exited as error:
             error.message += crlf_hint(self._plan, service.spec.command, error.output)
             raise
+
+    def _restart_while_too_early(self, service: ServicePlan, container: Resource) -> None:
+        """Compose files use `restart` in place of waiting for a server, or for the app to have migrated."""
+        runtime = self.run.runtime
+        is_needed = any(service.role in each.spec.depends_on for each in self._plan.services.values())
+        if service.is_code and not (service.ports or is_needed):  # A worker has no answer to wait for.
+            self.ready(APP)
+        for seconds in _RESTART_PAUSES:
+            with suppress(readiness.Exited):
+                self._until_started(service, container, is_early=False)
+            state = runtime.existing(container.id)
+            if state.is_alive or state.has_succeeded or not _TOO_EARLY.search(readiness.recent_logs(runtime, state.id)):
+                return
+            self.run.log(PHASE, f"{service.role} may have been too early, and is started again, as its `restart` says.")
+            self.run.background.pause(seconds)
+            self._start(container, afresh=True)
 
     def _until_started(self, service: ServicePlan, container: Resource, *, is_early: bool) -> Resource:
         def refuse_early_failure() -> None:
@@ -121,17 +145,27 @@ class Services:
             retire(self.run, self.provisioner, old)
         spec = specs.service(self.keys, self.provisioner, service, image.id, self.volumes.mounts(service, image))
         container = self.provisioner.container(service.role, spec)
+        accounts.add(self.provisioner, service, container.id)
         self.freshness.note_creation(service, container.id)
         return container
 
     def _may_stay(self, service: ServicePlan, state: ContainerState) -> bool:
         if not self.images.is_up_to_date(service.role) or self.freshness.changed_in_image(service, state.id):
             return False
+        if not self._has_view_of_git(service, state):
+            return False
         if changed := self.drift.by_hand(service.role, state.id):
             self.run.note(
                 f"{service.role} gets a new container, as these were changed in it: {paths.summary(changed)}."
             )
         return not changed
+
+    def _has_view_of_git(self, service: ServicePlan, state: ContainerState) -> bool:
+        """Submodules and borrowed objects come and go, and each has mounts of its own."""
+        roots = [bind.target for bind in service.binds if bind.source == "." and self._plan.mode == "mount"]
+        wanted = {target for root in roots for target in view.mounts(self._plan.worktree, root)}
+        declared = {volume.target for volume in service.spec.volumes} | {bind.target for bind in service.binds}
+        return not roots or wanted == {mount.target for mount in state.spec.mounts if mount.kind == "bind"} - declared
 
     def _await_dependencies(self, service: ServicePlan) -> bool:
         """Returns whether the service goes ahead of the database. Only the app does, and only ahead of a new one."""

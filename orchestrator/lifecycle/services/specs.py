@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from orchestrator.contract.services import Database, Service
+from orchestrator.contract.values import Command
+from orchestrator.core import shell
 from orchestrator.core.roles import DATABASE, NETWORK
 from orchestrator.lifecycle.data import server, sql
 from orchestrator.plan.keys import CacheKeys
+from orchestrator.plan.plan import Plan
 from orchestrator.plan.services import ServicePlan
 from orchestrator.plan.variables import DATABASE_PORT
 from orchestrator.runtime.labels import ServiceFacts
@@ -28,6 +31,10 @@ _REQUIRED = {"listen_addresses": "*", "port": str(DATABASE_PORT), "log_connectio
 def service(
     keys: CacheKeys, provisioner: Provisioner, service: ServicePlan, image: str, mounts: Sequence[Mount]
 ) -> ContainerSpec:
+    def arguments(command: Command | None) -> list[str] | None:
+        found = None if command is None else plan.real.command(command, service)
+        return shell.with_exec(found) if found and isinstance(command, str) else found
+
     plan = keys.plan
     declared = service.spec
     variables = plan.real.variables(service)
@@ -42,13 +49,13 @@ def service(
         secrets=sorted(name for name, value in variables.items() if value in passed or name in declared.pass_env),
         mode=plan.mode if service.binds else None,
         protected=plan.contract.protected_branches,
-        once=declared.once,
+        once=declared.once or service.conduct.may_finish,
         code=service.is_code,
     )
     return replace(
         _networked(provisioner, image, facts, declared, variables),
-        entrypoint=None if declared.entrypoint is None else plan.real.command(declared.entrypoint, service),
-        command=None if declared.command is None else plan.real.command(declared.command, service),
+        entrypoint=arguments(declared.entrypoint),
+        command=arguments(declared.command),
         user=service.user(provisioner.user),
         workdir=service.workdir,
         mounts=mounts,
@@ -80,6 +87,13 @@ def database(keys: CacheKeys, provisioner: Provisioner, image: Image, mounts: Se
         stop_signal="SIGINT",
         stop_seconds=60,
     )
+
+
+def usual_data_folder(plan: Plan, image: Image) -> str:
+    """Where the project's init scripts, if it has any, expect the cluster to be."""
+    declared = plan.contract.database
+    folder = declared.environment.get("PGDATA") or plan.loaded.compose.data_folder or image.variables.get("PGDATA", "")
+    return folder.rstrip("/") if declared.init else ""
 
 
 def major(image: Image) -> str:

@@ -70,6 +70,7 @@ def test_the_life_cycle_leaves_only_files_that_the_user_can_delete(place):
     mounted = primary.made_by_new("mounted")
     primary.orch("new", mounted.id)
     assert mounted.orch("exec", "--", "sh", "-c", "id -u; cat deps/library").stdout.split() == [str(uid), "1"]
+    mounted.orch("exec", "--", "sh", "-c", "id -un && id -gn")
     assert (mounted.path / "uploads/new/started").exists()
     for command in ("guard", "stop", "repair"):
         mounted.orch(command)
