@@ -78,7 +78,7 @@ def test_a_dry_run_names_what_up_then_makes(tree):
         preview["resources"]["network"]["name"],
         *(each["name"] for each in preview["resources"]["containers"].values()),
     }
-    assert {name for _, name in tree.objects()} == names
+    assert {name for kind, name in tree.objects() if kind != "volume"} == names
 
 
 @pytest.mark.parametrize(

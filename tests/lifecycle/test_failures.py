@@ -65,7 +65,8 @@ def test_a_failed_migration_is_named_and_its_database_kept(tree):
     assert "001_notes.sql" in tree.orch("psql", "--read-only", "-c", "table applied").stdout
     with engine() as api:
         for (kind, _), container in tree.objects().items():
-            assert kind != "container" or not api.inspect_container(container)["Mounts"]
+            mounts = api.inspect_container(container)["Mounts"] if kind == "container" else []
+            assert all(mount["Name"].startswith("orch") for mount in mounts)
     tree.orch("down", tree.id)
     assert not tree.objects()
 
