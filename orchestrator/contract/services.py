@@ -176,3 +176,9 @@ class Database(Options):
         default={},
         description="Init scripts: a name in `/docker-entrypoint-initdb.d` (`.` for the folder) to its source.",
     )
+    dump_file: Text | None = Field(
+        default=None,
+        alias="dump",
+        min_length=1,
+        description="A dump to load before `migrate`: a path in any checkout of the clone, or outside them.",
+    )

@@ -3,7 +3,7 @@
 import re
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.core import concurrency, paths
 from orchestrator.core.concurrency import Once
@@ -144,12 +144,15 @@ class Services:
         if old:
             retire(self.run, self.provisioner, old)
         spec = specs.service(self.keys, self.provisioner, service, image.id, self.volumes.mounts(service, image))
+        spec = replace(spec, terminal=service.role in self.run.request.terminal)
         container = self.provisioner.container(service.role, spec)
         accounts.add(self.provisioner, service, container.id)
         self.freshness.note_creation(service, container.id)
         return container
 
     def _may_stay(self, service: ServicePlan, state: ContainerState) -> bool:
+        if service.role in self.run.request.terminal and not state.spec.terminal:
+            return False
         if not self.images.is_up_to_date(service.role) or self.freshness.changed_in_image(service, state.id):
             return False
         if not self._has_view_of_git(service, state):
