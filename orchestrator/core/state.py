@@ -63,6 +63,8 @@ class EnvironmentRecord(Record):
     git_dir: str = ""
     purpose: str = ""
     env_files: list[str] = field(default_factory=list)
+    passed_secrets: list[str] = field(default_factory=list)
+    """The names of the `passEnv` variables that held a secret."""
     busy: bool = False
     """A run has begun and not succeeded, so it may have left commands going."""
     has_data: bool = False
