@@ -57,7 +57,9 @@ def test_during_a_migration_of_live_data(tree, how):
     running = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'"
     tree.up()
     tree.add_note("mine")
-    tree.write("migrations/002_slow.sql", "delete from notes; select pg_sleep(86399)")
+    tree.write(
+        "migrations/002_slow.sql", "with gone as (delete from notes returning *) select pg_sleep(86399) from gone"
+    )
     with started(tree, "up", tree.id) as process:
         wait_until(lambda: tree.sql(running) == [1], process)
         how(process)

@@ -25,14 +25,15 @@ def other():
 
 @pytest.fixture
 def there(tree, other):
-    """A live environment on that engine. After its `down` the engine has no object at all, labelled or not."""
+    """A live environment on that engine. After its `down` the engine has no object but the snapshots."""
     tree.up(env=other.socket_variables)
     tree.add_note("mine")
     yield tree
     tree.orch("down", tree.id, env=other.socket_variables)
     with closing(Connection(other.socket_endpoint)) as connection:
         api = observer(connection)
-        assert (api.containers(all=True), api.volumes()["Volumes"] or []) == ([], [])
+        volumes = [each for each in api.volumes()["Volumes"] or () if "orch.cache.key" not in (each["Labels"] or ())]
+        assert (api.containers(all=True), volumes) == ([], [])
         assert {each["Name"] for each in api.networks()} == {"bridge", "host", "none"}
 
 

@@ -45,7 +45,7 @@ def test_eight_new_in_one_command(primary, new_id):
 def test_two_up_of_one_id_give_one_environment(tree):
     one, other = at_once(*[(tree, "up", tree.id)] * 2)
     assert container_ids(one) == container_ids(other)
-    assert sorted(kind for kind, _ in tree.objects()) == ["container", "container", "network"]
+    assert sorted(kind for kind, _ in tree.objects()) == ["container", "container", "network", *["volume"] * 3]
     assert tree.notes() == ["first"]
 
 
