@@ -184,6 +184,7 @@ def test_down_leaves_nothing_and_the_users_own_project_is_as_it_was(pair, own, c
     assert sorted(listed) == ["migrate", "postgres", "queue", "web"]
     containers = [found for tree in pair for (kind, _), found in tree.objects().items() if kind == "container"]
     volumes = {mount["Name"] for found in containers for mount in inspect(found)["Mounts"] if "Name" in mount}
+    volumes = {name for name in volumes if not name.startswith("orch.")}  # The snapshots are the clone's.
     assert len(volumes) >= 2
 
     for tree in pair:

@@ -27,8 +27,6 @@ PACKAGES = re.compile(
     r"|^/(?:usr/(?:local/)?)?(?:s?bin|lib\w*|share|include)/|^/(?:go/(?:bin|pkg)|var/lib/(?:dpkg|rpm|apk))/"
 )
 _SCRATCH = re.compile(r"^/(?:tmp|run|dev|var/(?:run|log|cache|lib/apt))/|/\.(?:npm|\w+_history|lesshst|viminfo)(?:/|$)")
-_CLOCK_ERROR_NS = 200_000_000
-"""How far behind the engine's clock our reading of it may be."""
 _TICK_NS = 10_000_000
 """File times come from a coarser clock than events do."""
 
@@ -39,7 +37,9 @@ class Drift:
     plan: Plan
 
     def __post_init__(self) -> None:
-        self.clock_offset = Once(self.run.background, self.run.runtime.clock_offset)
+        self.clock_offset = Once(self.run.background, self._read_clock)
+        self._clock_error = 0
+        """How far behind the engine's clock our reading of it may be."""
         self.by_hand = Once(self.run.background, self._by_hand)
         """The paths that were changed from outside before this run, in the container with a role and an ID."""
 
@@ -53,6 +53,12 @@ class Drift:
         bookmark = self.run.runtime.bookmark(now)
         for role in self.plan.services:
             state.write_json(self._record(role), {"container": states[role].id, "checked": now, "event": bookmark})
+
+    def _read_clock(self) -> int:
+        began = time.monotonic_ns()
+        offset = self.run.runtime.clock_offset()
+        self._clock_error = time.monotonic_ns() - began
+        return offset
 
     def _by_hand(self, role: str, id: str) -> list[str]:
         """The engine is asked for the container's changes only if there may be some."""
@@ -79,7 +85,7 @@ class Drift:
                     entry = json.loads(line)
                     if entry["kind"] == "command" and entry["name"].startswith(f"{role}$"):
                         ended = nanoseconds(entry["time"]) + self.clock_offset()
-                        visits.append(Visit(ended - int(entry["seconds"] * 10**9), ended + _CLOCK_ERROR_NS))
+                        visits.append(Visit(ended - int(entry["seconds"] * 10**9), ended + self._clock_error))
         return visits
 
     def _attribute(self, role: str, container: ContainerState, checked: int, visits: list[Visit]) -> list[str]:

@@ -17,6 +17,7 @@ _DATABASE_SECONDS = 300
 """Recovery after a crash can take long."""
 _GATEWAY_SECONDS = 10
 """How long a proxy in the container may say that what is behind it is not up."""
+_START_NS = 2 * 10**9
 
 
 class Exited(OrchError):
@@ -60,8 +61,8 @@ def failure(runtime: Runtime, container: Resource, message: str, kind: type[Orch
 
 
 def recent_logs(runtime: Runtime, container: str) -> str:
-    """What the container has printed since it last started."""
-    return runtime.logs(container, since=runtime.existing(container).started, tail=400)
+    """What the container has printed since it last started. The engine notes a start only after the first lines."""
+    return runtime.logs(container, since=max(runtime.existing(container).started - _START_NS, 0), tail=400)
 
 
 def await_database(
