@@ -17,7 +17,7 @@ from orchestrator.core.records import Json
 
 OWN_FAILURE = 125
 """The commands below pass on another program's exit code, so their own failures have this one, as in Docker."""
-_PASSING_ON = ("exec", "run")
+_PASSING_ON = ("exec", "shell", "run")
 
 
 def report(cause: BaseException, arguments: Sequence[str]) -> int:
