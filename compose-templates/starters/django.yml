@@ -16,8 +16,8 @@ migrate:
 
 seed:  # an account to log in with
   run: >-
-    DJANGO_SUPERUSER_USERNAME=reviewer@example.test DJANGO_SUPERUSER_EMAIL=reviewer@example.test
-    DJANGO_SUPERUSER_PASSWORD=fixture python manage.py createsuperuser --noinput
+    DJANGO_SUPERUSER_USERNAME=reviewer@example.com DJANGO_SUPERUSER_EMAIL=reviewer@example.com
+    DJANGO_SUPERUSER_PASSWORD=Fixture-login-1 python manage.py createsuperuser --noinput
 
 verify:
   - {name: home, http: /}

@@ -6,6 +6,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from orchestrator.cli.common import json_option, print_json
+from orchestrator.cli.progress import display
 from orchestrator.cli.results import print_result, print_table
 from orchestrator.core.receipt import Receipt, ResourceMap
 
@@ -13,20 +14,35 @@ from orchestrator.core.receipt import Receipt, ResourceMap
 @click.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), required=False)
 @click.option("--example", metavar="NAME", help="Write an example (release-desk) as a new repository instead.")
+@click.option("--verify", is_flag=True, help="Try the contract, find the login, and mend what fails.")
+@click.option("--starter", metavar="NAME", help="Run the app this way: compose, dockerfile, or a framework's name.")
 @json_option
-def init(folder: Path | None, example: str | None, as_json: bool) -> None:
+def init(folder: Path | None, example: str | None, verify: bool, starter: str | None, as_json: bool) -> None:
     """Write a contract for this project."""
     if example is not None:
         from orchestrator.scaffold.example import write
 
+        if verify or starter:
+            raise click.UsageError("An example has its contract, so it takes neither --verify nor --starter.")
         path = write(example, folder or Path(example))
         print_result({"path": path}, f"wrote {path}\nnext: cd {path} && orch up", as_json)
         return
     from orchestrator import scaffold
 
-    written = scaffold.write(folder or Path.cwd())
-    lines = [*(f"guessed: {each}" for each in written.guessed), *(f"to do: {each}" for each in written.todo)]
-    print_result(written, "\n".join([f"wrote {written.path}", *lines, "next: orch up"]), as_json)
+    with display() as listener:
+        written = scaffold.write(folder or Path.cwd(), starter=starter, verify=verify, listener=listener)
+    lines = [f"wrote {', '.join([str(written.path), *written.added])}"]
+    lines += [f"guessed: {each}" for each in written.guessed]
+    if written.verified:
+        login = (
+            f"the login at {written.login} works, and a wrong password fails" if written.login else "no check logs in"
+        )
+        lines.append(f"proved: a new environment gets ready; {login}")
+    lines += [f"to do: {each}" for each in written.todo]
+    lines.append(
+        "next: orch up" if verify else "next: orch init --verify, which tries and mends this guess; or orch up"
+    )
+    print_result(written, "\n".join(lines), as_json)
 
 
 @click.group()

@@ -17,6 +17,7 @@ from orchestrator.core.receipt import Receipt, Result
 from orchestrator.core.roles import BUILDER
 from orchestrator.git.source import Scan, Source, SourceMoved
 from orchestrator.git.worktree import Worktree
+from orchestrator.lifecycle.causes import name_cause
 from orchestrator.lifecycle.request import Request
 from orchestrator.runtime.access import Access
 from orchestrator.runtime.handle import Handle
@@ -167,6 +168,7 @@ def until_settled(run: Run, worktree: Worktree, attempt: Callable[[Run, Source],
         run.finish(None)
     except BaseException as cause:
         error = explained(Cancelled() if run.is_interrupted else cause)
+        name_cause(error, worktree, run.id)
         run.receipt.user_path_ready = False
         with suppress(OrchError, OSError):
             run.wind_down(keep_builder=error.code in ("migration-failed", "seed-failed"))

@@ -1,24 +1,18 @@
 """`orch init`: writes a first contract from what the repository shows."""
 
 import json
-import shutil
-import tempfile
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.contract import document, loader
-from orchestrator.contract.locate import NAMES, contents, locate
 from orchestrator.contract.schema import contract_schema
 from orchestrator.core.errors import OrchError
+from orchestrator.core.events import Listener, ignore
 from orchestrator.git.worktree import Worktree
-from orchestrator.scaffold import from_compose, routes, stacks
+from orchestrator.scaffold import ways
+from orchestrator.scaffold.additions import Additions
+from orchestrator.scaffold.contract_file import SCHEMA, ContractFile
 from orchestrator.scaffold.draft import Draft
 from orchestrator.scaffold.folder import Folder
-
-SCHEMA = "orch.schema.json"
-_POINTER = f"# yaml-language-server: $schema=./{SCHEMA}\n"
-_DEFAULTS = {"version", "name", "protectedBranches", "environmentId", "phases", "resources", "cleanup"}
 
 
 @dataclass(frozen=True)
@@ -26,69 +20,53 @@ class Scaffold:
     path: Path
     guessed: list[str]
     todo: list[str]
+    added: list[str]
+    """The other files that were made, from the worktree's root."""
+    verified: bool
+    """Whether a new environment reached ready with this contract."""
+    login: str | None
+    """Where the fixture's account logged in, and a wrong password did not."""
 
 
-def write(folder: Path) -> Scaffold:
-    """Writes the contract of the worktree that holds `folder`, for the app that is in or near `folder`."""
+def write(folder: Path, *, starter: str | None = None, verify: bool = False, listener: Listener = ignore) -> Scaffold:
+    """Writes the contract of the worktree that holds `folder`, for the app that is in or near `folder`.
+
+    With `verify` it is tried and mended first. If it never gets ready, the one that got furthest is written as a
+    guess, and its failure is raised.
+    """
     root = Worktree.at(folder).path
-    path, old, keys = _existing(root)
-    draft = _draft(Folder.at(root, folder.resolve() if folder.resolve().is_relative_to(root) else root))
-    routes.add_checks(draft)
-    for key in keys:
-        draft.template.drop(key)
-    new = ("" if "yaml-language-server" in old else _POINTER) + draft.template.text()
-    if old:
-        new = ("\n" if old.endswith("\n") else "\n\n") + new
-    data = (old + (new.replace("\n", "\r\n") if "\r\n" in old else new)).encode()
+    file = ContractFile.at(root)
+    additions = Additions(root)
+    start = Folder.at(root, folder.resolve() if folder.resolve().is_relative_to(root) else root)
+    drafts = ways.drafts(start, additions, starter)
+    failure = None
     try:
-        loader.parse(data, root, path.name)
+        if verify:
+            from orchestrator.scaffold.verify.trial import best_of
+
+            draft, failure = best_of(drafts, file, additions, listener)
+        else:
+            draft = next(drafts)
+        _save(file, draft, additions, is_guess=not verify or failure is not None)
+    except BaseException as error:
+        additions.undo()
+        if isinstance(error, PermissionError):
+            raise OrchError("usage", f"{root} cannot be written: {error.strerror}.", "Make it writable.") from error
+        raise
+    if failure:
+        failure.message += (
+            f"\n{', '.join([file.path.name, *additions.texts])}: written as far as it got, and not ready."
+        )
+        raise failure
+    todo = [*draft.todo, *filter(None, [draft.login_todo])]
+    return Scaffold(file.path, draft.guessed, todo, list(additions.texts), verify, draft.proved_login)
+
+
+def _save(file: ContractFile, draft: Draft, additions: Additions, *, is_guess: bool) -> None:
+    try:
+        file.load(draft.template)
     except OrchError as error:
         message = f"Nothing was written, as it would not load. {error.message}"
-        raise OrchError(error.code, message, error.repair) from error
-    try:
-        _save(path, data)
-        with suppress(FileExistsError), (root / SCHEMA).open("x", encoding="utf-8") as file:
-            file.write(json.dumps(contract_schema(), indent=2) + "\n")
-    except OSError as error:
-        raise OrchError("usage", f"{root} cannot be written: {error.strerror}.", "Make it writable.") from error
-    return Scaffold(path, draft.guessed, draft.todo)
-
-
-def _existing(root: Path) -> tuple[Path, str, set[str]]:
-    """Where the contract goes, with the text and keys of one that holds only the defaults."""
-    if not any((root / name).exists() or (root / name).is_symlink() for name in (*NAMES, "orch.yaml")):
-        return root / NAMES[0], "", set()
-    path = locate(root)
-    data = contents(path)
-    found = document.read(data, path.name).plain() or {}
-    if isinstance(found, dict) and found.keys() <= _DEFAULTS and not path.is_symlink() and b"\0" not in data:
-        return path, data.decode(), set(found)
-    raise OrchError("usage", f"{path} is already there.", "Run `orch up`, or move it away to start again.")
-
-
-def _draft(start: Folder) -> Draft:
-    image = None
-    todo = []
-    try:
-        if found := from_compose.find(start):
-            image = from_compose.database_image(found[0])
-            if draft := from_compose.detect(start, *found):
-                return draft
-    except OrchError as error:
-        again = "Then delete the contract and run init again."
-        todo.append(f"The Compose file is not used. {error.message} {error.repair} {again}")
-    draft = stacks.inline(start)
-    draft.todo += todo
-    if image:
-        draft.template.set("database.image", image)
-        draft.guessed.append(f"The database is {image}, as in the Compose file, which is not used otherwise.")
-    return draft
-
-
-def _save(path: Path, data: bytes) -> None:
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".orch-") as scratch:
-        draft = Path(scratch) / path.name
-        draft.write_bytes(data)  # A full disk must not cost the user's lines.
-        with suppress(FileNotFoundError):
-            shutil.copymode(path, draft)
-        draft.replace(path)
+        raise OrchError(error.code, message, error.repair, output=error.output) from error
+    additions.add(SCHEMA, json.dumps(contract_schema(), indent=2) + "\n")
+    file.save(draft.template, is_guess=is_guess)

@@ -22,12 +22,54 @@ class Draft:
     """The text of its manifests, in lower case."""
     database_url: str = ""
     """Set where the driver needs another form than orch's own."""
-    checks: list[dict[str, Any]] = field(default_factory=list)
-    """Those that the framework implies. With none, the app's routes are searched."""
+    starter: str = ""
+    source: Folder | None = None
+    """Where the framework's code is, if a build's context is above it."""
+    entry: str = ""
+    """A FastAPI or Flask app, as `module:attribute`."""
+    is_factory: bool = False
+    python: str = "python"
+    """How its image runs Python."""
+    given: dict[str, str] = field(default_factory=dict)
+    """The variables that the project's own files give the app."""
+    sharing: list[str] = field(default_factory=list)
+    """The Compose services that run the app's code, and so need its variables."""
+    sidecars: dict[str, list[str]] = field(default_factory=dict)
+    """Those that were added, with the variables that lead to each."""
+    optional: dict[str, str] = field(default_factory=dict)
+    """The images of the services that the app can start without."""
+    overrides: list[str] = field(default_factory=list)
+    """What was put on top of Django's settings."""
+    seeds: list[str] = field(default_factory=list)
+    """Further commands that may make the fixture's account."""
+    has_account: bool = False
+    login_todo: str = ""
+    proved_login: str | None = None
 
     @classmethod
     def start(cls, folder: Folder, starter: str, **facts: Any) -> "Draft":
-        return cls(folder, Template().add(f"starters/{starter}"), **facts)
+        return cls(folder, Template().add(f"starters/{starter}"), starter=starter, **facts)
+
+    @classmethod
+    def around(cls, stack: "Draft | None", folder: Folder, starter: str) -> "Draft":
+        """One that runs the project's own image, and knows what `stack` found out about the code in it."""
+        facts = ("framework", "port", "dependencies", "database_url", "entry", "is_factory") if stack else ()
+        return cls.start(
+            folder, starter, source=stack and stack.folder, **{name: getattr(stack, name) for name in facts}
+        )
+
+    @property
+    def code(self) -> Folder:
+        return self.source or self.folder
+
+    @property
+    def is_python(self) -> bool:
+        return self.framework in ("Django", "FastAPI", "Flask")
+
+    def set_variable(self, name: str, value: str | None, comment: str = "") -> None:
+        self.template.set(("app", "environment", name), value, comment)
+        for service in self.sharing:
+            self.template.set(("services", service, "environment", name), value)
 
     def install(self, run: str, inputs: list[str] | None) -> None:
         """`inputs` are from the app's folder; None is every file."""

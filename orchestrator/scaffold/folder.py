@@ -78,6 +78,10 @@ class Folder:
         """The first group of the first match, or all of it."""
         return next((found[min(1, found.re.groups)] for _, found in self.search(pattern, names)), None)
 
+    def module(self, name: str) -> str:
+        """What a Python file is imported as."""
+        return name.removeprefix("src/").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
     def pinned_version(self, tool: str, *files: str, parts: int = 2) -> str | None:
         """A runtime's version, from its own version files or a version manager's, here or above."""
         number = r"(\d+" + r"\.\d+" * (parts - 1) + ")"

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from contextlib import suppress
-from dataclasses import replace
+from functools import cached_property
 
 from orchestrator.contract.compose import mounts
 from orchestrator.contract.compose.database import is_postgres
@@ -12,45 +12,109 @@ from orchestrator.contract.compose.merge import translate
 from orchestrator.contract.compose.project import Entries, Project
 from orchestrator.core import paths
 from orchestrator.core.errors import OrchError
-from orchestrator.scaffold import container, stacks
+from orchestrator.git.worktree import Worktree
+from orchestrator.scaffold import container, envfiles, stacks
+from orchestrator.scaffold.additions import Additions
 from orchestrator.scaffold.draft import Draft
 from orchestrator.scaffold.folder import Folder
-from orchestrator.scaffold.template import Template
-from orchestrator.scaffold.wiring import EXAMPLES
 
-_DEVELOPMENT_FILE = r"(docker/)?(docker-)?compose[.-](dev|development|local)\.ya?ml|docker/(docker-)?compose\.ya?ml"
+_DEVELOPMENT_FILE = (
+    r"(docker/)?(docker-)?compose[.-](dev|development|local)\.ya?ml|docker/(docker-)?compose\.ya?ml|local\.ya?ml"
+)
+_ANY_FILE = r"(?!\.devcontainer/)(.*/)?(docker-)?compose[\w.-]*\.ya?ml"
 _APP_NAMES = ("web", "app", "api", "backend", "server", "django", "rails")
 _ONE_SHOT = re.compile(r"migrat|seed|\binit\b|setup|create.?bucket")
 _MIGRATES = re.compile(r"migrat|(alembic|db)\W+upgrade|db:(prepare|setup)|db push|prestart")
 
 
-def find(start: Folder) -> tuple[Project, list[str]] | None:
-    """The nearest project, and what `compose.files` must be for it."""
-    for folder in start.upwards():
-        found = default_files(start.root, start.root / folder.path)
-        files = [file.relative_to(start.root).as_posix() for file in found]
-        if files and folder.path == ".":
-            return Project(start.root), []
-        if files := files or [folder.from_root(name) for name in folder.matching(_DEVELOPMENT_FILE)[:1]]:
-            return Project(start.root, files), files
-    return None
+class Survey:
+    """The nearest Compose project."""
+
+    def __init__(self, start: Folder, additions: Additions) -> None:
+        self._start = start
+        self._additions = additions
+        self._files: list[str] = []
+        self._copied: list[str] = []
+        self.remarks: list[str] = []
+        """Why it is not used."""
+
+    def database_image(self) -> str | None:
+        services = self._project.services.values() if self._project else ()
+        images = [each["image"] for each in services if is_postgres(each) and "build" not in each]
+        return next((image for image in images if "bitnami" not in image), None)
+
+    def draft(self) -> Draft | None:
+        if not self._project:
+            return None
+        is_default = [self._start.root / file for file in self._files] == default_files(
+            self._start.root, self._start.root
+        )
+        try:
+            draft = _detect(self._start, self._project, [] if is_default else self._files)
+        except OrchError as error:
+            self._pass_over(error)
+            return None
+        for path in self._copied:
+            self._carry(draft, path)
+        return draft
+
+    @cached_property
+    def _project(self) -> Project | None:
+        root = self._start.root
+        for folder in self._start.upwards():
+            files = [file.relative_to(root).as_posix() for file in default_files(root, root / folder.path)]
+            if files := files or [folder.from_root(name) for name in folder.matching(_DEVELOPMENT_FILE)[:1]]:
+                self._files = files
+                break
+        else:
+            if others := self._start.matching(_ANY_FILE):
+                name = paths.summary(others)
+                self.remarks.append(
+                    f"{name}: not used, as no name says that it is for development. See `compose.files`."
+                )
+            return None
+        try:
+            self._supply_dotenv()
+            return Project(root, self._files)
+        except OrchError as error:
+            self._pass_over(error)
+            return None
+
+    def _pass_over(self, error: OrchError) -> None:
+        self.remarks.append(f"{self._files[0]} is not used. {error.message} {error.repair}")
+
+    def _supply_dotenv(self) -> None:
+        """Compose takes its `${...}` values and its profiles from `.env`, and no key of the contract replaces that."""
+        root = self._start.to(".")
+        path = posixpath.join(posixpath.dirname(self._files[0]), ".env")
+        sample = envfiles.sample_for(root, path)
+        if not sample:
+            return
+        text = "".join(map(root.read, self._files))
+        used = {"COMPOSE_PROFILES", *re.findall(r"(?<!\$)\$\{?(\w+)", text)}
+        if used & envfiles.read(root, sample).keys() and self._additions.add(path, root.read(sample)):
+            self._copied.append(path)
+
+    def _carry(self, draft: Draft, path: str) -> None:
+        draft.guessed.append(f"{path} is a copy of its sample, since the Compose file takes values from it.")
+        root = self._start.root
+        if Worktree.at(root).ignores(root / path) and not self._additions.add(".worktreeinclude", f"/{path}\n"):
+            draft.todo.append(f"List {path} in .worktreeinclude, so that `orch new` carries it to new worktrees.")
 
 
-def database_image(project: Project) -> str | None:
-    images = [each["image"] for each in project.services.values() if is_postgres(each) and "build" not in each]
-    return next((image for image in images if "bitnami" not in image), None)
-
-
-def detect(start: Folder, project: Project, files: list[str]) -> Draft | None:
-    """None if the project runs only what the app needs, such as its database, and not the app."""
+def _detect(start: Folder, project: Project, files: list[str]) -> Draft:
     databases = [name for name, service in project.services.items() if is_postgres(service)]
     if not (app := _app(start, project, databases)):
-        return None
+        raise OrchError(
+            "invalid-contract", "None of its services runs the app.", "If one does, name it in `compose.app`."
+        )
+    if not databases and any(re.search("mysql|mariadb", each.get("image", "")) for each in project.services.values()):
+        raise OrchError("invalid-contract", "It runs the app on MySQL.", "orch runs Postgres only.")
     service = project.services[app]
     folder = start.to(_app_code(start, project, service) or ".")
-    stack = stacks.framework(folder)
-    template = Template().add("starters/compose")
-    draft = replace(stack, template=template, todo=[], guessed=[]) if stack else Draft(folder, template)
+    _, stack, _ = stacks.find(folder)
+    draft = Draft.around(stack, folder, "compose")
+    template = draft.template
     databases.sort(key=lambda name: (name not in service.get("depends_on", {}), "test" in name))
     section: Entries = {"files": files, "app": app} if files else {"app": app}
     if databases:
@@ -66,28 +130,48 @@ def detect(start: Folder, project: Project, files: list[str]) -> Draft | None:
         port = container.exposed_port(dockerfile) or draft.port
         template.set("app.port", port)
         draft.guessed.append(f"The app listens on port {port}.")
-    _override_addresses(draft, project, service)
+    needed = _needed(project, section)
     for name, each in document["services"].items():
         if _ONE_SHOT.search(name.replace("_", "-")) and not each.get("once") and not each.get("ports"):
             template.set(("services", name, "once"), True)
             draft.guessed.append(f"`{name}` runs once and exits.")
+        if name in project.services.keys() - needed and each.get("image"):
+            draft.optional[name] = each["image"]
+        if each.get("build") and each["build"] == document["app"].get("build"):
+            draft.sharing.append(name)
+    _override_addresses(draft, project, service)
+    _spare_the_data(draft, service, dockerfile)
     _fixture(draft, stack, document, dockerfile)
-    examples = start.to(".").present(*EXAMPLES)
-    if examples and not (start.root / ".env").exists():
-        draft.todo.append(f"Copy {examples[0]} to .env if the Compose file takes `${{...}}` values from it.")
     return draft
 
 
 def _override_addresses(draft: Draft, project: Project, app: Entries) -> None:
     """Overrides the variables that take the app to be at its fixed port on localhost."""
+    try:
+        draft.given = project.environment(app)
+    except ValueError:  # Its `env_file` was replaced.
+        for file in draft.template.get("app.env_file") or []:
+            draft.given |= envfiles.read(draft.folder.to("."), file)
+        draft.given |= {name: value for name, value in app.get("environment", {}).items() if value is not None}
     published = {str(port.get("published")) for port in app.get("ports", [])}
-    with suppress(ValueError):  # Its `env_file` may be one that was replaced.
-        for name, value in project.environment(app).items():
-            own = re.fullmatch(r"http://(?:localhost|127\.0\.0\.1)(?::(\d+))?(/[\w/-]*)?", value)
-            if own and (own[1] or "80") in published:
-                draft.template.set(("app", "environment", name), f"${{APP_URL}}{own[2] or ''}", "each has its own port")
-            elif name.endswith("ALLOWED_HOSTS") and not re.search(r"\*|(?<!\w)\.localhost", value):
-                draft.template.set(("app", "environment", name), "*", "an environment's address is <id>.localhost")
+    for name, value in draft.given.items():
+        own = re.fullmatch(r"http://(?:localhost|127\.0\.0\.1)(?::(\d+))?(/[\w/-]*)?", value)
+        if own and (own[1] or "80") in published:
+            draft.template.set(("app", "environment", name), f"${{APP_URL}}{own[2] or ''}", "each has its own port")
+        elif name.endswith("ALLOWED_HOSTS") and not re.search(r"\*|(?<!\w)\.localhost", value):
+            draft.template.set(("app", "environment", name), "*", "an environment's address is <id>.localhost")
+
+
+def _spare_the_data(draft: Draft, app: Entries, dockerfile: str) -> None:
+    """An entrypoint that empties the database at each start would cost the fixture, and the user's rows."""
+    named = re.search(r"(?im)^ENTRYPOINT.*?([\w.-]+\.sh)", dockerfile)
+    if (
+        named
+        and app.get("command")
+        and draft.folder.first(r"^[^#\n]*manage\.py flush", rf"(.*/)?{re.escape(named[1])}")
+    ):
+        draft.template.set("app.entrypoint", ["env"], f"{named[1]} empties the database at each start")
+        draft.guessed.append(f"{named[1]} is not run, since it empties the database at each start.")
 
 
 def _fixture(draft: Draft, stack: Draft | None, document: Entries, dockerfile: str) -> None:
@@ -107,10 +191,10 @@ def _fixture(draft: Draft, stack: Draft | None, document: Entries, dockerfile: s
         and all(each.get(key) == app.get(key) for key in ("image", "build", "working_dir", "environment", "env_file"))
         and not (each.get("entrypoint") or re.search(r"(?im)^ENTRYPOINT", dockerfile))  # A step would skip it.
     ]
-    if not migrators and _MIGRATES.search(" ".join(commands)):
-        draft.checks = []  # They log in as the user of a `seed`.
+    can_have_account = draft.is_python or draft.framework == "Rails"
+    if not migrators and not can_have_account and _MIGRATES.search(" ".join(commands)):
         return
-    container.keep_fixture(stack, draft.template, dockerfile)
+    container.keep_fixture(stack, draft, dockerfile)
     usual = ["seed"] if migrators else ["migrate", "seed"]
     draft.guessed += [f"`{step}` is {draft.framework}'s usual one." for step in usual if step in draft.template.keys]
     if migrators:
@@ -209,6 +293,6 @@ def _override(folder: Folder, project: Project, name: str, key: str) -> Entries 
                 kept.append(mounts.volume(project, entry))
             else:
                 path = project.path(entry["path"])
-                options = [path, *(path + ending.removeprefix(".env") for ending in EXAMPLES)]
-                kept += [each for each in options if (project.root / each).is_file()][:1]
+                is_there = (project.root / path).is_file()
+                kept += filter(None, [path if is_there else envfiles.sample_for(folder.to("."), path)])
     return {key: kept}

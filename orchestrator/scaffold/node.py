@@ -6,6 +6,7 @@ import re
 import shlex
 from typing import Any
 
+from orchestrator.scaffold import devcontainer
 from orchestrator.scaffold.draft import SOURCES, Draft
 from orchestrator.scaffold.folder import Folder
 
@@ -21,7 +22,7 @@ def detect(folder: Folder) -> Draft | None:
     scripts = _table(package, "scripts")
     script = next((name for name in ("dev", "start:dev", "start") if name in scripts), None)
     main = folder.present(str(package.get("main")), "server.js", "app.js", "index.js") if package else []
-    if not script and not main:
+    if (not script and not main) or folder.present("artisan"):  # Laravel's scripts only build its assets.
         return None
     packages = _table(package, "dependencies") | _table(package, "devDependencies")
     schemas = folder.matching(r".*\.prisma") if "prisma" in packages else []
@@ -60,7 +61,8 @@ def _version(folder: Folder, package: dict[str, Any]) -> str:
         return pinned
     wanted = re.match(r"(>=?)?\D*(\d{1,2})", _table(package, "engines").get("node", ""))
     if not wanted:
-        return folder.first(r"^FROM node:(\d+)", "Dockerfile") or "20"
+        in_dockerfile = folder.first(r"^FROM node:(\d+)", "Dockerfile")
+        return in_dockerfile or devcontainer.runtime_version(folder, "node", r"\d\d") or "20"
     return str(max(20, int(wanted[2]))) if wanted[1] else wanted[2]
 
 

@@ -6,7 +6,7 @@ import shlex
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from orchestrator.scaffold import python_install
+from orchestrator.scaffold import devcontainer, python_install
 from orchestrator.scaffold.draft import Draft
 from orchestrator.scaffold.folder import Folder
 
@@ -15,16 +15,20 @@ _PY = r".*\.py"
 _REQUIRES_PYTHON = r"""^(?:requires-python|python_version)\s*=\s*["'](.+?)["']"""
 
 
-def detect(folder: Folder) -> Draft | None:
+def detect(folder: Folder, only: str | None = None) -> Draft | None:
+    """`only` names the framework, for a project that has several among its dependencies."""
     manifests = rf"{MANIFESTS}|requirements/.*\.txt"
     if not folder.matching(manifests):
         return None
     project = next((each for each in folder.upwards() if set(each.matching(manifests)) - {"manage.py"}), folder)
     dependencies = "\n".join(map(project.read, project.matching(manifests))).lower()
-    if manage := [file for file, _ in folder.search("django", r"(\w+/)?manage\.py")]:
-        draft = _django(folder.to(folder.from_root(posixpath.dirname(manage[0]))))
-    elif framework := next((name for name in ("fastapi", "flask") if name in dependencies), None):
-        draft = _server(folder, framework, dependencies)
+    manage = [file for file, _ in folder.search("django", r"(\w+/)?manage\.py")]
+    servers = [name for name in ("fastapi", "flask") if name in dependencies and only in (None, name)]
+    if manage and only in (None, "django"):
+        draft = Draft.start(folder.to(folder.from_root(posixpath.dirname(manage[0]))), "django", framework="Django")
+        draft.template.drop("seed")
+    elif servers:
+        draft = _server(folder, servers[0], dependencies)
     else:
         return None
     draft.dependencies = dependencies
@@ -38,7 +42,8 @@ def detect(folder: Folder) -> Draft | None:
 def _image(folder: Folder, dependencies: str) -> str:
     version = (
         folder.pinned_version("python", ".python-version", "runtime.txt")
-        or folder.first(r"^FROM python:(3\.\d+)", "Dockerfile")
+        or folder.first(r"^FROM \S*python:?(3\.\d+)", r"(.*/)?Dockerfile")
+        or devcontainer.runtime_version(folder, "python", r"3\.\d+")
         or _newest(folder.first(_REQUIRES_PYTHON, "pyproject.toml|Pipfile") or "")
     )
     # Without its binary wheel psycopg needs a compiler or libpq, which only the full image has.
@@ -55,29 +60,16 @@ def _newest(wanted: str) -> str:
     return next((each for each in versions if any(f"{each}.{patch}" in allowed for patch in range(30))), "3.13")
 
 
-def _django(folder: Folder) -> Draft:
-    draft = Draft.start(folder, "django", framework="Django")
-    admin = folder.first(r"""path\(\s*["']([\w/-]+/)["'],\s*admin\.site\.urls""", r"(.*/)?urls\.py")
-    unusual_user = folder.first(r"""REQUIRED_FIELDS\b.*[\[(]\s*["'](?!(?:email|username)["'],?\s*[\])])""", _PY)
-    if admin and not unusual_user:
-        login = {"username": "reviewer@example.test", "password": "fixture"}
-        request = {"path": f"/{admin}login/?next=/{admin}", "submit": login}
-        draft.checks = [{"name": "login", "http": request, "expect": {"path": f"/{admin}"}}]
-        draft.guessed.append(f"The login is the admin site's, at /{admin}, with a superuser that `seed` makes.")
-    else:
-        draft.template.drop("seed")
-    hosts = folder.first(r"""^ALLOWED_HOSTS = \[(\s*["'][^\]]*)\]""", r"(.*/)?settings\.py")
-    if hosts and not re.search(r"""["'](\*|\.localhost)["']""", hosts):
-        draft.todo.append("Add `.localhost` to Django's ALLOWED_HOSTS: an environment's address is <id>.localhost.")
-    if not folder.first(r"(?i)postg|DATABASE_URL|env\.db", r".*(settings|config).*\.py"):
-        draft.todo.append("Make Django's DATABASES read DATABASE_URL: its settings do not seem to use Postgres.")
-    return draft
+def database_url(driver: str) -> str:
+    return f"postgresql+{driver}://${{PGUSER}}:${{PGPASSWORD}}@${{PGHOST}}/${{PGDATABASE}}"
 
 
 def _server(folder: Folder, framework: str, dependencies: str) -> Draft:
     name = "FastAPI" if framework == "fastapi" else "Flask"
     draft = Draft.start(folder, framework, framework=name, port=8000 if framework == "fastapi" else 5000)
     target, is_factory = _entry_point(folder, name)
+    draft.entry = target or ""
+    draft.is_factory = is_factory
     if not target:
         draft.todo.append(f"Check `app.command`: no {name} app was found in the source.")
     elif framework == "fastapi":
@@ -95,11 +87,22 @@ def _server(folder: Folder, framework: str, dependencies: str) -> Draft:
         draft.template.set("migrate.run", f"python -m alembic -c {shlex.quote(settings[0])} upgrade head")
     elif not settings and "[tool.alembic]" not in dependencies:
         draft.template.drop("migrate")
-    if re.search("sqlalchemy|sqlmodel|alembic", dependencies):
-        written = folder.first(r"postgresql\+(\w+)://", rf"\.env.*|{_PY}")
-        if driver := written or next((driver for driver in python_install.DRIVERS if driver in dependencies), None):
-            draft.database_url = f"postgresql+{driver}://${{PGUSER}}:${{PGPASSWORD}}@${{PGHOST}}/${{PGDATABASE}}"
+    if re.search("sqlalchemy|sqlmodel|alembic", dependencies) and (driver := _driver(folder, dependencies)):
+        draft.database_url = database_url(driver)
     return draft
+
+
+def _driver(folder: Folder, dependencies: str) -> str | None:
+    """The installed one that suits the app's engine. A URL in a sample or a comment may name another."""
+    installed = [name for name in python_install.DRIVERS if re.search(rf"\b{name}\b", dependencies)]
+    is_async = bool(folder.first(r"create_async_engine|async_engine_from_config", _PY))
+    is_sync = bool(folder.first(r"\bcreate_engine\(|\bSQLAlchemy\(", _PY))
+    if is_async:
+        installed = [name for name in installed if name in ("asyncpg", "psycopg")]
+    elif is_sync:
+        installed = [name for name in installed if name != "asyncpg"]
+    written = folder.first(r"postgresql\+(\w+)://", rf"\.env.*|{_PY}")
+    return written if written in installed else next(iter(installed), None)
 
 
 def _entry_point(folder: Folder, name: str) -> tuple[str | None, bool]:
@@ -107,6 +110,5 @@ def _entry_point(folder: Folder, name: str) -> tuple[str | None, bool]:
     patterns = [rf"^(\w+)(?::[^=\n]+)? *= *(?:(?:\w+\.)?{name}|create_app)\(", r"^def (create_app|make_app)\("]
     for is_factory, pattern in zip((False, True), patterns, strict=True):
         for file, found in folder.search(pattern, r"[\w/]+\.py"):
-            module = file.removeprefix("src/").removesuffix(".py").removesuffix("/__init__")
-            return f"{module.replace('/', '.')}:{found[1]}", is_factory
+            return f"{folder.module(file)}:{found[1]}", is_factory
     return None, False

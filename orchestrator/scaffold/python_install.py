@@ -55,6 +55,36 @@ def add(draft: Draft, project: Folder) -> None:
     draft.install(run, inputs and [posixpath.join(relative, name) for name in inputs])
 
 
+def add_package(draft: Draft, package: str) -> bool:
+    """Installs one that the project's lists lack. Returns whether that is new."""
+    added = _extend(draft, shlex.quote(package))
+    if added:
+        draft.todo.append(f"`install` adds {package}, which the project's dependencies lack. Add it to them.")
+    return added
+
+
+def add_development_packages(draft: Draft) -> bool:
+    """Installs a list of them that lies beside the main one. Returns whether that is new."""
+    for name in draft.folder.matching(r"requirements[._-](dev|development|local)\w*\.txt|dev[_-]requirements\.txt"):
+        inputs = draft.template.get("install.inputs")
+        if _extend(draft, f"-r {shlex.quote(name)}"):
+            more = [*draft.folder.matching(r"(requirements|constraints)[\w./-]*\.txt"), name]
+            if inputs:
+                draft.template.set("install.inputs", list(dict.fromkeys([*inputs, *map(draft.folder.from_root, more)])))
+            return True
+    return False
+
+
+def _extend(draft: Draft, arguments: str) -> bool:
+    run = draft.template.get("install.run")
+    if not draft.is_python or not run or f"{_PIP} {arguments}" in run:
+        return False
+    run = f"({run})" if run.startswith("cd ") else run
+    draft.template.set("install.run", f"{run} && {_PIP} {arguments}")
+    draft.template.drop("install.wheels")  # With it, pip has no index.
+    return True
+
+
 def _driver_extra(project: Folder) -> str:
     """The option that brings in the Postgres driver, where the project has it only as an extra."""
     try:

@@ -46,12 +46,25 @@ class Template:
         key = self
         for name in path.split(".") if isinstance(path, str) else path:
             key = key.keys.setdefault(name, Template())
-        is_block = isinstance(value, list) and value and isinstance(value[0], dict)
-        key.value = "" if is_block else _inline(value)
-        key.lines = [line for item in value for line in _item(item)] if is_block else []
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            key.value = ""
+            key.lines = [line for item in value for line in _item(item)]
+        elif isinstance(value, str) and re.fullmatch(r"(\S[ -~]*\n)([ -~]+\n)+", value):
+            key.value = "|"
+            key.lines = value.splitlines()
+        else:
+            key.value = _inline(value)
+            key.lines = []
         key.keys = {}
         if comment:
             key.comment = f"  # {comment}"
+
+    def get(self, path: str | tuple[str, ...]) -> Any:
+        """The value there, or None."""
+        key = self
+        for name in path.split(".") if isinstance(path, str) else path:
+            key = key.keys.get(name, Template())
+        return yaml.safe_load("\n".join([*key._render("key"), ""]))["key"]
 
     def drop(self, path: str) -> None:
         first, _, rest = path.partition(".")
@@ -59,6 +72,8 @@ class Template:
             self.keys.pop(first, None)
         elif first in self.keys:
             self.keys[first].drop(rest)
+            if not self.keys[first].keys:
+                del self.keys[first]
 
     def text(self) -> str:
         order = ["version", "compose", "app", "database", "services", "install", "migrate", "seed", "verify"]

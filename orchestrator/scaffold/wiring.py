@@ -1,28 +1,28 @@
 """Points the variables that the app reads at its environment's database and sidecars."""
 
 import re
-from contextlib import suppress
 
-from orchestrator.core import dotenv
-from orchestrator.core.errors import OrchError
+from orchestrator.scaffold import devcontainer, envfiles
 from orchestrator.scaffold.draft import SOURCES, Draft
-from orchestrator.scaffold.folder import Folder
 
-EXAMPLES = (".env.example", ".env.sample", ".env.template", ".env.dist")
+PLACEHOLDER = "for-disposable-environments-only-never-production"
 _READ = (
-    r"""(?:environ(?:\.get)?|[gG]etenv|\benv(?:\.\w+)?|\bconfig|ENV(?:\.fetch)?)[(\[]\s*["']([A-Z][A-Z0-9_]+)["']"""
+    r"""(?:environ(?:\.get)?|[gG]et_?env\w*|\benv\w*(?:\.\w+)?|\bconfig|ENV(?:\.fetch)?)[(\[]\s*["']([A-Z][A-Z0-9_]+)["']"""
     r"|process\.env\.([A-Z][A-Z0-9_]+)"
 )
-_DB = r"(?:DJANGO_)?(?:DB|DATABASE|POSTGRES|POSTGRESQL|PG|SQL)_"
-_DATABASE_URL = rf"{_DB}(?:URL|URI|DSN)|SQLALCHEMY_DATABASE_UR[IL]|DIRECT_URL"
+_OF_ANOTHER = r"(?!\w*(?:REDIS|MONGO|MYSQL|MARIA|INFLUX|CLICKHOUSE|ELASTIC|CACHE|TEST|GEO|SQLITE))"
+_DB = rf"{_OF_ANOTHER}(?:[A-Z]+_+)?(?:DB|DATABASE|POSTGRES|POSTGRESQL|PG|SQL|RDS)_{{0,2}}"
+DATABASE_URL = rf"{_DB}(?:URL|URI|DSN)|DIRECT_URL"
 _VALUES = {
     rf"{_DB}(?:HOST|HOSTNAME|SERVER)": "${PGHOST}",
     rf"{_DB}PORT": "${PGPORT}",
     rf"{_DB}USER(?:NAME)?": "${PGUSER}",
-    rf"{_DB}PASS(?:WORD)?": "${PGPASSWORD}",
-    rf"{_DB}(?:NAME|DB|DATABASE)": "${PGDATABASE}",
+    rf"{_DB}(?:PASS|PASSWORD|PASSWD|PWD)": "${PGPASSWORD}",
+    rf"{_DB}(?:NAME|DB|DATABASE|DBNAME)": "${PGDATABASE}",
+    rf"{_DB}SSL_?MODE": "disable",
     r"(?:DJANGO_)?ALLOWED_HOSTS": "*",
-    r"(?:DJANGO_)?CSRF_TRUSTED_ORIGINS|(?:NEXT|BETTER_)?AUTH_URL|(?:BASE|SITE|PUBLIC)_URL|ORIGIN": "${APP_URL}",
+    r"(?:DJANGO_)?CSRF_TRUSTED_ORIGINS|(?:NEXT|BETTER_)?AUTH_URL": "${APP_URL}",
+    r"(?:BASE|SITE|PUBLIC)_URL|SITE_ROOT|ORIGIN": "${APP_URL}",
     r"HOST": "0.0.0.0",
 }
 _SECRET = r"(?:DJANGO_|FLASK_|APP_)?SECRET_KEY(?:_BASE)?|(?:SESSION|JWT|(?:NEXT|BETTER_)?AUTH)_SECRET(?:_KEY)?"
@@ -30,8 +30,11 @@ _MAIL = r"(?:SMTP|EMAIL|MAIL)_"
 _SIDECARS = {
     # What shows that the app needs it, among its dependencies and variables; and the variables that lead to it.
     "redis": (
-        r"redis|sidekiq|\bbull(mq)?\b",
-        {r"REDIS_\w*UR[IL]|(?:CELERY_)?BROKER_URL|CELERY_RESULT_BACKEND": "${REDIS_URL}", "REDIS_HOST": "redis"},
+        r"redis|sidekiq|\bbull(mq)?\b|\bREDIS_URL\b",
+        {
+            r"\w*REDIS_\w*UR[IL]|(?:CELERY_)?BROKER_URL|CELERY_RESULT_BACKEND": "${REDIS_URL}",
+            r"\w*REDIS_\w*HOST": "redis",
+        },
     ),
     "mail": (
         rf"\b{_MAIL}(HOST|SERVER)\b|\bSMTP_(URL|ADDRESS)\b",
@@ -44,41 +47,66 @@ _SIDECARS = {
 }
 
 
+def names(draft: Draft) -> set[str]:
+    """The variables that the app may read."""
+    folder = draft.code
+    found = {read[1] or read[2] for _, read in folder.search(_READ, SOURCES)}
+    for _, settings in folder.search(r"^class \w+\(.*BaseSettings.*\n(?:[ \t].*\n|\n)*", r".*\.py"):
+        prefix = re.search(r"""env_prefix\s*=\s*["'](\w+)""", settings[0])
+        fields = re.findall(r"(?m)^    (\w+): ", settings[0])
+        found |= {f"{prefix[1] if prefix else ''}{name}".upper() for name in fields}
+    if re.search(r"(?m)^rq\b", draft.dependencies):
+        found.add("RQ_REDIS_URL")  # Its worker's command reads it.
+    return found | draft.given.keys() | _private(draft).keys() | devcontainer.variables(folder)
+
+
+def usual_value(draft: Draft, name: str) -> str | None:
+    """What a variable of this name must be in an environment."""
+    if re.fullmatch(DATABASE_URL, name):
+        return draft.database_url or "${DATABASE_URL}"
+    if re.fullmatch(_SECRET, name) and not draft.given.get(name):
+        return PLACEHOLDER
+    if draft.framework == "Django" and re.fullmatch(r"(DJANGO_)?DEBUG", name):
+        return "1" if draft.code.first(rf"""\bint\(.*["']{name}["']""", r".*\.py") else "True"
+    return _lookup(_VALUES, name)
+
+
 def connect(draft: Draft) -> None:
     """Only the names in a private `.env` are used: none of its values is ever written to the contract."""
-    folder = draft.folder
-    example = next((name for name in folder.present(*EXAMPLES) if _read(folder, name)), None)
-    given = _read(folder, example) if example else {}
-    if example:
-        draft.template.set("app.env_file", [folder.from_root(example)], "orch's own variables beat it")
-    private = {name: value for each in folder.upwards() for name, value in _read(each, ".env").items()}
-    names = {*given, *private, *(found[1] or found[2] for _, found in folder.search(_READ, SOURCES))}
-
+    found = ((each, name) for each in draft.folder.upwards() for name in envfiles.samples(each))
+    for folder, name in found:
+        if given := envfiles.read(folder, name):
+            draft.given = given
+            draft.template.set("app.env_file", [folder.from_root(name)], "orch's own variables beat it")
+            break
+    read = names(draft)
     url = draft.database_url or "${DATABASE_URL}"
-    rules = {_DATABASE_URL: url} | _VALUES
+    chosen = {"DATABASE_URL": url} | {name: usual_value(draft, name) for name in sorted(read)}
+    for each in (draft.given, _private(draft)):
+        chosen |= {name: url for name, value in each.items() if re.match(r"postgres[\w+]*://", value)}
+    given_names = [name for name, value in chosen.items() if value and value != f"${{{name}}}"]
+    for name in given_names:
+        draft.set_variable(name, chosen[name])
+    if given_names:
+        draft.guessed.append(f"The app is given {', '.join(given_names)}.")
     for sidecar, (sign, variables) in _SIDECARS.items():
-        if re.search(sign, f"{draft.dependencies} {' '.join(names)}") or (sidecar == "redis" and "REDIS_URL" in names):
-            draft.template.add(f"sidecars/{sidecar}")
-            draft.guessed.append(f"The app needs the `{sidecar}` sidecar.")
-            rules |= variables
-    chosen = {"DATABASE_URL": url}
-    for name in sorted(names):
-        value = next((value for pattern, value in rules.items() if re.fullmatch(pattern, name)), None)
-        if any(re.match(r"postgres[\w+]*://", each.get(name, "")) for each in (given, private)):
-            value = url
-        elif re.fullmatch(_SECRET, name) and not given.get(name):
-            value = "for-disposable-environments-only-never-production"
-        if value:
-            chosen[name] = value
-    chosen = {name: value for name, value in chosen.items() if value != f"${{{name}}}"}
-    for name, value in chosen.items():
-        draft.template.set(("app", "environment", name), value)
-    if chosen:
-        draft.guessed.append(f"The app is given {', '.join(chosen)}.")
+        if re.search(sign, f"{draft.dependencies} {' '.join(read)}"):
+            _add_sidecar(draft, sidecar, {name: _lookup(variables, name) for name in sorted(read)})
 
 
-def _read(folder: Folder, name: str) -> dict[str, str]:
-    with suppress(OrchError):  # One that cannot be parsed tells nothing.
-        if folder.read(name):
-            return dotenv.read(folder.root / folder.from_root(name))
-    return {}
+def _add_sidecar(draft: Draft, sidecar: str, variables: dict[str, str | None]) -> None:
+    draft.template.add(f"sidecars/{sidecar}")
+    draft.guessed.append(f"The app needs the `{sidecar}` sidecar.")
+    if sidecar == "mail":
+        draft.optional[sidecar] = draft.template.get("services.mail.image")
+    draft.sidecars[sidecar] = [name for name, value in variables.items() if value and value != f"${{{name}}}"]
+    for name in draft.sidecars[sidecar]:
+        draft.set_variable(name, variables[name])
+
+
+def _lookup(rules: dict[str, str], name: str) -> str | None:
+    return next((value for pattern, value in rules.items() if re.fullmatch(pattern, name)), None)
+
+
+def _private(draft: Draft) -> dict[str, str]:
+    return {name: value for each in draft.code.upwards() for name, value in envfiles.read(each, ".env").items()}

@@ -40,9 +40,9 @@ def package(**keys):
 
 @pytest.fixture
 def init(tmp_path):
-    def run(files, folder="."):
+    def run(files, folder=".", **options):
         root = repository(tmp_path, files)
-        made = scaffold.write(root / folder)
+        made = scaffold.write(root / folder, **options)
         return load(root).contract, made
 
     return run
@@ -181,10 +181,21 @@ def test_go(init, files, start):
 
 
 def test_a_dockerfile_that_runs_the_app_is_used(init):
-    dockerfile = 'FROM python\nCOPY . .\nEXPOSE 7000\nCMD ["uv", "run", "serve"]'
+    dockerfile = 'FROM python\nWORKDIR /srv\nCOPY . .\nEXPOSE 7000\nCMD ["uv", "run", "serve"]'
     contract, _ = init(DJANGO | {"Dockerfile": dockerfile})
     assert (contract.app.build.context, contract.app.port, contract.install) == (".", 7000, None)
     assert contract.migrate.run == "uv run python manage.py migrate --noinput"
+    assert [(volume.source, volume.target) for volume in contract.app.volumes] == [(".", "/srv")]
+
+
+def test_a_dockerfile_whose_build_a_mount_would_hide_is_used_only_on_request(init):
+    files = DJANGO | {"Dockerfile": "FROM python\nWORKDIR /srv\nCOPY . .\nRUN make assets\nCMD serve"}
+    contract, made = init(files)
+    assert (contract.app.build, "--starter dockerfile" in " ".join(made.guessed)) == (None, True)
+    contract, _ = init(files, starter="dockerfile")
+    assert (contract.app.build.context, contract.app.volumes) == (".", [])
+    with pytest.raises(OrchError, match="no starter called"):
+        init(files, starter="../x")
 
 
 def test_an_unknown_project_gets_a_contract_to_fill_in(init):
@@ -221,12 +232,12 @@ def test_compose_services_that_cannot_be_isolated_are_left_out(init):
     assert any("~/.aws is outside" in line for line in made.todo)
 
 
-def test_a_compose_file_that_migrates_is_left_to_do_so(init):
+def test_a_compose_file_that_migrates_still_gets_the_step_that_a_seed_needs(init):
     compose = "services: {web: {build: ., command: sh -c 'migrate && serve', environment: [ALLOWED_HOSTS=localhost]}}"
     contract, _ = init(beneath("api", DJANGO | {"compose.yaml": compose, "Dockerfile": "EXPOSE 81"}), "api")
     assert (contract.compose.files, contract.app.port) == (["api/compose.yaml"], 81)
     assert contract.app.environment == {"ALLOWED_HOSTS": "*"}
-    assert (contract.migrate, contract.seed, pages(contract)) == (None, None, ["/staff/login/"])
+    assert "manage.py migrate" in contract.migrate.run and contract.verify[0].name == "login"
 
 
 def test_a_one_shot_that_migrates_becomes_the_step_so_that_a_seed_can_follow(init):
@@ -305,3 +316,116 @@ def test_nothing_else_is_overwritten(init, tmp_path, old):
         init(DJANGO | {"orch.yml": old})
     assert (tmp_path / "orch.yml").read_text() == old
     assert not (tmp_path / "orch.schema.json").exists()
+
+
+@pytest.mark.parametrize("kept", [b"", b"version: 1\r\nname: shop"])
+def test_a_guess_is_replaced_until_it_is_edited(init, tmp_path, kept):
+    path = tmp_path / "orch.yml"
+    path.write_bytes(kept)
+    init(DJANGO)
+    contract, _ = init({".python-version": "3.11"})
+    assert (contract.app.image, contract.name) == ("python:3.11-slim", "shop" if kept else None)
+    edited = path.read_bytes().replace(b"3.11", b"3.12")
+    path.write_bytes(edited)
+    with pytest.raises(OrchError, match="already there"):
+        init({})
+    assert path.read_bytes() == edited
+
+
+@pytest.mark.parametrize(
+    ("settings", "name", "value"),
+    [
+        ("NAME = 'a.sqlite'\nif os.getenv('DB') == 'postgres': ...", "DB", "postgres"),
+        ("ENGINE = env('SQL_ENGINE', 'django.db.backends.sqlite3')", "SQL_ENGINE", "django.db.backends.postgresql"),
+        ("HOST = os.environ['DBHOST']; os.environ['REDIS_DB_HOST']", "DBHOST", "${PGHOST}"),
+    ],
+)
+def test_the_variables_that_lead_to_postgres_are_set(init, settings, name, value):
+    contract, _ = init(DJANGO | {"shop/settings.py": settings})
+    assert contract.app.environment[name] == value
+    assert contract.app.environment.get("REDIS_DB_HOST") != "${PGHOST}"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        DJANGO | {"requirements.txt": "django", "shop/settings.py": "ENGINE = 'sqlite3'\n# or postgresql"},
+        {"requirements.txt": "flask", "app.py": "app = Flask()\nURL = 'sqlite:///a.db'"},
+        {"package.json": package(scripts={"start": "node ."}, dependencies={"mysql2": "3"})},
+    ],
+)
+def test_an_app_that_nothing_switches_to_postgres_gets_no_contract(init, tmp_path, files):
+    with pytest.raises(OrchError, match=r"is on (SQLite|MySQL)"):
+        init(files)
+    assert not list(tmp_path.glob("orch*"))
+
+
+def test_a_synchronous_app_gets_no_asynchronous_driver(init):
+    files = {"requirements.txt": "fastapi\nsqlalchemy\nasyncpg\npsycopg2-binary", "main.py": "create_engine(url)"}
+    assert init(files)[0].app.environment["DATABASE_URL"].startswith("postgresql+psycopg2://")
+
+
+def test_flask_gets_its_workers_an_account_and_no_check_that_meets_the_login(init):
+    contract, _ = init(
+        {
+            "requirements.txt": "flask-migrate\npsycopg2-binary",
+            "migrations/alembic.ini": "",
+            "Procfile": "web: gunicorn shop:app\r\nrelease: true\r\nmailer: python -m shop.mail\r\n",
+            ".devcontainer/compose.yml": "services:\n a:\n  image: python:1-3.12\n b:\n  image: postgres:15",
+            "shop/__init__.py": """
+                app = Flask()
+                app.register_blueprint(auth_pages, url_prefix="/auth")
+                @app.route("/")
+                @login_required
+                class User(db.Model):
+                    email = db.Column()
+                    def set_password(self): ...
+                """,
+            "shop/auth.py": "@pages.route('/login')",
+        }
+    )
+    assert (pages(contract), contract.services["mailer"].command) == (["/auth/login"], "python -m shop.mail")
+    assert (contract.app.image, contract.database.image) == ("python:3.12-slim", "postgres:15")
+    assert "User(email='reviewer@example.com')" in contract.seed.run
+
+
+def test_compose_gets_the_dotenv_file_that_it_needs_and_alembic_beneath_its_context(init, tmp_path):
+    files = {
+        "compose.yaml": "services: {web: {build: .}, db: {image: 'postgres:${TAG:?}'}}",
+        ".env.example": "TAG=16",
+        ".gitignore": ".env",
+    }
+    contract, made = init(files | beneath("backend", FASTAPI))
+    assert (contract.database.image, contract.migrate.run) == ("postgres:16", "python -m alembic upgrade head")
+    assert made.added == [".env", ".worktreeinclude", "orch.schema.json"]
+
+
+def test_a_compose_entrypoint_that_empties_the_database_is_not_run(init):
+    files = {
+        "compose.yaml": "services: {web: {build: ., command: serve, env_file: .env.dev}}",
+        ".env.dev-sample": "ALLOWED_HOSTS=localhost",
+        "Dockerfile": 'FROM python\nENTRYPOINT ["/start.sh"]',
+        "start.sh": "python manage.py flush --no-input",
+    }
+    contract, _ = init(DJANGO | files)
+    assert (contract.app.entrypoint, contract.app.env_file) == (["env"], [".env.dev-sample"])
+    assert contract.app.environment["ALLOWED_HOSTS"] == "*"
+
+
+@pytest.mark.parametrize(
+    ("files", "remark"),
+    [
+        (DJANGO | {"compose.yaml": "services: {db: {image: postgres}}"}, "compose.yaml is not used"),
+        (DJANGO | {"deploy/compose.prod.yml": ""}, "deploy/compose.prod.yml: not used"),
+        ({"artisan": "", "package.json": package(scripts={"dev": "vite"})}, "Laravel"),
+    ],
+)
+def test_what_is_passed_over_is_named(init, files, remark):
+    assert remark in " ".join(init(files)[1].todo)
+
+
+def test_rails_gets_an_account_after_its_own_seeds(init):
+    schema = '  create_table "users" do |t|\n    t.string "email"\n    t.string "encrypted_password"\n  end'
+    contract, _ = init({"Gemfile": "gem 'rails'", "db/schema.rb": f"define do\n{schema}", "db/seeds.rb": "x"})
+    assert contract.seed.run.startswith("bundle exec rails db:seed &&")
+    assert 'create!(email: "reviewer@example.com", password: ' in contract.seed.run

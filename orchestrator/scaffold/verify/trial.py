@@ -1,0 +1,191 @@
+"""Tries drafts until one is ready. Each try is a new environment on a copy of the files, and is removed after it."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from orchestrator.api import Environment
+from orchestrator.core.diagnosis import diagnose
+from orchestrator.core.errors import Code, OrchError
+from orchestrator.core.events import Event, Listener
+from orchestrator.core.receipt import Receipt
+from orchestrator.core.roles import APP
+from orchestrator.scaffold import accounts, routes
+from orchestrator.scaffold.additions import Additions
+from orchestrator.scaffold.contract_file import ContractFile
+from orchestrator.scaffold.draft import Draft
+from orchestrator.scaffold.verify.exploring import Findings, explore
+from orchestrator.scaffold.verify.mending import mend
+from orchestrator.scaffold.verify.site import Site, place
+
+MAX_TRIES = 25
+_STAGES: tuple[Code, ...] = (
+    "invalid-contract",
+    "runtime-missing",
+    "download-failed",
+    "lockfile-mismatch",
+    "install-failed",
+    "migration-failed",
+    "seed-failed",
+    "start-failed",
+    "not-ready",
+    "isolation-failed",
+)
+"""The failures that another contract might not have, by how far the run got."""
+_DJANGO_ROUTES = """
+from django.conf import settings
+from django.shortcuts import resolve_url
+from django.urls import get_resolver
+for name in [settings.LOGIN_URL, 'admin:login', *get_resolver().reverse_dict]:
+    try:
+        print('route', resolve_url(name))
+    except Exception:
+        pass
+"""
+
+
+def best_of(
+    drafts: Iterator[Draft], file: ContractFile, additions: Additions, listener: Listener
+) -> tuple[Draft, OrchError | None]:
+    """The first that gets ready, or else the one that got furthest and its failure."""
+    failed: list[tuple[Draft, OrchError, dict[str, str]]] = []
+    for draft in drafts:
+        listener(Event("note", f"Trying the `{draft.starter}` starter."))
+        error = _Trial(draft, file, additions, listener).run()
+        if not error:
+            draft.guessed += [f"The `{each.starter}` starter failed here: {why.message}" for each, why, _ in failed]
+            return draft, None
+        listener(Event("note", f"The `{draft.starter}` starter failed: {error.message}"))
+        failed.append((draft, error, dict(additions.texts)))
+    draft, error, texts = max(failed, key=lambda each: _STAGES.index(each[1].code))
+    additions.undo()
+    for name, text in texts.items():
+        additions.add(name, text)
+    return draft, _for_the_user(error)
+
+
+def _for_the_user(error: OrchError) -> OrchError:
+    """Its environment is gone, so the next step cannot be one that looks into it."""
+    cause = diagnose(error.output)
+    repair = error.repair
+    if cause:
+        repair = f"{cause.repair}, then run `orch up`."
+    elif "init-" in repair:
+        repair = "Run `orch up`, which fails the same way and keeps the environment and its logs to look into."
+    failure = OrchError(error.code, error.message, repair, output=error.output)
+    failure.phase = error.phase
+    return failure
+
+
+@dataclass
+class _Trial:
+    draft: Draft
+    file: ContractFile
+    additions: Additions
+    listener: Listener
+    _sign_ups: set[str] = field(default_factory=set)
+    _has_changed: bool = False
+    """Whether the last try changed the draft, which is then still to be proved."""
+
+    def run(self) -> OrchError | None:
+        for _ in range(MAX_TRIES):
+            self._has_changed = False
+            try:
+                self._try()
+            except OrchError as error:
+                if error.code not in _STAGES:
+                    raise
+                if not mend(self.draft, self.additions, error):
+                    return error
+                self.listener(Event("note", f"Mending the contract after: {error.message}"))
+            else:
+                if not self._has_changed:
+                    return None
+        return OrchError("not-ready", f"The contract was still changing after {MAX_TRIES} tries.", "orch up")
+
+    def _try(self) -> None:
+        name = f"init-{os.urandom(3).hex()}"
+        contract = self.file.load(self.draft.template)
+        root = self.additions.root
+        with closing(Environment(name, folder=root, listener=self.listener, aside=True, contract=contract)) as made:
+            try:
+                self._bring_up(made)
+            finally:
+                if made.handle.inventory():
+                    made.down()
+
+    def _bring_up(self, environment: Environment) -> None:
+        try:
+            receipt = environment.up()
+        except OrchError as error:
+            if error.receipt and _is_serving(error.receipt):
+                self._look_round(environment, error.receipt)
+            if not self._has_changed:
+                raise
+        else:
+            self._look_round(environment, receipt)
+
+    def _look_round(self, environment: Environment, receipt: Receipt) -> None:
+        draft = self.draft
+        if not receipt.resources or APP not in receipt.resources.urls:
+            raise OrchError("not-ready", "The app has no web address.", "Give it a `port` in the contract.")
+        site = Site.of(environment, receipt.resources.urls[APP])
+        findings = explore(site, draft, self._routes(environment))
+        if findings.broken or not findings.checks:
+            error = _broken(environment, findings)
+            self._has_changed = mend(draft, self.additions, error)
+            if self._has_changed:
+                return
+            if not findings.checks or (findings.login_page is None and findings.broken):
+                raise error
+        if not findings.is_logged_in:
+            self._try_another_seed(findings)
+        if not self._has_changed and findings.checks != draft.template.get("verify"):
+            self._has_changed = True
+            routes.set_checks(draft, findings.checks, logs_in=findings.is_logged_in)
+        draft.proved_login = findings.login_page if findings.is_logged_in else None
+        draft.login_todo = _what_is_left(findings)
+
+    def _try_another_seed(self, findings: Findings) -> None:
+        new = [seed for seed in findings.sign_ups if seed not in self._sign_ups]
+        self._sign_ups.update(new)
+        self.draft.seeds = self.draft.seeds + new if findings.login_page else []
+        self._has_changed = accounts.next_seed(self.draft)
+
+    def _routes(self, environment: Environment) -> list[str]:
+        """Django's are spread over includes and settings, so it is asked."""
+        if self.draft.framework != "Django":
+            return []
+        command = [*self.draft.python.split(), "manage.py", "shell", "-c", _DJANGO_ROUTES]
+        return re.findall(r"(?m)^route (/[\w/-]*)$", environment.exec(command, timeout=120).text)
+
+
+def _is_serving(receipt: Receipt) -> bool:
+    return any(check.name == "source" and check.status == "passed" for check in receipt.checks)
+
+
+def _broken(environment: Environment, findings: Findings) -> OrchError:
+    logs = "\n".join(line for _, line in environment.logs([APP], tail=400))
+    message = "No page of the app was found that answers."
+    shown = ""
+    if findings.broken:
+        page = findings.broken[0]
+        message = f"The app answers {page.status} at {place(page)}."
+        shown = page.markup.visible_words[:500] if page.is_html else page.text[:500]
+    output = environment.handle.mask(f"{logs}\n{shown}")
+    if cause := diagnose(output):
+        message += f" {cause.statement}"
+    return OrchError("not-ready", message, "Name a page under `verify`, then run `orch up`.", output=output)
+
+
+def _what_is_left(findings: Findings) -> str:
+    broken = "".join(
+        f"The app answers {page.status} at {place(page)}: see `orch logs`. " for page in findings.broken[:1]
+    )
+    if findings.is_logged_in:
+        return broken.strip()
+    if findings.login_page:
+        return f"{broken}No login was proved: add a `seed` that makes an account, and log in at {findings.login_page}."
+    return f"{broken}No login was found, so the checks only open pages. If the app has one, add it to `verify`."
