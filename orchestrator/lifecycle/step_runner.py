@@ -1,5 +1,6 @@
 """Runs steps in idle containers. Their variables go with each command, so that no saved image can keep them."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -82,7 +83,7 @@ class StepRunner:
         """Runs one of the contract's commands as the app would be run."""
         app = self.plan.app
         progress = self.run.progress(phase)
-        progress(f"$ {shown(command)}")
+        progress("$ " + re.sub(r"\s*\\?\n\s*", " ", shown(command)))
         output = self.run.runtime.capture(
             container.id,
             with_pipefail(scope.command(command, app)),

@@ -24,11 +24,18 @@ _STAND_INS = {
     r".*EMAIL(_FROM|_ADDRESS)?": accounts.EMAIL,
     r".*SENTRY_DSN": "",
 }
+# These have wheels for every Python of their day, so one that is being compiled is older than the image's.
+_LACKS_WHEEL = re.compile(
+    r"(?i)(failed to build|failed building wheel for|no matching distribution found for) [^\n]*"
+    r"(psycopg2?.binary|asyncpg|greenlet|pydantic.core|pillow|numpy|lxml|cffi)"
+)
 _OLDEST_PYTHON = 9
 
 
 def mend(draft: Draft, additions: Additions, error: OrchError) -> bool:
     """Returns whether there is anything new to try."""
+    if error.code == "install-failed" and _LACKS_WHEEL.search(error.output) and _earlier_python(draft):
+        return True
     cause = diagnose(error.output)
     if cause and _mend_cause(draft, additions, cause):
         return True
