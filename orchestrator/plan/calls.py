@@ -38,7 +38,7 @@ def called_modules(command: str, migrations: Collection[str], opened: Collection
         names = _closure(names | _named_in([command, *scripts]), texts)
     except (SyntaxError, ValueError):  # The app's Python may be newer than this one.
         return None
-    called = [name for name in texts if _is_among(name, names) and not _is_settings(name)]
+    called = [name for name in texts if _is_among(name, names) and not is_settings(name)]
     return None if any(_LOADS_BY_NAME.search(texts[name]) for name in called) else sorted(names)
 
 
@@ -48,10 +48,10 @@ def is_called(name: str, text: bytes, modules: Collection[str] | None) -> bool:
 
 
 def _is_root(name: str, text: bytes) -> bool:
-    return _is_settings(name) or bool(_HOOKS.search(text))
+    return is_settings(name) or bool(_HOOKS.search(text))
 
 
-def _is_settings(name: str) -> bool:
+def is_settings(name: str) -> bool:
     return bool(_SETTINGS.search(name)) and not _URLS.search(name)
 
 

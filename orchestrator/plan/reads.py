@@ -3,11 +3,13 @@
 import posixpath
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from orchestrator.core import paths
-from orchestrator.git.source import Selection
+from orchestrator.git.source import Selection, SourceMoved
 from orchestrator.plan import calls
+from orchestrator.plan.keys import CacheKeys
 
 _EMPTY = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 _LINK = "120000"
@@ -36,9 +38,6 @@ class Reads:
     is_repeatable: bool = False
     """Run again on its own result, the step was seen to change nothing."""
 
-    def edited(self, files: Selection) -> list[str]:
-        return [name for name, facts in self.files.items() if files.manifest.get(name) != facts]
-
     def why_not_start(self, changed: Collection[str], migrations: Mapping[str, str], read: calls.Read) -> str | None:
         """Why `migrate` may not start from this snapshot. `read` gives nothing for a file that has gone."""
         if altered := [name for name, content in self.migrations.items() if migrations.get(name) != content]:
@@ -51,8 +50,8 @@ class Reads:
         return None if self.is_repeatable else self.describe([*added, *changed])
 
     def describe(self, changed: Collection[str]) -> str:
-        if edited := [name for name in changed if name in self.files]:
-            return f"it reads {paths.summary(edited, 3)}, which has changed"
+        if read := [name for name in changed if name in self.files]:
+            return f"it reads {paths.summary(read, 3)}, which has changed"
         return f"{paths.summary(sorted(set(changed)), 3)} was added or removed"
 
     def _may_need(self, name: str, read: calls.Read) -> bool:
@@ -69,6 +68,40 @@ class Reads:
         series = found["series"] if found else name.removesuffix(posixpath.basename(name))
         others = [each for each in self.migrations if each.startswith(series)]
         return b"down_revision" in text or all(each < name and _numbers(each) <= _numbers(name) for each in others)
+
+
+def called_by(keys: CacheKeys, stage: str, read: Collection[str]) -> list[str] | None:
+    """The Python modules that a step may call, of those that it has read."""
+    step = keys.plan.steps[stage]
+    command = step.run if isinstance(step.run, str) else " ".join(step.run)
+    with suppress(SourceMoved):  # The snapshot is still right for the files that it was built from.
+        return calls.called_modules(command, keys.migrations if stage == "migrate" else (), read, keys.plan.source.read)
+    return None
+
+
+def sources(keys: CacheKeys, stage: str, read: Collection[str]) -> dict[str, str] | None:
+    """The files that a step's result is made from, less the settings and what it only loads. None if unknown."""
+    manifest = keys.inputs(keys.plan.steps[stage]).manifest
+    names = sorted(manifest.keys() & read)
+    if len(names) == len(manifest):
+        return None
+    called = called_by(keys, stage, names)
+    return {
+        name: manifest[name]
+        for name in names
+        if not (name in keys.migrations or calls.is_settings(name) or paths.is_dotenv(name))
+        and (not name.endswith(".py") or calls.is_called(name, b"", called))
+    }
+
+
+def edited(known: Mapping[str, str], manifest: Mapping[str, str]) -> list[str]:
+    return [name for name, facts in known.items() if manifest.get(name) != facts]
+
+
+def globbed(known: Collection[str], manifest: Collection[str]) -> list[str]:
+    """The files that a glob for these data files would take."""
+    kinds = {_kind(name) for name in known if not paths.is_code(name)}
+    return [name for name in manifest if _kind(name) in kinds] if kinds else []
 
 
 def outline(files: Selection) -> Selection:

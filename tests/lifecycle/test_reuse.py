@@ -102,6 +102,18 @@ def test_code_that_turns_out_to_write_as_it_is_loaded_sends_migrate_back_to_noth
     assert (titles(data), data["rows"]["visits"]) == (["On rivers"], [])
 
 
+def test_a_live_environment_minds_only_the_files_that_made_its_schema_and_rows(shelf):
+    tree = shelf.branch("live")
+    tree.up()
+    tree.edit("shelf/views.py", "Hello", "Good day")
+    assert tree.up()["notes"] == []
+    tree.write("data/b.txt", "lakes")
+    assert "The seed" in tree.up()["notes"][0]
+    tree.edit("shelf/columns.py", "100", "200")
+    assert "title is `character varying(100)" in tree.up(code=17)["error"]["message"]
+    tree.orch("down", tree.id)
+
+
 def test_the_next_day_only_the_seed_runs(shelf, monkeypatch):
     monkeypatch.setattr(CacheKeys, "day", "2999-01-01")
     receipt, _ = fixture_of(shelf.branch("tomorrow"))

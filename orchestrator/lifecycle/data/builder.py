@@ -16,6 +16,7 @@ from orchestrator.lifecycle.data.step_server import StepServer
 from orchestrator.lifecycle.data.steps import PHASE, SPARE, Steps
 from orchestrator.lifecycle.data.watching import Seen, Watcher
 from orchestrator.lifecycle.services import specs
+from orchestrator.plan import reads
 from orchestrator.runtime.cached_layers import CachedLayers
 from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.provisioner import step_role
@@ -72,18 +73,17 @@ class Builder:
             record.builder_database = self._plan.cached.credentials.name
         network = self._steps.network().name if step else "none"
         server = StepServer(self._steps, BUILDER, cached.new_layer(), frozen, network)
-        watching = None
+        seen = Seen([], [])
         if step:
             server.serve()
-            watching = self._run_step(stage, following)
+            seen = self._run_step(stage, following)
         else:
             self._initialise(server)
             self._open_ahead(following)
-        self._history(stage, server.container).write(self._run.runtime, server.container.id)
+        self._history(stage, server.container, seen.read).write(self._run.runtime, server.container.id)
         last_words = (_ANALYZE if step else sql.CREATE_ROLES) + sql.mirror_role(self._plan.cached.credentials.user)
         marker = PLACEHOLDER if step and not step.snapshot else ""
         marked = server.shell(script("gather") + _FINISH, [marker], "stop Postgres", stdin=last_words.encode())
-        seen = watching.result() if watching else Seen([], [])
         server.remove()
         if not (marked.strip() or seen.written):
             cached.publish(server.layers)
@@ -119,23 +119,20 @@ class Builder:
         for role in self._steps.spares(with_database=False):
             self._steps.start_spare(role, step_role(SPARE + role), self._steps.network())
 
-    def _run_step(self, stage: str, following: str | None) -> Future[Seen]:
-        def finish() -> Seen:
-            seen = watcher.finish()
-            self._clear_away([watcher.container])
-            return seen
-
+    def _run_step(self, stage: str, following: str | None) -> Seen:
         self._start_spares()
         watcher = self._openings[stage].result()
         self._open_ahead(following)
         self._clear_away(self._provisioner.inventory.of("container", f"{STEP_PREFIX}install.") if not following else [])
         self._steps.execute(watcher.container, stage, self._plan.cached)
-        return self._run.background.spawn(finish)
+        seen = watcher.finish()
+        self._clear_away([watcher.container])
+        return seen
 
-    def _history(self, stage: str, server: Resource) -> History:
+    def _history(self, stage: str, server: Resource, read: list[str]) -> History:
         keys = self._steps.keys
         if stage == "seed":
-            return replace(History.read(self._run.runtime, server.id), seed=keys.seed_digest)
+            return History.read(self._run.runtime, server.id).seeded(keys, read)
         history = History(
             major=specs.major(self._steps.images.database),
             user=self._plan.real.credentials.user,
@@ -144,7 +141,10 @@ class Builder:
             schema_key=keys.cluster_key,
             schema=schema.of_cluster(self._run.runtime, server.id, self._plan.cached.credentials),
         )
-        return history if stage == "cluster" else history.migrated(keys)
+        if stage == "cluster":
+            return history
+        earlier = History.read(self._run.runtime, server.id).schema_sources
+        return replace(history.migrated(keys), schema_sources=earlier | (reads.sources(keys, stage, read) or {}))
 
     def _clear_away(self, containers: list[Resource]) -> None:
         self._removals.append(self._run.background.spawn(lambda: self._provisioner.remove(containers, routine=True)))

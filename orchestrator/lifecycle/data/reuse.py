@@ -12,9 +12,8 @@ from pathlib import Path
 
 from orchestrator.core import cache, state
 from orchestrator.core.identity import digest
-from orchestrator.git.source import Selection, SourceMoved, changes
-from orchestrator.lifecycle.step_runner import shown
-from orchestrator.plan import calls, reads
+from orchestrator.git.source import Selection, changes
+from orchestrator.plan import reads
 from orchestrator.plan.keys import CacheKeys
 from orchestrator.plan.reads import Reads
 from orchestrator.runtime.cached_layers import CachedLayers
@@ -57,6 +56,9 @@ class Reuse:
     def last(self, stage: str) -> Reads | None:
         return next(iter(self._records(stage)), None)
 
+    def has_same_outline(self, stage: str, record: Reads) -> bool:
+        return record.outline == self._outline(stage).digest
+
     def why_not(self, stage: str, after: str) -> str:
         """Why the step has to run from the stage before, told of the record that comes nearest."""
         if not (records := self._records(stage)):
@@ -87,18 +89,12 @@ class Reuse:
         record = Reads(key, after, self._keys.day, seconds, {name: manifest[name] for name in names}, outline.digest)
         if stage == "migrate":
             is_repeatable = bool(earlier and earlier.is_repeatable)
-            called = self._called(names)
+            called = reads.called_by(self._keys, stage, names)
             record = replace(record, migrations=self._keys.migrations, called=called, is_repeatable=is_repeatable)
         self._folder(stage).mkdir(exist_ok=True)
         (self._folder(stage) / outline.digest).write_bytes(outline.listing)
         state.write_json(self._path(stage, record), asdict(record))
         return record
-
-    def _called(self, read: list[str]) -> list[str] | None:
-        command = shown(self._keys.plan.steps["migrate"].run)
-        with suppress(SourceMoved):  # The snapshot is still right for the files that it was built from.
-            return calls.called_modules(command, self._keys.migrations, read, self._read)
-        return None
 
     def _first(self, stage: str, records: Iterable[Reads]) -> Found | None:
         for record in records:
@@ -122,14 +118,13 @@ class Reuse:
 
     def _changed(self, stage: str, record: Reads) -> list[str]:
         """The files that it read and that differ, and those that have come or gone."""
-        edited = record.edited(self._inputs(stage))
-        now = self._outline(stage)
-        if record.outline == now.digest:
+        edited = reads.edited(record.files, self._inputs(stage).manifest)
+        if self.has_same_outline(stage, record):
             return edited
         with suppress(OSError):
             then = Selection.listed((self._folder(stage) / record.outline).read_bytes())
             if then.digest == record.outline:
-                return sorted({*edited, *changes(then.manifest, now.manifest)})
+                return sorted({*edited, *changes(then.manifest, self._outline(stage).manifest)})
         return [*edited, "a file"]
 
     def _load(self, stage: str) -> list[Reads]:

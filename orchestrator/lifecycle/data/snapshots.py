@@ -1,5 +1,6 @@
 """Snapshots: a cluster that is initialised, then migrated, then seeded, as frozen layers. Each is built once."""
 
+from collections.abc import Collection
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -61,6 +62,11 @@ class Snapshots:
             self._tell_if_never_saved(stage, self._why_not(stage))
         rehearsal = self.run.background.spawn(partial(self._confirm, route.unproved)) if route.unproved else None
         return Snapshot(route.start.layers, route.missing, is_exact=False, rehearsal=rehearsal)
+
+    def likely_read_by_seed(self) -> Collection[str] | None:
+        """In an environment it is not watched. Its last snapshot tells, unless a file has come or gone since."""
+        last = self._reuse.last("seed")
+        return last.files if last and self._reuse.has_same_outline("seed", last) else None
 
     def _route(self) -> Route:
         if self.run.request.no_cache:

@@ -104,6 +104,7 @@ class Fixture:
         if "seed" in snapshot.remaining:
             history.write(runtime, container.id)
             self._run_in_place("seed", history)
+            history = history.seeded(self.keys, self.snapshots.likely_read_by_seed())
         replace(history, seed=self.keys.seed_digest).write(runtime, container.id)
         return bool(snapshot.remaining)
 
@@ -145,34 +146,42 @@ class Fixture:
         before = History.read(self.run.runtime, container.id)
         history = before
         self._require_fit(history)
-        is_due = history.schema_key != keys.schema_key
+        is_due = not history.has_present_schema(keys)
         # A broken migration fails there first, and not on this data.
-        wanted = self._schema_from_nothing() if is_due else None
+        new = self._from_nothing(history) if is_due else None
 
         must_migrate = contract.migrate and (self.run.request.migrate or history.signature != keys.migration_signature)
         if must_migrate:
             self._migrate(history)
             history = replace(history, migrations=keys.migrations, signature=keys.migration_signature)
-        if wanted is not None:
-            waived = migrations.waivers(contract, history if history.schema_key else replace(history, schema=wanted))
-            history = replace(history, schema_key=keys.schema_key, schema=wanted, waived=waived)
+        if new:
+            waived = migrations.waivers(
+                contract, history if history.schema_key else replace(history, schema=new.schema)
+            )
+            history = replace(
+                history, schema_key=keys.schema_key, schema=new.schema, schema_sources=new.schema_sources, waived=waived
+            )
         if history != before:
             history.write(self.run.runtime, container.id)
 
         must_seed = contract.seed and history.seed is None
         if must_seed:
             self._run_in_place("seed", history)
-            replace(history, seed=keys.seed_digest).write(self.run.runtime, container.id)
+            history.seeded(keys, self.snapshots.likely_read_by_seed()).write(self.run.runtime, container.id)
         return bool(must_migrate or must_seed)
 
-    def _schema_from_nothing(self) -> schema.Schema:
-        """What a new environment has once it is migrated."""
+    def _from_nothing(self, history: History) -> History:
+        """The record that a new environment has once it is migrated."""
         snapshot = self.snapshots.obtain()
         if "migrate" not in snapshot.remaining:
-            return History.parse(layers.read_file(self.provisioner, snapshot.layers[0], FILE)).schema
+            return History.parse(layers.read_file(self.provisioner, snapshot.layers[0], FILE))
         with scratch.temporary(self.steps) as other:
             other.build(snapshot, ["migrate"])
-            return schema.of_cluster(self.run.runtime, other.services[DATABASE].id, self.keys.plan.real.credentials)
+            made = schema.of_cluster(self.run.runtime, other.services[DATABASE].id, self.keys.plan.real.credentials)
+        manifest = self.keys.plan.source.manifest
+        return History(
+            schema=made, schema_sources={name: manifest[name] for name in history.schema_sources.keys() & manifest}
+        )
 
     def _migrate(self, history: History) -> None:
         altered = [name for name, content in history.migrations.items() if self.keys.migrations.get(name) != content]

@@ -8,7 +8,7 @@ from orchestrator.core import paths
 from orchestrator.core.errors import OrchError
 from orchestrator.core.roles import DATABASE
 from orchestrator.lifecycle.data import catalogs, schema
-from orchestrator.lifecycle.data.history import UNKNOWN, History
+from orchestrator.lifecycle.data.history import History
 from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.services.status import MigrationStatus
 from orchestrator.lifecycle.step_runner import shown
@@ -75,7 +75,7 @@ def _require_current(run: Run, keys: CacheKeys, history: History) -> None:
     if contract.migrate and history.signature != keys.migration_signature:
         names = sorted({name for name, _ in keys.migrations.items() ^ history.migrations.items()})
         problem = f"There are migrations to apply: {paths.summary(names) or 'what the step runs on has changed'}."
-    elif history.schema_key not in ("", keys.schema_key):
+    elif history.schema_key and not history.has_present_schema(keys):
         problem = "The code that makes the schema, or the database's init scripts or settings have changed."
     elif contract.seed and history.seed is None:
         problem = "The seed has not run on this data."
@@ -88,7 +88,7 @@ def _tell_of_rows(run: Run, keys: CacheKeys, history: History) -> None:
     """The rows may differ from a new environment's, but never in silence."""
     seed = keys.plan.contract.seed
     again = f"`orch reset {run.id}` makes the data anew."
-    if history.seed not in (keys.seed_digest, UNKNOWN):
+    if not history.has_present_seed(keys):
         what = f"The seed (`{shown(seed.run)}`), or one of its inputs, has changed" if seed else "The seed has gone"
         run.note(f"{what} since it made this data. {again}")
     if history.init not in (keys.init_scripts.digest, None):
