@@ -113,7 +113,7 @@ def listed(runtime: Runtime, repository: str | None = None) -> list[ListedImage]
     found = []
     for each in runtime.search("image", CacheEntry.select()):
         entry = CacheEntry.read(each.labels)
-        image = inspect(each.id) if entry and repository in (None, entry.repository) else None
+        image = inspect(each.id) if entry and entry.is_ours and repository in (None, entry.repository) else None
         if entry and image:
             found.append(ListedImage(CachedImage(runtime, entry), image, ancestors(image)))
     return sorted(found, key=lambda each: (len(each.image.layers), len(each.ancestors)), reverse=True)

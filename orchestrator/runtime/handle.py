@@ -100,7 +100,7 @@ class Handle:
 
         if self.here and known_key(self.here.git_dir) == owner.worktree:
             return self.here
-        if not self.common_dir and owner.host != identity.host_key():
+        if not self.common_dir and owner.host not in identity.host_keys():
             return None
         common_dir = self.common_dir or Path(owner.git_dir)
         found = whereabouts(common_dir, owner.repository, owner.worktree, Path(owner.path))

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from orchestrator.core import records
+from orchestrator.core import identity, records, settings
 from orchestrator.core.roles import APP
+from orchestrator.core.state import StateFolder
 from orchestrator.runtime import labels
 from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.labels import Checkpoint, Dataset, Labels, Owner, ServiceFacts, Stored, Transaction
@@ -110,8 +111,8 @@ def record_role(kind: type[Stored], id: str = "") -> str:
     return f"{kind.__name__.lower()}.{id}"
 
 
-def find(runtime: Runtime, kinds: tuple[Kind, ...] = KINDS, **owner: str) -> list[Inventory]:
-    """The environments whose owner has the given values."""
+def find(runtime: Runtime, kinds: tuple[Kind, ...] = KINDS, host: str | None = None, **owner: str) -> list[Inventory]:
+    """The environments whose owner has the given values. This machine's `host` stands for all the keys it has had."""
     grouped: dict[tuple[str, str], list[Resource]] = defaultdict(list)
     for kind in kinds:
         for entry in runtime.search(kind, labels.select(**owner)):
@@ -120,4 +121,20 @@ def find(runtime: Runtime, kinds: tuple[Kind, ...] = KINDS, **owner: str) -> lis
             resource = Resource.parse(entry)
             if resource and all(getattr(resource.owner, name) == value for name, value in owner.items()):
                 grouped[resource.owner.environment, resource.owner.repository].append(resource)
-    return [Inventory(tuple(grouped[key])) for key in sorted(grouped)]
+    found = [grouped[key] for key in sorted(grouped)]
+    if host:
+        keys = _host_keys(runtime, {each.owner for resources in found for each in resources})
+        found = [[each for each in resources if each.owner.host in keys] for resources in found]
+    return [Inventory(tuple(resources)) for resources in found if resources]
+
+
+def _host_keys(runtime: Runtime, owners: set[Owner]) -> set[str]:
+    """Release 0.1.0 kept no list. An environment on record here, and on this very machine, tells one more."""
+    known = identity.host_keys()
+    for owner in owners:
+        if owner.host not in known and owner.home == str(settings.home()) and runtime.loopback_is_ours:
+            record = StateFolder(owner.environment, owner.repository).recall()
+            here = (owner.worktree, runtime.url, runtime.info.identity)
+            if (record.worktree, record.engine.get("url"), record.engine_identity) == here:
+                identity.adopt_host_key(owner.host)
+    return identity.host_keys()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.core import cache, records, settings
-from orchestrator.core.identity import host_key
+from orchestrator.core.identity import host_key, host_keys
 from orchestrator.core.roles import object_name
 
 FORMAT = "orch.format"
@@ -22,6 +22,8 @@ SERVES = "orch.serves"
 """On the database's container: the ID of its dataset."""
 LAYERS = "orch.cache.layers"
 """On the volume that stands for a snapshot: the names of its layers, the top one first."""
+INSTALLED = "orch.cache.installed"
+"""On the image of an install: what it has, if another install may start from it."""
 
 Labels = Mapping[str, str]
 Verb = Literal["build", "reset", "restore", "import", "seed", "checkpoint", "fork", "upgrade"]
@@ -205,7 +207,12 @@ class CacheEntry:
 
     @staticmethod
     def select() -> list[str]:
-        return [f"{_key(name, 'orch.cache.')}={value}" for name, value in ours().items()]
+        """The engine's filter for those of this `ORCH_HOME`. Some may be another machine's: see `is_ours`."""
+        return [f"orch.cache.home={settings.home()}"]
+
+    @property
+    def is_ours(self) -> bool:
+        return is_ours(self.host, self.home)
 
     @property
     def use_mark(self) -> Path:
@@ -223,5 +230,9 @@ class CacheEntry:
 
 
 def ours() -> dict[str, str]:
-    """The labels of what may be judged here: the paths in any other labels are not this user's to look at."""
     return {"host": host_key(), "home": str(settings.home())}
+
+
+def is_ours(host: str, home: str) -> bool:
+    """Whether it may be judged here: the paths in any other labels are not this user's to look at."""
+    return home == str(settings.home()) and host in host_keys()

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
-from orchestrator.core import cache, concurrency, dotenv, locks
+from orchestrator.core import cache, concurrency, dotenv, identity, locks
 from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import Checkout, Mode, Result
 from orchestrator.core.roles import DATABASE, NETWORK
@@ -190,6 +190,7 @@ def _pull(run: Run, name: str, real: str) -> None:
 def _take_over(run: Run, plan: Plan, owner: Owner, owned: Inventory) -> Provisioner:
     """From here on the environment is this run's. It first ends what a killed run left going."""
     run.folder.create()
+    identity.remember_host_keys()
     with locks.held(cache.GATE):  # From here on `gc` sees this run, by its folder and its lock.
         pass
     provisioner = Provisioner(run.handle, owner, owned, run.background.pause)
