@@ -1,6 +1,8 @@
 """Between orch's specs and states and the Engine's JSON."""
 
+import json
 import math
+from dataclasses import replace
 from ipaddress import IPv4Interface, IPv4Network
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,6 +16,10 @@ if TYPE_CHECKING:
 
 # The engine's default driver may be one that cannot be read back.
 _LOG = {"Type": "json-file", "Config": {"max-size": "20m", "max-file": "2"}}
+_BINDS = "orch.binds"
+"""A label with the source of each bind, by its target, as it was asked for."""
+_DESKTOP_PATHS = ("/host_mnt/", "/run/desktop/")
+"""Docker Desktop reports a bind's source as its virtual machine has it. Under WSL, that is only a hash of the path."""
 
 
 def request(spec: ContainerSpec, *, has_selinux: bool) -> Json:
@@ -38,6 +44,12 @@ def request(spec: ContainerSpec, *, has_selinux: bool) -> Json:
         "Labels": {**config.get("Labels", {}), **spec.labels},
         "ExposedPorts": {f"{port}/tcp": {} for port in spec.ports},
     }
+    # Docker Desktop's own labels describe the container that the spec was read from.
+    config["Labels"] = {
+        name: value for name, value in config["Labels"].items() if not name.startswith("desktop.docker.io/")
+    }
+    if binds := {mount.target: mount.source for mount in spec.mounts if mount.kind == "bind"}:
+        config["Labels"][_BINDS] = json.dumps(binds)
     memory = dict.fromkeys(spec.in_memory, "mode=1777") | (host.get("Tmpfs") or {})
     mounted = {mount.target for mount in spec.mounts}
     host |= {
@@ -118,10 +130,7 @@ def container(document: Json) -> ContainerState:
         created=nanoseconds(document["Created"]),
         started=max(nanoseconds(state["StartedAt"]), 0),
         started_at=state["StartedAt"],
-        mounts=[
-            Mount(each.get("Name") or each.get("Source", ""), each["Destination"], each["Type"], not each["RW"])
-            for each in document["Mounts"]
-        ],
+        mounts=[_on_our_host(_real_mount(each), document) for each in document["Mounts"]],
         links={name: _link(each) for name, each in network["Networks"].items()},
         published={
             int(port.partition("/")[0]): [(each["HostIp"], int(each["HostPort"])) for each in bindings or ()]
@@ -160,7 +169,6 @@ def inspection(spec: ContainerSpec) -> Json:
 
 
 def _spec(document: Json) -> ContainerSpec:
-    """Its binds are as they were asked for. Under `Mounts`, Docker Desktop reports other paths."""
     config = document["Config"]
     host = document["HostConfig"]
     bindings = {int(port.partition("/")[0]): each[0] for port, each in (host["PortBindings"] or {}).items() if each}
@@ -172,7 +180,7 @@ def _spec(document: Json) -> ContainerSpec:
         workdir=config.get("WorkingDir", ""),
         variables=_variables(config),
         labels=config.get("Labels") or {},
-        mounts=list(map(_asked_mount, host.get("Mounts") or ())),
+        mounts=[_on_our_host(_asked_mount(each), document) for each in host.get("Mounts") or ()],
         network=host["NetworkMode"],
         ports={port: int(each["HostPort"] or 0) for port, each in bindings.items()},
         address=next((each["HostIp"] for each in bindings.values()), ""),
@@ -190,6 +198,17 @@ def _mount_request(mount: Mount) -> Json:
 def _asked_mount(asked: Json) -> Mount:
     from_image = not asked.get("VolumeOptions", {}).get("NoCopy")
     return Mount(asked.get("Source", ""), asked["Target"], asked["Type"], asked.get("ReadOnly", False), from_image)
+
+
+def _real_mount(found: Json) -> Mount:
+    return Mount(found.get("Name") or found.get("Source", ""), found["Destination"], found["Type"], not found["RW"])
+
+
+def _on_our_host(mount: Mount, document: Json) -> Mount:
+    if not mount.source.startswith(_DESKTOP_PATHS):
+        return mount
+    asked = json.loads((document["Config"].get("Labels") or {}).get(_BINDS) or "{}")
+    return replace(mount, source=asked.get(mount.target, mount.source))
 
 
 def _link(document: Json) -> Link:
