@@ -34,6 +34,13 @@ class CachedLayers:
         self.entry.use_mark.touch()
         return layers if are_whole(self.runtime, layers) else None
 
+    def as_one_volume(self) -> str:
+        """For a cache that is written to in place: the volume, made if need be, lists itself as its only layer."""
+        self.entry.use_mark.touch()
+        return self.runtime.create_volume(
+            self.name, self.entry.labels() | {labels.LAYERS: json.dumps([self.name])}
+        ).name
+
     def new_layer(self) -> str:
         return self.runtime.create_volume(f"{self.name}.{os.urandom(4).hex()}", self.entry.labels()).name
 

@@ -98,7 +98,7 @@ class _Index(_Handler):
             self.server.downloads.append(name.partition("-")[0])
             body = wheels[name]
         else:
-            own = [each for each in wheels if each.startswith(f"{name}-")]
+            own = [each for each in wheels if each.partition("-")[0] == name.replace("-", "_")]
             links = (f'<a href="/{each}#sha256={hashlib.sha256(wheels[each]).hexdigest()}">{each}</a>' for each in own)
             body = "".join(links).encode()
         self.send_response(200 if body else 404)

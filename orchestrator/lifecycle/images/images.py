@@ -110,12 +110,9 @@ class Images:
 
     def _install(self) -> Image:
         def make(cached: CachedImage) -> None:
-            installer = Installer(self.run, self.keys, self.runner)
-            container = installer.open(lambda: self._base(APP).id)
-            self.check_requirements()
-            installer.install(container)
-            self.run.progress(PHASE)("Saving the installed image")
-            cached.save(container.id)
+            Installer(self.run, self.keys, self.runner).make(
+                cached, lambda: self._base(APP).id, self.check_requirements
+            )
 
         return self._obtain("install", self._cached("install", self.keys.image_key(self.plan.app)), make)
 

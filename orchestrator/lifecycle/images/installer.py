@@ -6,22 +6,30 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.contract.steps import Install
 from orchestrator.contract.values import Command
-from orchestrator.core import cache, paths
+from orchestrator.core import cache, egress, paths
 from orchestrator.core.errors import Code, OrchError
+from orchestrator.core.identity import digest
 from orchestrator.core.output import Output
 from orchestrator.git.packing import tar_of
 from orchestrator.lifecycle.images import way_out
+from orchestrator.lifecycle.images.increments import Increments
 from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.step_runner import NOT_FOUND, StepRunner, crlf_hint, failed
+from orchestrator.plan.install import InstallPlan
 from orchestrator.plan.keys import CacheKeys
 from orchestrator.plan.scope import HOME
+from orchestrator.runtime import labels
+from orchestrator.runtime.cached_images import CachedImage
+from orchestrator.runtime.cached_layers import CachedLayers
 from orchestrator.runtime.inventory import Resource
+from orchestrator.runtime.specs import Mount
+from orchestrator.runtime.states import Image
 
 PHASE = "install"
 DOWNLOADS = "/downloads"
 WHEELS = "/orch/wheels"
+CACHE = "/var/cache/orch"
 # How installers that check the lockfile themselves say that it is out of date.
 _MISMATCH = re.compile(
     "lockfile.* needs to be updated|are in sync|OUTDATED_LOCKFILE|lockfile would have been modified"
@@ -37,33 +45,81 @@ class Installer:
 
     def __post_init__(self) -> None:
         self._plan = self.keys.plan
-        self._step = self._plan.contract.install
-        self._inputs = self.keys.inputs(self._step).manifest if self._step else {}
+        step = self._plan.contract.install
+        self._install = InstallPlan(self._plan, step, self.keys.inputs(step)) if step else None
+        self._inputs = self._install.inputs.manifest if self._install else {}
 
-    def open(self, base: Callable[[], str]) -> Resource:
+    def make(self, cached: CachedImage, base: Callable[[], str], check_requirements: Callable[[], None]) -> None:
+        increments = self._increments()
+        earlier = increments.earlier() if increments and not self.run.request.no_cache else None
+        container = self._open(base, earlier)
+        check_requirements()
+        if increments and earlier and not self._add(container, increments):
+            earlier = None
+            container = self._open(base)
+        if earlier:
+            self.run.log(PHASE, f"install: only added packages to {earlier.tags[0]}")
+        else:
+            self._download(container)
+            if increments:
+                increments.begin(container.id, is_on_earlier=False)
+            self._run(container)
+        self._hand_over(container, is_on_earlier=bool(earlier))
+        self.run.progress(PHASE)("Saving the installed image")
+        cached.save(container.id, {labels.INSTALLED: increments.label(container.id) if increments else ""})
+
+    def _increments(self) -> Increments | None:
+        if not (self._install and self._install.locked) or self._plan.contract.downloads:
+            return None
+        setting = digest(self.keys.base_key(self._plan.app), self._install.setting)
+        return Increments(self.run.runtime, self._plan.folder.repository, self._install.locked, setting)
+
+    def _add(self, container: Resource, increments: Increments) -> bool:
+        """Whether that has worked. A failure is left for the install from nothing to report."""
+        increments.begin(container.id, is_on_earlier=True)
+        try:
+            self._run(container)
+        except OrchError as error:
+            if error.code not in ("install-failed", "lockfile-mismatch"):
+                raise
+            return False
+        return increments.has_only_added(container.id)
+
+    def _open(self, base: Callable[[], str], earlier: Image | None = None) -> Resource:
         """The inputs are frozen first, as the base image may take a while."""
         app = self._plan.app
         folders = [*(bind.target for bind in app.binds if bind.source not in self._inputs), app.workdir]
         with self._plan.source.freeze(self._inputs, app.places, self.runner.provisioner.user, folders=folders) as files:
-            return self.runner.open("install", base(), network="bridge", files=files)
+            image = earlier.id if earlier else base()
+            return self.runner.open("install", image, network="bridge", files=files, mounts=self._package_cache())
 
-    def install(self, container: Resource) -> None:
+    def _package_cache(self) -> list[Mount]:
+        """It also holds the wheels that were compiled, so installs share one only on the same image and settings."""
+        if not self._install or self.run.request.no_cache:
+            return []
+        key = digest(self.keys.base_key(self._plan.app, lasting=True), self._install.setting)
+        volume = CachedLayers(self.run.runtime, self.runner.provisioner.cache_entry("packages", key)).as_one_volume()
+        return [Mount(volume, CACHE)]
+
+    def _download(self, container: Resource) -> None:
         from orchestrator.core import downloads
 
         for each in self._plan.contract.downloads:
             file = downloads.fetch(each.url, each.sha256, cache.folder("downloads"), self.run.progress(PHASE))
             self._put(container, {posixpath.join(DOWNLOADS, each.name): file})
-        if self._step:
-            self._run(container, self._step)
 
-    def _run(self, container: Resource, step: Install) -> None:
-        """It runs as root, as in a Dockerfile. What the app may have to write to is then handed to the app's user."""
+    def _run(self, container: Resource) -> None:
+        """It runs as root, as in a Dockerfile."""
+        if not (install := self._install):
+            return
+        step = install.step
 
         def attempt(command: Command) -> Output:
-            scope = self._plan.cached
-            return self.runner.step(container, PHASE, command, scope, step.timeout, user="0", variables=variables)
+            return self.runner.step(
+                container, PHASE, command, install.scope, step.timeout, user="0", variables=variables
+            )
 
-        variables = way_out.provide(self.run, self._plan.settings, container.id)
+        variables = _tool_variables(install.commands) | way_out.provide(self.run, self._plan.settings, container.id)
         if step.check:
             output = attempt(step.check)
             if output.exit_code:
@@ -77,9 +133,16 @@ class Installer:
             seen = f" It sees only {paths.summary(step.inputs)}." if step.inputs else ""
             repair = f"Fix what the log shows, then run `orch up {self.run.id}`.{seen}"
             raise self._failure(code, step.run, output, repair)
+
+    def _hand_over(self, container: Resource, *, is_on_earlier: bool) -> None:
+        """Gives the app's user what the app may have to write to, and removes what only the install needed."""
+        if not self._install:
+            return
         app = self._plan.app
         owned = [*app.outputs, HOME] if app.runs_as_host_user else []
-        script = f'rm -rf {WHEELS}; for path; do mkdir -p "$path" && chown -R "$0" "$path" || exit; done'
+        # Changing the owner of a file of the earlier install would copy it into the new layer.
+        chown = 'find "$path" ! -user "${0%:*}" -exec chown -h "$0" {} +' if is_on_earlier else 'chown -R "$0" "$path"'
+        script = f'rm -rf {WHEELS} {egress.FOLDER}; for path; do mkdir -p "$path" && {chown} || exit; done'
         self.runner.ask(container, ["sh", "-c", script, app.user(self.runner.provisioner.user), *owned])
 
     def _provide_wheels(self, container: Resource, name: str) -> dict[str, str]:
@@ -104,3 +167,13 @@ class Installer:
             code = "install-failed" if hint else "runtime-missing"
             repair = "Give the app's image that tool, or list the script under `install.inputs`."
         return failed(code, command, output, repair, hint)
+
+
+def _tool_variables(commands: list[str]) -> dict[str, str]:
+    """Only a cache that nothing installed goes on reading, and that two installs may use at once, can be kept apart."""
+    caches = {"PIP_CACHE_DIR": "pip", "UV_CACHE_DIR": "uv", "npm_config_cache": "npm", "COMPOSER_CACHE_DIR": "composer"}
+    if any("POETRY_VIRTUALENVS_CREATE=false" in command for command in commands):  # Or they would be in its cache.
+        caches["POETRY_CACHE_DIR"] = "poetry"
+    variables = {name: f"{CACHE}/{folder}" for name, folder in caches.items()}
+    # No container keeps bytecode for the next, so what uv does not compile is compiled at every start.
+    return variables | {"UV_LINK_MODE": "copy", "UV_COMPILE_BYTECODE": "1"}

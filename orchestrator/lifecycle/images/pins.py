@@ -4,7 +4,7 @@ The file belongs to the worktree but steers a pip on the host, so anything else 
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
@@ -12,8 +12,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.core.errors import OrchError
+from orchestrator.plan.lockfiles import logical_lines
 
-COMMENT = re.compile(r"(?:^|\s)#.*")
 HASH = re.compile(r"\s--hash[= ]sha256:([0-9a-fA-F]{64})(?!\S)")
 REPAIR = "Make it with `pip-compile --generate-hashes`, with no options, paths or URLs in it; or drop `install.wheels`."
 
@@ -31,7 +31,7 @@ class Pin:
 def read(lock: bytes, markers: Mapping[str, str]) -> list[Pin]:
     """The pins that apply to the Python that `markers` describes."""
     pins: dict[str, Pin] = {}
-    for number, line in _logical_lines(lock.decode("utf-8-sig", errors="replace")):
+    for number, line in logical_lines(lock):
         try:
             pin = _parse(line, markers)
             if pin and pins.setdefault(pin.name, pin).version != pin.version:
@@ -42,17 +42,6 @@ def read(lock: bytes, markers: Mapping[str, str]) -> list[Pin]:
             message = f"Line {number} of the lockfile (`{start}`) {error}."
             raise OrchError("lockfile-mismatch", message, REPAIR) from error
     return list(pins.values())
-
-
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    parts: list[str] = []
-    for number, line in enumerate([*text.splitlines(), ""], 1):
-        line = COMMENT.sub("", line).rstrip()
-        parts.append(line.removesuffix("\\"))
-        if not line.endswith("\\"):
-            if whole := "".join(parts).strip():
-                yield number - len(parts) + 1, whole
-            parts = []
 
 
 def _parse(line: str, markers: Mapping[str, str]) -> Pin | None:
