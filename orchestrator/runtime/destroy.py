@@ -21,7 +21,7 @@ from orchestrator.runtime.labels import CacheEntry, Dataset, Decoy
 from orchestrator.runtime.states import Kind
 
 CONFIRM_SECONDS = 20
-_STATE_ROOTS = ("environments", "archive", "cache", "locks", "crashes")
+_STATE_ROOTS = ("environments", "archive", "cache", "locks", "crashes", "tasks")
 
 
 class Removal:
