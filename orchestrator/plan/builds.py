@@ -34,6 +34,7 @@ _CREDENTIALS = re.compile(
 class ImageBuild:
     plan: Plan
     build: Build
+    platform: str | None = None
 
     @cached_property
     def text(self) -> str:
@@ -81,13 +82,19 @@ class ImageBuild:
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.text, self.args, self.build.target, self.build.context, self.files.digest)
+        return digest(
+            self.text, self.args, self.build.target, self.build.context, self.files.digest, *self._for_platform
+        )
 
     @cached_property
     def lasting_digest(self) -> str:
         """Leaves out all files but those that list dependencies."""
         lists = {name: facts for name, facts in self.files.manifest.items() if _DEPENDENCY_LISTS.search(name)}
-        return digest(self.text, self.args, self.build.target, self.build.context, lists)
+        return digest(self.text, self.args, self.build.target, self.build.context, lists, *self._for_platform)
+
+    @property
+    def _for_platform(self) -> list[str]:
+        return [self.platform] if self.platform else []
 
     def exposed(self, service: ServicePlan) -> Selection:
         """The files that reach the service through its image: all that the build takes, but what a mount hides."""
@@ -137,9 +144,10 @@ def read_dockerfile(path: Callable[[str], Path], build: Build) -> str:
 
 def of(plan: Plan) -> dict[str, ImageBuild]:
     """By role, for the services that are built. Those with the same build share it."""
-    declared = {role: service.spec.build for role, service in plan.services.items() if service.spec.build}
-    shared = {repr(build): ImageBuild(plan, build) for build in declared.values()}
-    return {role: shared[repr(build)] for role, build in declared.items()}
+    specs = {role: service.spec for role, service in plan.services.items()}
+    declared = {role: (spec.build, spec.platform) for role, spec in specs.items() if spec.build}
+    shared = {repr(each): ImageBuild(plan, *each) for each in declared.values()}
+    return {role: shared[repr(each)] for role, each in declared.items()}
 
 
 def _lands_in(copy: dockerfile.Copy, folders: Iterable[str]) -> Callable[[str], object]:

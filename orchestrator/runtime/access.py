@@ -103,8 +103,8 @@ class Access:
         found = inventory.find(self._runtime, ("container",), instance=known.owner.instance)
         return next((resource for each in found if (resource := each.get("container", DATABASE))), known).id
 
-    def connect(self, user: str | None = None) -> psycopg.Connection:
-        """A connection in autocommit mode, by default as the app's role."""
+    def connect(self, user: str | None = None, name: str | None = None) -> psycopg.Connection:
+        """A connection in autocommit mode, by default as the app's role, to the database that the app uses."""
         import psycopg
 
         host, port = self.address(DATABASE)
@@ -114,7 +114,7 @@ class Access:
             "port": port,
             "user": user or database.user,
             "password": database.password,
-            "dbname": database.name,
+            "dbname": name or database.app_database,
             "application_name": CLIENT_NAME,
             "sslmode": "disable",
             "gssencmode": "disable",
@@ -132,7 +132,7 @@ class Access:
             with suppress(psycopg.OperationalError):  # The server may have been restarted since.
                 return connection.execute(sql.encode(), parameters).fetchall()
             connection.close()
-        connection = self._connections[container] = self.connect()
+        connection = self._connections[container] = self.connect(name=self.credentials.name)
         return connection.execute(sql.encode(), parameters).fetchall()
 
     def close(self) -> None:

@@ -72,6 +72,7 @@ class BuildSpec:
     tag: str
     args: Mapping[str, str] = field(default_factory=dict)
     target: str | None = None
+    platform: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     no_cache: bool = False
     buildkit: bool = False

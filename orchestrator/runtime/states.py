@@ -102,6 +102,8 @@ class Image:
     variables: dict[str, str]
     volumes: list[str]
     entrypoint: list[str]
+    command: list[str]
+    platform: str
     layers: list[str]
     parent: str
     """Only commits and the classic builder record one."""

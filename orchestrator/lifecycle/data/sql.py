@@ -27,7 +27,7 @@ def mirror_role(user: str) -> str:
 
 
 def mirror_role_in(access: Access) -> None:
-    with access.connect() as connection:
+    with access.connect(name=access.credentials.name) as connection:
         connection.execute(mirror_role(access.credentials.user).encode())
 
 

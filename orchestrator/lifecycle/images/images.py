@@ -85,6 +85,7 @@ class Images:
                     cached.tag,
                     args=build.args,
                     target=build.build.target,
+                    platform=build.platform,
                     labels={name: labels[name] for name in labels.keys() - inline},
                     no_cache=self.run.request.no_cache,
                     buildkit=dockerfile.needs_buildkit(build.text),

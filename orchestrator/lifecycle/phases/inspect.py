@@ -16,7 +16,7 @@ from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle import guard
 from orchestrator.lifecycle.phases import claim
 from orchestrator.lifecycle.run import Run
-from orchestrator.plan import builds, foreign, selections
+from orchestrator.plan import builds, foreign, platforms, selections
 from orchestrator.plan.keys import CacheKeys
 from orchestrator.plan.plan import Plan, check_names, passed_names
 from orchestrator.runtime.inventory import Inventory
@@ -129,7 +129,13 @@ def keys_of(run: Run, plan: Plan, *, pull: bool) -> tuple[CacheKeys, dict[str, I
     names = sorted(
         {plan.contract.database.image, *named.values(), *(base for each in built.values() for base in each.bases)}
     )
-    images = concurrency.each(lambda name: _image(run, name, plan.settings.images, pull=pull), names)
+    required = platforms.of_named_images(plan)
+    preferred = {base: each.platform for each in built.values() for base in each.bases if each.platform}
+
+    def image_of(name: str) -> Image:
+        return _image(run, name, plan.settings.images, required.get(name), preferred.get(name), pull=pull)
+
+    images = concurrency.each(image_of, names)
     bases = dict(zip(names, images, strict=True))
     selections.refuse_unmatched(plan)
     for role, name in named.items():
@@ -160,21 +166,27 @@ def _secrets(run: Run, owned: Inventory, names: list[str]) -> tuple[str, dict[st
     return password, secrets | {name: os.environ[name] for name in names if name in os.environ}
 
 
-def _image(run: Run, name: str, mapping: Mapping[str, str], *, pull: bool) -> Image:
+def _image(
+    run: Run, name: str, mapping: Mapping[str, str], required: str | None, preferred: str | None, *, pull: bool
+) -> Image:
+    """A build's base only prefers a platform, as the builder fetches another itself."""
     real = mapping.get(name, name)
     image = run.runtime.image(real)
-    if pull and not image:
-        _pull(run, name, real)
+    if pull and not (image and platforms.fits(image.platform, required)):
+        _pull(run, name, real, required or preferred)
         image = run.runtime.image(real)
     if not image:
         raise OrchError("not-ready", f"The image {real} is not on the engine.", f"orch up {run.id}")
+    if not platforms.fits(image.platform, required):
+        message = f"On this engine {real} is {image.platform}, and `platform` asks for {required}."
+        raise OrchError("runtime-missing", message, "Name that platform's image by its digest, or change `platform`.")
     run.log(PHASE, f"{name} is {real} ({image.id})")
     return image
 
 
-def _pull(run: Run, name: str, real: str) -> None:
+def _pull(run: Run, name: str, real: str, platform: str | None) -> None:
     try:
-        run.runtime.pull(real, run.progress(PHASE))
+        run.runtime.pull(real, run.progress(PHASE), platform)
     except OrchError as error:
         from orchestrator.runtime.docker import standins
 

@@ -30,13 +30,16 @@ def check(run: Run, plan: Plan, provisioner: Provisioner) -> Outcome:
             f"The environment is not isolated: {'; '.join(problems)}.",
             f"Undo that change to the engine's objects, then run `orch health {run.id}`.",
         )
-    connection = _app_connection(run, plan, states[APP], states[DATABASE].id)
+    found = ((role, _connection(run, states[role], states[DATABASE].id)) for role in plan.serving)
+    user, connection = next((pair for pair in found if pair[1]), (APP, None))
     if not connection:
         raise OrchError(
             "isolation-failed",
             "The app has not connected to this environment's database since it started. Is its data elsewhere?",
             "Make the app read DATABASE_URL or the PG variables, and have a check open a page that needs the database.",
         )
+    if user != APP:
+        run.limit(f"{user} has used the database. The app has not connected to it itself.")
     evidence = [f"{role}: networks {list(state.links)}, ports {state.published}" for role, state in states.items()]
     return Outcome(True, "nothing is shared, and the app uses its own database", "\n".join([*evidence, connection]))
 
@@ -87,21 +90,20 @@ def _neighbours(run: Run, plan: Plan, owned: Inventory) -> Iterator[str]:
                 yield f"{other.owner.environment} has the same worktree mounted"
 
 
-def _app_connection(run: Run, plan: Plan, app: ContainerState, database: str) -> str | None:
-    """The proof that the app's own processes have connected since they started. Commands come as another role."""
-    name = plan.real.credentials.name
+def _connection(run: Run, app: ContainerState, database: str) -> str | None:
+    """The proof that a service's own processes have connected since they started. Commands come as another role."""
 
     def logged(tail: int | None) -> Iterator[str]:
         for line in run.runtime.logs(database, since=app.started, tail=tail).splitlines():
             found = _AUTHORIZED.search(line)
-            if found and found[1] in app.addresses and found[3] == name and _is_app(found[2], found[4]):
+            if found and found[1] in app.addresses and _is_app(found[2], found[4]):
                 yield line
 
     def still_open() -> Iterator[str]:
         """The log may have been rotated since a pool opened its connections."""
         query = """select usename, application_name, backend_start from pg_stat_activity
-                   where host(client_addr) = any(%s) and datname = %s and backend_start >= to_timestamp(%s)"""
-        for user, client, began in run.access.query(query, (app.addresses, name, app.started / 10**9)):
+                   where host(client_addr) = any(%s) and backend_start >= to_timestamp(%s)"""
+        for user, client, began in run.access.query(query, (app.addresses, app.started / 10**9)):
             if _is_app(user, client):
                 yield f"open since {began}: {user} from {app.addresses[0]}"
 

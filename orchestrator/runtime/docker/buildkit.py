@@ -53,6 +53,7 @@ def build(endpoint: Endpoint, spec: BuildSpec, transcript: Transcript) -> str:
 
 def _run(endpoint: Endpoint, spec: BuildSpec, context: Path, transcript: Transcript) -> int:
     command = ["docker", "build", f"--file={context / spec.dockerfile}", f"--tag={spec.tag}"]
+    command += [f"--platform={spec.platform}"] if spec.platform else []
     command += [f"--label={name}={value}" for name, value in spec.labels.items()]
     # A proxy's value goes by the environment, since anyone can read a command line.
     command += [f"--build-arg={name}" for name in spec.proxies]

@@ -152,6 +152,8 @@ def image(document: Json) -> Image:
         variables=_variables(config),
         volumes=[path.rstrip("/") for path in config.get("Volumes") or ()],
         entrypoint=config.get("Entrypoint") or [],
+        command=config.get("Cmd") or [],
+        platform=f"{document.get('Os', '')}/{document.get('Architecture', '')}",
         layers=document["RootFS"].get("Layers") or [],
         parent=document.get("Parent") or "",
         bytes=document["Size"],

@@ -100,8 +100,8 @@ class Engine(Runtime):
         found = self._inspect("image", reference)
         return documents.image(found) if found else None
 
-    def pull(self, name: str, progress: Progress) -> None:
-        images.pull(self.connection, name, progress)
+    def pull(self, name: str, progress: Progress, platform: str | None = None) -> None:
+        images.pull(self.connection, name, progress, platform)
 
     def build(self, spec: BuildSpec, progress: Progress) -> None:
         use_buildkit = spec.buildkit or buildkit.is_available()

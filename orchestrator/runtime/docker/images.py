@@ -19,14 +19,16 @@ from orchestrator.runtime.specs import BuildSpec
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
-def pull(connection: Connection, name: str, progress: Progress) -> None:
+def pull(connection: Connection, name: str, progress: Progress, platform: str | None = None) -> None:
     """Uses the user's registry credentials. A name without a tag means `latest`."""
     action = f"pull {name}"
     progress(f"Pulling {name}")
     login, complaint = _login_for(name)
     try:
         with connection.api(action) as api:
-            for line in pull_progress(_checked(action, api.pull(name, stream=True, decode=True, auth_config=login))):
+            for line in pull_progress(
+                _checked(action, api.pull(name, platform=platform, stream=True, decode=True, auth_config=login))
+            ):
                 progress(f"Pulling {name}: {line}")
     except Refusal as error:
         raise OrchError(
@@ -96,7 +98,9 @@ def build(connection: Connection, spec: BuildSpec, progress: Progress) -> None:
         }
         try:
             with connection.api(f"build {tag}") as api:
-                answer = api.build(**given, custom_context=True, rm=True, forcerm=True, decode=True)
+                answer = api.build(
+                    **given, platform=spec.platform, custom_context=True, rm=True, forcerm=True, decode=True
+                )
                 for message in _checked(f"build {tag}", answer):
                     transcript.write(1, COLOURS.sub("", message.get("stream", "")).encode(errors="replace"))
         except Refusal as error:
