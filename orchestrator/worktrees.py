@@ -14,8 +14,9 @@ from orchestrator.core.events import Event, Listener, ignore
 from orchestrator.core.failures import explained
 from orchestrator.core.receipt import Receipt
 from orchestrator.git import adding, unsaved
-from orchestrator.git.base import resolve_base
+from orchestrator.git.base import commit_of, resolve_base
 from orchestrator.git.worktree import Worktree
+from orchestrator.lifecycle import starting_point
 from orchestrator.lifecycle.phases.claim import in_use
 
 _INTERRUPTIONS = 10
@@ -59,26 +60,39 @@ def new_many(
         raise OrchError(
             "usage", "A fork starts from the commit of another environment.", "Leave out --base, and use a new ID."
         )
-    origin = Worktree.at(Path(folder or Path.cwd()))
+    origin = starting_point.origin_at(Path(folder or Path.cwd()))
     shared = concurrency.Background()
 
     def note(environment: str, text: str) -> None:
         listener(Event("note", text, environment=environment))
 
-    def starting_point() -> str:
+    def find_commit() -> str:
         if not fork:
             return resolve_base(origin, base, partial(note, ""))
         with closing(Environment(fork, folder=origin.path)) as parent:
-            worktree = parent.handle.worktree(parent.handle.existing())
+            worktree = parent.handle.worktree(parent.handle.inventory(("container",)) or parent.handle.existing())
         if count := unsaved.changed_count(worktree.path):
             note("", f"{fork} has {count} uncommitted changes, which stay there. The fork starts from its last commit.")
         return resolve_base(worktree, "HEAD", partial(note, ""))
 
-    commit = concurrency.Once(shared, starting_point)
+    commit = concurrency.Once(shared, find_commit)
+
+    def check_start(id: str) -> None:
+        branch = adding.branch_for(id)
+        tip = commit_of(origin, f"refs/heads/{branch}")
+        if not tip:
+            what = f"The last commit of {fork}" if fork else base or "The default branch"
+            starting_point.require_contract(origin, commit(), what)
+            return
+        if base:
+            starting_point.require_start(origin, branch, tip, base, commit())
+        if not adding.folder_for(origin, id).exists():
+            starting_point.require_contract(origin, tip, f"The branch {branch}")
 
     def make(made: Made) -> None:
         try:
             refuse_if_in_use(origin, made.id)
+            check_start(made.id)
             worktree = adding.add(origin, made.id, commit, partial(note, made.id))
             made.environment = Environment(made.id, folder=worktree.path, listener=listener)
             parent = Environment(fork, folder=origin.path, listener=listener) if fork else None

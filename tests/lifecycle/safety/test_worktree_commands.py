@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.strangers import remains
-from support.trees import container_ids, git
+from support.trees import Tree, container_ids, git
 
 from orchestrator import Environment, OrchError
 
@@ -81,3 +81,27 @@ def test_bad_input_makes_nothing(primary, arguments):
     primary.orch("new", *arguments, code=2)
     assert not primary.made_by_new("fine").path.exists()
     assert git(primary.path, "branch", "--list", "agent/fine") == ""
+
+
+@pytest.mark.engine
+def test_new_needs_a_committed_contract_and_a_base_that_it_can_honour(tmp_path):
+    tree = Tree.repository(tmp_path / "notes")
+    git(tree.path, "branch", "agent/old")
+    git(tree.path, "rm", "-q", "--cached", "orch.yml")
+    git(tree.path, "commit", "-qm", "No contract")
+    assert "Commit orch.yml" in tree.json("new", "task", code=2)["error"]["repair"]
+    assert "did not start from main" in tree.json("new", "old", "--base", "main", code=2)["error"]["message"]
+    assert [path.name for path in tmp_path.iterdir()] == ["notes"]
+    assert git(tree.path, "branch", "--format=%(refname:short)").split() == ["agent/old", "main"]
+
+
+@pytest.mark.engine
+def test_new_works_from_a_bare_root(tmp_path):
+    source = Tree.repository(tmp_path / "source")
+    source.write("orch.yml", "version: 0")  # It gets as far as reading this, and needs no snapshot.
+    source.commit()
+    git(tmp_path, "clone", "-q", "--bare", "source", "root/.bare")
+    root = Tree(tmp_path / "root", "task")
+    root.write(".git", "gitdir: .bare\n")
+    assert root.json("new", "task", code=2)["error"]["code"] == "invalid-contract"
+    assert git(root.path / "wt-task", "status", "-sb") == "## agent/task"
