@@ -7,10 +7,12 @@ import posixpath
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from itertools import islice
+from pathlib import Path
 from typing import IO
 
 from orchestrator.core.records import Json
@@ -24,6 +26,10 @@ from orchestrator.runtime.specs import Mount
 
 ROOT = "/orch-volume"
 """Where a volume is mounted to be worked on."""
+_LIST = r"""
+date +%s%N | grep -x '[0-9]\{19\}' &&
+find . -ignore_readdir_race \( -type f -o -type l \) \( -newerct "$1" -printf '+%P\0' -o -printf '-%P\0' \)
+"""
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,19 @@ class Use:
     image: str
     started: int
     is_running: bool
+    is_covered: bool
+    """Something else is mounted inside the volume, and hides that part of it."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A volume's files and links."""
+
+    names: set[str]
+    touched: set[str]
+    """Those that were made, written to or given another mode since some time."""
+    time: int
+    """When the listing began, in nanoseconds by the runtime's clock."""
 
 
 def walk(runtime: Runtime, container: str, folder: str) -> Iterator[File]:
@@ -71,8 +90,14 @@ def walk(runtime: Runtime, container: str, folder: str) -> Iterator[File]:
             hard_links.append(file.name)
         elif not file.entry.isdev():
             yield file
-    for name in hard_links:  # A tar has their content under another name, and a container serves one tar at a time.
-        for file in _entries(runtime, container, f"{folder}/{name}"):
+    # A tar has their content under another name, and a container serves one tar at a time.
+    yield from named(runtime, container, folder, hard_links)
+
+
+def named(runtime: Runtime, container: str, folder: str, names: Iterable[str]) -> Iterator[File]:
+    """Those of these files and links that are there. Each takes a request."""
+    for name in names:
+        for file in islice(_entries(runtime, container, f"{folder}/{name}"), 1):
             yield File(name, file.entry, file._tar, file._spool)
 
 
@@ -96,7 +121,8 @@ def read_json(runtime: Runtime, container: str, path: str) -> Json:
 
 
 def folders_of(names: Collection[str]) -> set[str]:
-    return {str(folder) for name in names for folder in PurePosixPath(name).parents[:-1]}
+    nearest = {name.rpartition("/")[0] for name in names} - {""}
+    return nearest | folders_of(nearest) if nearest else set()
 
 
 def is_in_the_way(name: str, files: Collection[str], folders: Collection[str]) -> bool:
@@ -118,7 +144,8 @@ class VolumeFiles:
         for role, state in self.provisioner.states().items() if found else ():
             for mount in state.volumes:
                 is_running = state.status == "running"
-                use = Use(owned.services[role], mount.target, state.spec.image, state.started, is_running)
+                is_covered = any(each.target.startswith(f"{mount.target}/") for each in state.mounts)
+                use = Use(owned.services[role], mount.target, state.spec.image, state.started, is_running, is_covered)
                 found.get(mount.source, []).append(use)
         return found
 
@@ -131,6 +158,28 @@ class VolumeFiles:
                 return output.text
         return self._run(volume, argv)
 
+    def listing(self, volume: Resource, users: list[Use], since: int) -> Listing | None:
+        """None where no image has GNU's `find`. No program can set back the time of change that this goes by."""
+        argv = ["sh", "-c", _LIST, "sh", f"@{since // 10**9}.{since % 10**9:09}"]
+        printed = bytearray()
+
+        def receive(stream: int, piece: bytes) -> None:
+            if stream == 1:
+                printed.extend(piece)
+
+        def works_in(container: Resource, folder: str) -> bool:
+            printed.clear()
+            return not self.provisioner.runtime.execute(container.id, argv, receive, user="0", workdir=folder).exit_code
+
+        use = next((each for each in users if each.is_running and not each.is_covered), None)
+        if not (use and works_in(use.container, use.folder)):
+            with self._helper(volume) as helper:
+                if not works_in(helper, ROOT):
+                    return None
+        time, _, listed = os.fsdecode(bytes(printed)).partition("\n")
+        entries = listed.split("\0")[:-1]
+        return Listing({each[1:] for each in entries}, {each[1:] for each in entries if each[0] == "+"}, int(time))
+
     def delete(self, volume: Resource, names: Collection[str]) -> None:
         """The folders that this leaves empty go too."""
         script = 'rm -f -- "$@"; for name; do case $name in */*) rmdir -p -- "${name%/*}";; esac; done 2>/dev/null; :'
@@ -141,10 +190,15 @@ class VolumeFiles:
         self._run(target, ["cp", "-af", "/source/.", "."], others=[Mount(source.name, "/source", read_only=True)])
 
     def _run(self, volume: Resource, argv: list[str], stdin: bytes | None = None, others: Sequence[Mount] = ()) -> str:
+        with self._helper(volume, others) as helper:
+            return self.runner.ask(helper, argv, f"work on {volume.name}", workdir=ROOT, stdin=stdin)
+
+    @contextmanager
+    def _helper(self, volume: Resource, others: Sequence[Mount] = ()) -> Iterator[Resource]:
+        """After a failure it goes with the run's other leftovers."""
         container = self.runner.open("volume", self.image, mounts=[Mount(volume.name, ROOT), *others])
-        output = self.runner.ask(container, argv, f"work on {volume.name}", workdir=ROOT, stdin=stdin)
+        yield container
         self.provisioner.remove([container], routine=True)
-        return output
 
 
 class Archive:

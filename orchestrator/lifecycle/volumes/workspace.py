@@ -1,6 +1,7 @@
 """The worktree's files copied into a volume, without ever losing what was made there."""
 
 import json
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,17 +15,26 @@ from orchestrator.git.source import changes
 from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.volumes import copy_edits, volume_files
 from orchestrator.lifecycle.volumes.copy_edits import MANIFEST
-from orchestrator.lifecycle.volumes.volume_files import ROOT, Archive, VolumeFiles
+from orchestrator.lifecycle.volumes.volume_files import ROOT, Archive, Listing, VolumeFiles
 from orchestrator.plan.plan import Plan
 from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.provisioner import Provisioner
 from orchestrator.runtime.specs import Mount
+
+_FILES_PER_REQUEST = 250
+"""Reading this many in one tar takes about as long as asking for one by name."""
+_SMALL = 2 * _FILES_PER_REQUEST
+"""A copy with no more files is read whole sooner than it is listed."""
+_TICK_NS = 20_000_000
+"""File times come from a coarser clock than `date`."""
 
 
 @dataclass
 class Changes:
     given: Mapping[str, str]
     """What the copy was given."""
+    outdated: list[str] = field(default_factory=list)
+    """Those that the worktree has added, edited or removed since."""
     made: list[str] = field(default_factory=list)
     edited: list[str] = field(default_factory=list)
     missing: set[str] = field(default_factory=set)
@@ -39,6 +49,7 @@ class Workspace:
     def __post_init__(self) -> None:
         self._provisioner = self.files.provisioner
         self._stamp_path = self.run.folder.path / "cache" / "copy.json"
+        self._clean_path = self.run.folder.path / "cache" / "copy-clean.json"
         self.copy = Once(self.run.background, self._refresh)
         """The volume with the worktree's present files."""
         self.edits = Once(self.run.background, self._stop_edited)
@@ -72,17 +83,28 @@ class Workspace:
             return old
         self._stamp_path.unlink(missing_ok=True)
         volume = self._provisioner.volume(WORKSPACE)
+        is_large = len(wanted) > _SMALL
+        listing = self.run.background.spawn(lambda: self._list(old) if old and is_large else None)
         with self._provisioner.reader([Mount(volume.name, ROOT)]) as reader:
             found = Changes({})
             if old:
                 folders = volume_files.folders_of(wanted).union(self._bound_folders())
                 is_leaving = partial(volume_files.is_in_the_way, files={*wanted, *edits}, folders=folders)
-                found = _save(self._provisioner, reader, self.run.note, wanted, is_leaving)
-            stale = {*changes(found.given, wanted), *found.edited, *found.missing}
+                found = _save(self._provisioner, reader, self.run.note, wanted, is_leaving, listing.result)
+            stale = {*found.outdated, *found.edited, *found.missing} if old else wanted.keys()
             self.files.delete(volume, {*found.given, *edits} - wanted.keys())
             self._send(reader, [name for name in wanted if name in stale], found.given)
+        if listed := listing.result():
+            state.write_json(self._clean_path, {"time": listed.time - _TICK_NS})
+        elif is_large and not old:
+            state.write_json(self._clean_path, {"time": self.run.runtime.clock_offset() + time.time_ns()})
         state.write_json(self._stamp_path, self._stamp())
         return volume
+
+    def _list(self, volume: Resource) -> Listing | None:
+        """A file that has not been touched since the time on record is as the copy was given it."""
+        since = state.read_json(self._clean_path).get("time", 0)
+        return self.files.listing(volume, self.files.uses(WORKSPACE)[volume.name], since)
 
     def _bound_folders(self) -> list[str]:
         bound = {bind.source for service in self.plan.services.values() for bind in service.binds}
@@ -95,7 +117,8 @@ class Workspace:
         def pack(packer: Packer) -> None:
             for folder in (ROOT, *(f"{ROOT}/{name}" for name in self._bound_folders())):
                 packer.folder(folder)
-            packer.content(f"{ROOT}/{MANIFEST}", json.dumps(dict.fromkeys(wanted, "") | dict(before)).encode())
+            if wanted.keys() - before.keys():
+                packer.content(f"{ROOT}/{MANIFEST}", json.dumps(dict.fromkeys(wanted, "") | dict(before)).encode())
             self.plan.source.pack(packer, names, [(".", ROOT)])
             packer.content(f"{ROOT}/{MANIFEST}", json.dumps(wanted).encode())
 
@@ -113,15 +136,25 @@ def save_all(provisioner: Provisioner, volume: Resource, note: Progress) -> Chan
 
 
 def _save(
-    provisioner: Provisioner, reader: str, note: Progress, wanted: Mapping[str, str], is_leaving: Callable[[str], bool]
+    provisioner: Provisioner,
+    reader: str,
+    note: Progress,
+    wanted: Mapping[str, str],
+    is_leaving: Callable[[str], bool],
+    listing: Callable[[], Listing | None] = lambda: None,
 ) -> Changes:
     """Saves the worktree's files that were edited inside the copy, and those made there that are leaving it."""
     given = volume_files.read_json(provisioner.runtime, reader, f"{ROOT}/{MANIFEST}")
-    found = Changes(given, missing=set(given))
+    found = Changes(given, changes(given, wanted), missing=set(given))
     archive = Archive(provisioner.handle.folder)
-    for file in volume_files.walk(provisioner.runtime, reader, ROOT):
+    suspects = _narrow(found, listing(), is_leaving)
+    if suspects is None:
+        files = volume_files.walk(provisioner.runtime, reader, ROOT)
+    else:
+        files = volume_files.named(provisioner.runtime, reader, ROOT, suspects)
+    for file in files:
         name = file.name
-        if file.entry.isdir() or name == MANIFEST or (name not in given and paths.is_cache(name)):
+        if file.entry.isdir() or (name not in given and not _counts(name)):
             continue
         found.missing.discard(name)
         if name not in given and not is_leaving(name):
@@ -133,3 +166,25 @@ def _save(
         saved = f" Saved to {archive.path}: {paths.summary(archive.names, 20)}." if archive.names else ""
         note(f"Files were changed inside the copy: {paths.summary(changed, 20)}.{saved}")
     return found
+
+
+def _narrow(found: Changes, listing: Listing | None, is_leaving: Callable[[str], bool]) -> set[str] | None:
+    """The few files that have to be read, with the others put in `found`. None if it is quicker to read all.
+
+    A file that is about to be replaced is among them whatever its time says, so no clock can cost anything.
+    """
+    if not listing:
+        return None
+    made = set(filter(_counts, listing.names - found.given.keys()))
+    suspects = {*listing.touched, *found.outdated} & found.given.keys() & listing.names
+    suspects.update(filter(is_leaving, made))
+    if len(suspects) * _FILES_PER_REQUEST > len(listing.names) or not all(map(str.isprintable, suspects)):
+        return None
+    found.made += made - suspects
+    found.missing -= listing.names - suspects
+    return suspects
+
+
+def _counts(name: str) -> bool:
+    """Whether a file that was made in the copy is worth keeping."""
+    return name != MANIFEST and not paths.is_cache(name)
