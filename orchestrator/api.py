@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 
 from orchestrator.core import concurrency, shell
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import Listener, ignore
 from orchestrator.core.output import Output
-from orchestrator.core.roles import APP
+from orchestrator.core.roles import APP, DATABASE
 from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle import copying, guard, logs, running
 from orchestrator.lifecycle.logs import Line
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from orchestrator.lifecycle.checkpoint import Saved
     from orchestrator.lifecycle.data.scratch import Scratch
     from orchestrator.lifecycle.down import Teardown
+    from orchestrator.lifecycle.exporting import Format
     from orchestrator.lifecycle.preview import Preview
     from orchestrator.lifecycle.request import Request
     from orchestrator.runtime.interface import Write
@@ -110,12 +111,12 @@ class Environment:
         with self._planned(worktree) as (request, scan):
             from orchestrator.lifecycle.up import up
 
-            replace_data = None
-            if data_from:
-                from orchestrator.lifecycle.fork import forked_from
+            if not data_from:
+                return up(self.handle, worktree, replace(request, no_cache=no_cache), scan)
+            from orchestrator.lifecycle.fork import forked_from
 
-                replace_data = forked_from(data_from.handle)
-            return up(self.handle, worktree, replace(request, no_cache=no_cache), scan, replace_data)
+            with forked_from(data_from.handle) as copy:
+                return up(self.handle, worktree, replace(request, no_cache=no_cache), scan, copy)
 
     def preview(self) -> Preview:
         """What `up` would do."""
@@ -187,6 +188,47 @@ class Environment:
             again.require_step(request, "migrate")
             return up(self.handle, worktree, replace(request, migrate=True), scan)
 
+    def seed(self, *, force: bool = False) -> Receipt:
+        """Runs the contract's `seed` on the present data, which is kept as `before-seed`. `force` is as for `reset`."""
+        worktree = self._bound_worktree()
+        with self._planned(worktree) as (request, scan):
+            from orchestrator.lifecycle.importing import seed
+
+            return seed(self.handle, worktree, request, scan, force=force)
+
+    def import_dump(
+        self, source: Path | str | IO[bytes], *, database: str | None = None, seed: bool = False, force: bool = False
+    ) -> Receipt:
+        """Replaces a database, by default the app's, with a dump. Then it migrates that and, if asked, seeds it.
+
+        What it replaces is kept as `before-import`. `force` is as for `reset`.
+        """
+        from orchestrator.lifecycle.data import dump_file
+        from orchestrator.lifecycle.importing import import_dump
+
+        worktree = self._bound_worktree()
+        source = Path(source) if isinstance(source, str) else source
+        with dump_file.received(source) as dump, self._planned(worktree) as (request, scan):
+            return import_dump(self.handle, worktree, request, scan, dump, database=database, seeds=seed, force=force)
+
+    def export_dump(
+        self,
+        destination: Path | str | IO[bytes],
+        *,
+        format: Format | None = None,
+        database: str | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Dumps a database, by default the app's. A stream or `.sql` is plain, `.gz` is gzipped, any other custom."""
+        from orchestrator.lifecycle import exporting
+
+        owned = self._look()
+        if isinstance(destination, Path | str):
+            guard.check_destination(Path(destination), owned)
+            exporting.to_file(self.handle, self._access, Path(destination), format, database, overwrite=overwrite)
+        else:
+            exporting.to_stream(self.handle, self._access, destination, format or "plain", database)
+
     def checkpoint(self, name: str, *, overwrite: bool = False) -> Saved:
         """Saves the data and the worktree's uncommitted state."""
         from orchestrator.lifecycle.checkpoint import checkpoint
@@ -255,6 +297,7 @@ class Environment:
         if guarded:
             guard.check_agent(self.handle, owned)
         resource = self._access.service(service)
+        running.note_copy(self.handle, resource)
         more = self._access.command_variables(service)
         with self._scratch(scratch_db, resource) as scratch:
             resource = scratch.services[service] if scratch else resource
@@ -270,6 +313,24 @@ class Environment:
                 tag=tag,
             )
 
+    def shell(self, *, service: str = APP, **options: Any) -> Output:
+        """Runs bash in a service, or sh where there is none. The options are those of `exec`."""
+        return self.exec(running.SHELL, service=service, **options)
+
+    def attach(self, write: Write, *, stdin: int = 0, service: str = APP) -> None:
+        """Shares the terminal of a service's own process, for a debugger, until Ctrl-C or the end of the input.
+
+        A service that has no terminal first gets a new container with one.
+        """
+        self._look(for_command=True)
+        resource = self._access.service(service)
+        if service == DATABASE or (resource.facts and resource.facts.once):
+            raise OrchError("usage", f"{service} has no process to attach to.", f"orch shell {self.id} -s {service}")
+        if not self.handle.runtime.existing(resource.id).spec.terminal:
+            self.handle.emit("note", f"{service} has no terminal, so it is started again with one.")
+            self._give_terminal(service)
+        running.attach(self.handle, self._access.service(service), stdin, write)
+
     def run(self, command: str | Sequence[str], *, timeout: float | None = None, scratch_db: bool = False) -> Output:
         """Runs a command on the host, in the worktree, with the environment's variables and this process's streams."""
         owned = self._look(for_command=True)
@@ -280,7 +341,7 @@ class Environment:
                 access = scratch.access if scratch and role in scratch.services else self._access
                 return access.address(role, port)
 
-            own = running.host_variables(owned, address, self._access.variables(APP))
+            own = running.with_free_port(running.host_variables(owned, address, self._access.variables(APP)))
             folder = self._folder if self._folder.is_relative_to(root) else root
             return running.on_host(self.handle, _argv(command), own, folder, timeout)
 
@@ -330,6 +391,20 @@ class Environment:
             checking.result()
         return owned
 
+    def _give_terminal(self, service: str) -> None:
+        """A check that fails is a reason to debug, so that does not count."""
+        from orchestrator.lifecycle.up import up
+
+        worktree = self._bound_worktree()
+        try:
+            with self._planned(worktree) as (request, scan):
+                up(self.handle, worktree, replace(request, terminal=[service]), scan)
+        except OrchError as error:
+            if error.code not in ("not-ready", "isolation-failed"):
+                raise
+            self.handle.emit("note", error.message)
+        self._look()
+
     def _bound_worktree(self) -> Worktree:
         return self.handle.worktree(self.handle.inventory(("container",)) or self.handle.existing())
 
@@ -341,14 +416,18 @@ class Environment:
 
     @contextmanager
     def _planned(self, worktree: Worktree, *, recovers: bool = True) -> Iterator[tuple[Request, Scan]]:
-        """Holds the lock. Recovery may bring back files, so they are read after it."""
+        """Holds the lock. Recovery may bring back files, so they are read after it.
+
+        A new environment has nothing to recover, and with a bad contract or no engine not even its lock is made.
+        """
         from orchestrator.git.source import Source
         from orchestrator.lifecycle.data.recovery import recover
 
+        request = None if self.handle.inventory(("volume",)) else self._request(worktree)
         with self.handle.locked():
             notes = recover(self.handle, worktree) if recovers else []
             scan = concurrency.spawn(lambda: Source.scan(worktree.path))
-            yield replace(self._request(worktree), notes=notes), scan
+            yield replace(request or self._request(worktree), notes=notes), scan
 
     @contextmanager
     def _scratch(self, is_wanted: bool, service: Resource | None = None) -> Iterator[Scratch | None]:

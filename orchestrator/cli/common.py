@@ -13,6 +13,7 @@ import click
 
 import orchestrator
 from orchestrator.cli.progress import display
+from orchestrator.core import identity
 from orchestrator.core.records import plain
 from orchestrator.core.state import StateFolder
 from orchestrator.git.place import Place
@@ -62,6 +63,19 @@ def with_id(command: Command) -> Command:
         return command(id=one_id(id, named), **rest)
 
     return click.argument("id", required=False, shell_complete=complete_id)(environment_option(call))
+
+
+def with_ids(command: Command) -> Command:
+    """Takes any number of IDs, and passes them on as `ids`. All are valid before anything is done to one."""
+
+    @functools.wraps(command)
+    def call(ids: tuple[str, ...], named: str | None, **rest: Any) -> Any:
+        for each in ids:
+            one_id(each, named)  # It refuses an option that disagrees.
+        given = ids if named is None else [named]
+        return command(ids=[identity.checked(each) for each in dict.fromkeys(given)], **rest)
+
+    return click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=complete_id)(environment_option(call))
 
 
 def id_and(operands: Sequence[str], named: str | None, *names: str) -> tuple[str | None, Sequence[str]]:

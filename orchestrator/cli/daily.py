@@ -1,4 +1,4 @@
-"""`exec`, `run`, `psql`, `env`, `logs`, `open`, `screenshot` and `cp`."""
+"""`exec`, `shell`, `attach`, `run`, `psql`, `env`, `logs`, `open`, `screenshot` and `cp`."""
 
 import os
 import re
@@ -45,12 +45,34 @@ def exec_(id: str | None, command: list[str], timeout: float | None, no_tty: boo
     """Run a command in the app's container."""
     with opened(id) as environment, _streams(environment.handle.mask) as write:
         tty = _has_terminal() and not (no_tty or as_json)
-        env = {"TERM": os.environ.get("TERM", "xterm")} if tty else {}
         sink = None if as_json else write
-        output = environment.exec(command, timeout=timeout, stdin=0, env=env, tty=tty, write=sink, **where)
+        output = environment.exec(
+            command, timeout=timeout, stdin=0, env=_terminal_type(tty), tty=tty, write=sink, **where
+        )
     if as_json:
         print_json(output)
     return _ended(output, timeout)
+
+
+@click.command()
+@with_id
+@service_option
+@_scratch_db
+def shell(id: str | None, service: str, scratch_db: bool) -> int:
+    """Open a shell in the app's container."""
+    with opened(id) as environment, _streams(environment.handle.mask) as write:
+        tty = _has_terminal()
+        streams = {"stdin": 0, "tty": tty, "write": write, "env": _terminal_type(tty)}
+        return environment.shell(service=service, scratch_db=scratch_db, **streams).exit_code
+
+
+@click.command()
+@with_id
+@service_option
+def attach(id: str | None, service: str) -> None:
+    """Share the app's terminal, for a debugger. Ctrl-C detaches."""
+    with opened(id) as environment, _streams(environment.handle.mask) as write:
+        environment.attach(write, service=service)
 
 
 @click.command(cls=WithCommand)
@@ -178,6 +200,10 @@ def cp(operands: tuple[str, ...], named: str | None, as_json: bool) -> None:
 
 def _has_terminal() -> bool:
     return os.isatty(0) and os.isatty(1)
+
+
+def _terminal_type(tty: bool) -> dict[str, str]:
+    return {"TERM": os.environ.get("TERM", "xterm")} if tty else {}
 
 
 @contextmanager

@@ -1,16 +1,21 @@
-"""`up`, `health`, `repair`, `stop`, `down`, `new` and `ls`."""
+"""`up`, `health`, `repair`, `restart`, `stop`, `down`, `new` and `ls`."""
+
+from __future__ import annotations
 
 import time
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from pathlib import Path
 
 import click
 
 import orchestrator
 from orchestrator.cli import failure
-from orchestrator.cli.common import environment_option, json_option, opened, print_json, with_id
+from orchestrator.cli.common import json_option, opened, print_json, with_id, with_ids
 from orchestrator.cli.progress import display
-from orchestrator.cli.results import print_ready, print_result, print_table
+from orchestrator.cli.results import print_ready, print_table
 from orchestrator.core.errors import OrchError
+from orchestrator.git.worktree import Worktree
 
 _no_cache = click.option("--no-cache", is_flag=True, help="Build the images and snapshots again. Data is kept.")
 
@@ -52,56 +57,69 @@ def repair(id: str | None, as_json: bool) -> None:
 
 @click.command()
 @with_id
+@click.option("--service", "-s", "services", multiple=True, help="Only this service. May be repeated.")
 @json_option
-def stop(id: str | None, as_json: bool) -> None:
-    """Free an environment's memory. `up` resumes with the same data."""
+def restart(id: str | None, services: tuple[str, ...], as_json: bool) -> None:
+    """Start the app and its workers afresh, and check again. Data is kept."""
     with opened(id) as environment:
-        stopped = environment.stop()
-    document = {"environmentId": environment.id, "status": "stopped", "stopped": stopped}
-    print_result(document, f"stopped {environment.id}", as_json)
+        receipt = environment.restart(services)
+    print_ready(receipt, as_json)
 
 
 @click.command()
-@with_id
+@with_ids
+@json_option
+def stop(ids: list[str], as_json: bool) -> int:
+    """Free the memory of environments. `up` resumes with the same data."""
+
+    def stop_one(environment: orchestrator.Environment) -> tuple[object, str]:
+        document = {"environmentId": environment.id, "status": "stopped", "stopped": environment.stop()}
+        return document, f"stopped {environment.id}"
+
+    return _for_each(ids or [None], stop_one, as_json)
+
+
+@click.command()
+@with_ids
 @click.option("--dry-run", is_flag=True, help="List the targets, and change nothing.")
 @click.option("--worktree", is_flag=True, help="Remove the worktree too, unless work would be lost. The branch stays.")
 @json_option
-def down(id: str | None, dry_run: bool, worktree: bool, as_json: bool) -> None:
-    """Remove an environment and its data. The ID is required."""
+def down(ids: list[str], dry_run: bool, worktree: bool, as_json: bool) -> int:
+    """Remove environments and their data. An ID is required."""
     from orchestrator.runtime.destroy import describe
+    from orchestrator.runtime.handle import recorded_ids
 
-    if id is None:
-        raise click.UsageError("Name the environment to remove. `orch ls` shows them.")
-    with opened(id) as environment:
+    def down_one(environment: orchestrator.Environment) -> tuple[object, str]:
         result = environment.down(worktree=worktree, dry_run=dry_run)
-    if as_json:
-        print_json(result)
-    elif not result.targets:
-        click.echo(f"nothing is left of {id}")
-    elif dry_run:
-        click.echo("\n".join(f"would {describe(target)}" for target in result.targets))
-    else:
-        click.echo(f"removed {id}: {len(result.targets)} targets, each confirmed gone\narchive {result.archive}")
+        if not result.targets:
+            return result, f"nothing is left of {environment.id}"
+        if dry_run:
+            return result, "\n".join(f"would {describe(target)}" for target in result.targets)
+        count = len(result.targets)
+        return result, f"removed {environment.id}: {count} targets, each confirmed gone\narchive {result.archive}"
+
+    if not ids:
+        raise click.UsageError("Name the environment to remove. `orch ls` shows them.")
+    if worktree and ids[1:] and (here := Worktree.find(Path.cwd())):
+        own = recorded_ids(here)
+        ids.sort(key=lambda id: id in own)  # The worktree that this runs in goes last.
+    return _for_each(ids, down_one, as_json)
 
 
 @click.command()
-@click.argument("ids", nargs=-1, metavar="ID...")
-@environment_option
+@with_ids
 @click.option("--base", metavar="REF", help="Start from this commit instead of the fresh default branch.")
 @click.option("--from", "fork", metavar="ID", help="Start from another environment's commit and data.")
 @_no_cache
 @json_option
-def new(
-    ids: tuple[str, ...], named: str | None, base: str | None, fork: str | None, no_cache: bool, as_json: bool
-) -> int:
+def new(ids: list[str], base: str | None, fork: str | None, no_cache: bool, as_json: bool) -> int:
     """Make ../wt-ID on the branch agent/ID, and bring it up."""
     from orchestrator.worktrees import new_many
 
-    wanted = ids if named is None else (*ids, named)
-    if not wanted:
+    if not ids:
         raise click.UsageError("Give at least one ID.")
-    with display(with_ids=len(wanted) > 1) as listener:
-        made = new_many(wanted, base=base, fork=fork, listener=listener, no_cache=no_cache)
+    with display(with_ids=len(ids) > 1) as listener:
+        made = new_many(ids, base=base, fork=fork, listener=listener, no_cache=no_cache)
     documents = []
     for each in made:
         if isinstance(each.outcome, OrchError):
@@ -113,7 +131,7 @@ def new(
                 click.echo(f"worktree {each.outcome.worktree.path}")
                 print_ready(each.outcome, False)
     if as_json:
-        print_json(documents if len(wanted) > 1 else documents[0])
+        print_json(documents if len(ids) > 1 else documents[0])
     return next((each.outcome.exit_code for each in made if isinstance(each.outcome, OrchError)), 0)
 
 
@@ -134,6 +152,31 @@ def ls(everywhere: bool, as_json: bool) -> None:
         age = _age(each.created) if each.created else None
         rows.append([each.environment_id, each.status, each.branch, each.url, age, each.unsaved, where, each.engine])
     print_table([row if several else row[:-1] for row in rows])
+
+
+def _for_each(
+    ids: Sequence[str | None], act: Callable[[orchestrator.Environment], tuple[object, str]], as_json: bool
+) -> int:
+    """`act` gives a document and a text. Of several, one that fails does not stop the others."""
+    documents: list[object] = []
+    errors = []
+    for id in ids:
+        try:
+            with opened(id) as environment:
+                document, text = act(environment)
+        except OrchError as error:
+            if len(ids) == 1:
+                raise
+            failure.show(error)
+            errors.append(error)
+            documents.append({"environmentId": id} | failure.document_of(error))
+        else:
+            documents.append(document)
+            if not as_json:
+                click.echo(text)
+    if as_json:
+        print_json(documents if len(ids) > 1 else documents[0])
+    return errors[0].exit_code if errors else 0
 
 
 def _age(created: str) -> str:

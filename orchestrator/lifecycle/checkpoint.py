@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from orchestrator.core import concurrency
 from orchestrator.core.errors import OrchError
 from orchestrator.core.roles import DATABASE
 from orchestrator.git import checkpoints
@@ -36,12 +37,12 @@ def checkpoint(handle: Handle, name: str, *, overwrite: bool = False) -> Saved:
             "usage", f"{handle.id} already has a checkpoint {name}.", "Choose another name, or add --force."
         )
     worktree = handle.find_worktree(provisioner.owner)
-    size = database_bytes(provisioner)
-    with pausing.paused(provisioner):
+    size = concurrency.spawn(lambda: database_bytes(provisioner))
+    with pausing.paused(provisioner, meanwhile=size):
         old_server = server.stop(provisioner)
         with datasets.transaction(provisioner, "checkpoint") as transaction:
             prefix = datasets.new_prefix(transaction.id)
-            saved = Checkpoint(id=transaction.id, name=name, layers=old.layers, prefix=prefix, bytes=size)
+            saved = Checkpoint(id=transaction.id, name=name, layers=old.layers, prefix=prefix, bytes=size.result())
             if worktree and worktree.path.is_dir():
                 saved = files.save(provisioner, worktree, saved)
             else:

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -27,17 +28,24 @@ from orchestrator.runtime.interface import Write
 from orchestrator.runtime.inventory import Inventory, Resource
 from orchestrator.runtime.specs import CommandOptions
 
+SHELL = "command -v bash >/dev/null && exec bash; exec sh"
+
+_RECENT_LINES = 20
 _EVIDENCE_BYTES = 1 << 16
 _CONTAINER_ONLY = ("HOME", "USER", "PATH")
 _DATABASE_SETTING = re.compile(r"PG[A-Z_]*|(\w+_)?(DATABASE|POSTGRES(QL)?|DB)_\w+")
+
+
+def require_running(handle: Handle, resource: Resource) -> None:
+    if not resource.running:
+        raise OrchError("not-ready", f"{resource.role} of {handle.id} is {resource.state}.", f"orch up {handle.id}")
 
 
 def in_service(
     handle: Handle, resource: Resource, argv: Sequence[str], write: Write | None, **options: Unpack[CommandOptions]
 ) -> Output:
     """`write` gets the exact bytes. With none, the result has the masked text. The masked end is kept as evidence."""
-    if not resource.running:
-        raise OrchError("not-ready", f"{resource.role} of {handle.id} is {resource.state}.", f"orch up {handle.id}")
+    require_running(handle, resource)
     maskers = {stream: StreamMasker(handle.mask) for stream in (1, 2)}
     transcript = Transcript(ignore)
     tail = bytearray()
@@ -65,6 +73,21 @@ def in_service(
         _trace(handle, f"{resource.role}$", argv, output, began, evidence)
 
 
+def note_copy(handle: Handle, resource: Resource) -> None:
+    if resource.facts and resource.facts.mode == "copy":
+        fetch = f"orch cp {handle.id} {resource.role}:PATH DESTINATION"
+        handle.emit("note", f"This runs in a copy of the worktree, and its edits stay there. `{fetch}` fetches a file.")
+
+
+def attach(handle: Handle, resource: Resource, stdin: int, write: Write) -> None:
+    """The last lines come first, as they show where a debugger has stopped."""
+    require_running(handle, resource)
+    handle.emit("note", f"Attached to {resource.role}. Ctrl-C detaches, and leaves it running.")
+    for piece in handle.runtime.log_pieces(resource.id, tail=_RECENT_LINES):
+        write(1, piece)
+    handle.runtime.join(resource.id, stdin, write)
+
+
 def psql(handle: Handle, owned: Inventory, access: Access, *, read_only: bool) -> tuple[Resource, dict[str, str]]:
     """Where to run `psql`, and its variables. After a failed first build, that is the database that was kept."""
     role = READ_ROLE if read_only else EXEC_ROLE
@@ -73,7 +96,7 @@ def psql(handle: Handle, owned: Inventory, access: Access, *, read_only: bool) -
         name = handle.folder.recall().builder_database
         return builder, {"PGUSER": role, "PGDATABASE": name, "PGPASSWORD": PLACEHOLDER}
     own = access.credentials
-    return access.service(DATABASE), {"PGUSER": role, "PGDATABASE": own.name, "PGPASSWORD": own.password}
+    return access.service(DATABASE), {"PGUSER": role, "PGDATABASE": own.app_database, "PGPASSWORD": own.password}
 
 
 def host_variables(owned: Inventory, address: variables.Address, inside: Mapping[str, str]) -> dict[str, str]:
@@ -88,6 +111,12 @@ def host_variables(owned: Inventory, address: variables.Address, inside: Mapping
             here = host_url(facts.web_url, address(role, facts.ports[0][0]))
             result = {name: value.replace(facts.web_url, here) for name, value in result.items()}
     return result
+
+
+def with_free_port(own: Mapping[str, str]) -> dict[str, str]:
+    """For a server that is started on the host, since the app's own port is taken."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return {**own, "PORT": str(probe.getsockname()[1])} if "PORT" in own else dict(own)
 
 
 def host_url(url: str, address: tuple[str, int]) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+from orchestrator.core import concurrency
 from orchestrator.core.errors import OrchError
 from orchestrator.lifecycle.data import layers
 from orchestrator.runtime import labels
@@ -91,6 +92,15 @@ def create(
     return dataset
 
 
+def create_blank(provisioner: Provisioner, id: str, count: int, frozen: Sequence[str]) -> Dataset:
+    """An environment's first dataset, with `count` empty layers for the caller to fill, above the frozen ones."""
+    roles = [layer_role(id), *(layer_role(f"{id}.{index}") for index in range(1, count))]
+    stack = [*map(provisioner.owner.name, roles), *frozen]
+    dataset = put(provisioner, Dataset(id=id, number=1, layers=stack, prefix=new_prefix(id)))
+    concurrency.each(provisioner.volume, roles)
+    return dataset
+
+
 def mounts(provisioner: Provisioner, dataset: Dataset, image_volumes: Sequence[str]) -> list[Mount]:
     """What the server mounts. The record's volume is the overlay's work folder, and stands in for the image's own."""
     work = _volume_of(provisioner.inventory, dataset)
@@ -101,11 +111,16 @@ def mounts(provisioner: Provisioner, dataset: Dataset, image_volumes: Sequence[s
 
 def copy_volumes(source: Provisioner, old_prefix: str, target: Provisioner, prefix: str) -> None:
     """Copies the services' volumes, which nothing may be writing to."""
+    layers.copy(source, target, blank_volumes(source, old_prefix, target, prefix))
+
+
+def blank_volumes(source: Provisioner, old_prefix: str, target: Provisioner, prefix: str) -> dict[str, str]:
+    """Makes an empty volume for each of the services'. Returns their names, by those of the originals."""
     pairs = {}
     for volume in source.inventory.of("volume", old_prefix):
         kept = {name: value for name, value in volume.labels.items() if name == labels.MOUNT_POINT}
         pairs[volume.name] = target.volume(prefix + volume.role.removeprefix(old_prefix), kept).name
-    layers.copy(source, target, pairs)
+    return pairs
 
 
 def named_checkpoints(owned: Inventory) -> dict[str, Checkpoint]:

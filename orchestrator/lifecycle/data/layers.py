@@ -15,6 +15,8 @@ from orchestrator.runtime.specs import Mount, Stack
 
 FOLDER = "/orch/db"
 """Where a server has the stack."""
+HELD = "/orch/layers"
+"""Where it has each layer, by its number from the top."""
 _TALLEST = 20
 
 
@@ -42,7 +44,7 @@ def mounts(provisioner: Provisioner, layers: Sequence[str], work: Resource, role
     if not layers[1:]:
         return [Mount(layers[0], FOLDER)]
     overlay = provisioner.volume(role, stack=Stack(layers[1:], layers[0], work.name))
-    held = [Mount(name, f"/orch/layers/{index}", read_only=True) for index, name in enumerate(layers)]
+    held = [Mount(name, f"{HELD}/{index}", read_only=True) for index, name in enumerate(layers)]
     return [Mount(overlay.name, FOLDER), *held]
 
 

@@ -18,11 +18,11 @@ def recover(handle: Handle, worktree: Worktree | None = None) -> list[str]:
     provisioner = Provisioner.of(handle, owned)
     notes = []
     for transaction in reversed(owned.stored(Transaction)):
-        from orchestrator.lifecycle.data.replacement import roll_back
+        from orchestrator.lifecycle.data.replacement import REPLACING, roll_back
 
-        if transaction.verb in ("reset", "restore"):
+        if transaction.verb in REPLACING:
             kept = f" What it had put in place is kept as `{INTERRUPTED}`." if _keep(provisioner, transaction) else ""
-            notes.append(f"A {transaction.verb} was cut short, and has been undone.{kept}")
+            notes.append(f"The last {transaction.verb} was cut short, and has been undone.{kept}")
         roll_back(provisioner, transaction)
     notes += upgrade.to_volumes(provisioner)
     datasets.drop_superseded(provisioner)

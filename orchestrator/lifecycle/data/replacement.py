@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
-from orchestrator.core import state
+from orchestrator.core import concurrency, state
 from orchestrator.core.errors import OrchError
 from orchestrator.core.roles import DATABASE
 from orchestrator.git import checkpoints
@@ -22,6 +22,7 @@ from orchestrator.runtime.labels import Checkpoint, Dataset, Transaction, Verb
 from orchestrator.runtime.provisioner import Provisioner
 from orchestrator.runtime.states import ContainerState
 
+REPLACING: tuple[Verb, ...] = ("reset", "restore", "import", "seed")
 _NOT_THE_DATAS_FAULT = ("start", "verify-user-path")
 
 
@@ -39,10 +40,10 @@ class Replacement:
         """Sets the data aside as a checkpoint, and with it the files if `commit` is to replace those."""
         old = provisioner.inventory.dataset
         name = f"before-{self.verb}"
-        size = database_bytes(provisioner)
+        size = concurrency.spawn(lambda: database_bytes(provisioner))
         self._states = provisioner.states()
         self._running = pausing.running(provisioner)
-        pausing.halt(provisioner)
+        pausing.halt(provisioner, meanwhile=size)
         server.stop(provisioner)
         self.transaction = datasets.begin(provisioner, self.verb, commit=commit)
         before = Checkpoint(
@@ -51,7 +52,7 @@ class Replacement:
             number=datasets.next_number(provisioner.inventory, name),
             layers=old.layers if old else [],
             prefix=old.prefix if old else datasets.new_prefix(datasets.new_id()),
-            bytes=size,
+            bytes=size.result(),
         )
         return files.save(provisioner, worktree, before) if worktree and commit else datasets.put(provisioner, before)
 
@@ -61,7 +62,7 @@ class Replacement:
         old = provisioner.inventory.dataset
         for resource in _bound_to(provisioner, provisioner.inventory.of("volume", old.prefix) if old else []):
             if resource.role == DATABASE:
-                provisioner.remove([resource])
+                provisioner.remove([resource], routine=True)
             else:
                 retire(run, provisioner, resource)
         id = self.transaction.id
@@ -109,10 +110,11 @@ def roll_back(provisioner: Provisioner, transaction: Transaction) -> None:
     """Also for a transaction whose command was killed."""
     provisioner.tidy()
     dataset = provisioner.inventory.dataset
-    if dataset and dataset.id == transaction.id and transaction.verb in ("build", "reset", "restore"):
+    if dataset and dataset.id == transaction.id and transaction.verb in ("build", *REPLACING):
         pausing.halt(provisioner)
         server.stop(provisioner)
-        provisioner.remove(_bound_to(provisioner, datasets.on_trial(provisioner.inventory, transaction)))
+        on_trial = datasets.on_trial(provisioner.inventory, transaction)
+        provisioner.remove(_bound_to(provisioner, on_trial), routine=True)
     before = next((each for each in provisioner.inventory.stored(Checkpoint) if each.id == transaction.id), None)
     worktree = provisioner.handle.find_worktree(provisioner.owner) if transaction.commit and before else None
     if worktree and before and transaction.commit and not guard.protected_branch(worktree, provisioner.inventory):
@@ -160,7 +162,8 @@ def _can_return(provisioner: Provisioner, old: ContainerState) -> bool:
 def _say_undone(handle: Handle, error: OrchError, verb: Verb, *, may_force: bool) -> None:
     """The usual next step would lead to the data that failed, which has gone."""
     error.message += f" The {verb} was undone, and the data is as it was."
-    error.repair = f"Fix the cause, then {verb} again."
+    if error.code != "restore-failed":
+        error.repair = f"Fix the cause, then {verb} again."
     if may_force:
         error.repair += " With --force, the new data stays although it is not ready."
     if error.receipt and error.receipt.error:

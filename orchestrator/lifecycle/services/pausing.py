@@ -1,7 +1,9 @@
 """Stops an environment's services and starts them again, from their labels alone."""
 
 from collections.abc import Collection, Iterator
+from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager, suppress
+from typing import Any
 
 from orchestrator.core.errors import OrchError
 from orchestrator.core.roles import APP, DATABASE
@@ -16,9 +18,9 @@ _LIVE = ("running", "paused", "restarting")
 
 
 @contextmanager
-def paused(provisioner: Provisioner) -> Iterator[None]:
+def paused(provisioner: Provisioner, meanwhile: Future[Any] | None = None) -> Iterator[None]:
     """The database and the sidecars agree while all are stopped. What was running runs again afterwards."""
-    stopped = halt(provisioner)
+    stopped = halt(provisioner, meanwhile)
     try:
         yield
     except BaseException:
@@ -32,10 +34,14 @@ def running(provisioner: Provisioner) -> list[str]:
     return [role for role, resource in provisioner.inventory.services.items() if resource.state in _LIVE]
 
 
-def halt(provisioner: Provisioner) -> list[str]:
-    """Those that write go first, then those that they write to. Returns the roles that were running."""
+def halt(provisioner: Provisioner, meanwhile: Future[Any] | None = None) -> list[str]:
+    """Those that write go first, then those that they write to. Returns the roles that were running.
+
+    `meanwhile` is work that needs the database, which stays up until that has ended.
+    """
     code, stores = _split(provisioner, running(provisioner))
     provisioner.stop(code)
+    wait([meanwhile] if meanwhile else [])
     provisioner.stop(stores)
     return [resource.role for resource in (*code, *stores)]
 
