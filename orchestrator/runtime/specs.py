@@ -35,7 +35,7 @@ class ContainerSpec:
     in_memory: Sequence[str] = ()
     """Folders that anyone may write to, and that keep nothing."""
     network: str = "none"
-    """A network's name, `none`, or `bridge` for one with only a route out."""
+    """A network's name, `none`, `bridge` for one with only a route out, or `container:ID` to share that one's."""
     network_id: str = ""
     hosts: Sequence[str] = ()
     ports: Mapping[int, int] = field(default_factory=dict)

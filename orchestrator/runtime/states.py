@@ -64,6 +64,7 @@ class ContainerState:
     created: int
     started: int
     started_at: str
+    finished: int
     mounts: list[Mount]
     """All that it really has, which may be more than its spec asked for."""
     links: dict[str, Link]

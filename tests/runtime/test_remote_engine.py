@@ -62,12 +62,16 @@ def remote(builds, tmp_path_factory):
 
 @pytest.fixture
 def api(remote):
-    """The second engine, asked without orch. Each test must leave it as empty as it found it."""
+    """The second engine, asked without orch. Each test must leave it as it found it, but for the snapshots."""
     with closing(Connection(remote.socket_endpoint)) as connection:
         yield observer(connection)
         left = [
             *observer(connection).containers(all=True),
-            *observer(connection).volumes()["Volumes"],
+            *(
+                each
+                for each in observer(connection).volumes()["Volumes"]
+                if "orch.cache.key" not in (each["Labels"] or ())
+            ),
             *observer(connection).networks(filters={"type": "custom"}),
         ]
         with mock.patch.dict(os.environ, remote.socket_variables):  # So that one failure does not fail the next test.

@@ -130,6 +130,7 @@ def container(document: Json) -> ContainerState:
         created=nanoseconds(document["Created"]),
         started=max(nanoseconds(state["StartedAt"]), 0),
         started_at=state["StartedAt"],
+        finished=max(nanoseconds(state["FinishedAt"]), 0),
         mounts=[_on_our_host(_real_mount(each), document) for each in document["Mounts"]],
         links={name: _link(each) for name, each in network["Networks"].items()},
         published={
