@@ -56,7 +56,7 @@ def _why_stale(entry: CacheEntry, days: float) -> str | None:
 
 def _unneeded_snapshots(runtime: Runtime, days: float, leaving: Collection[str]) -> list[tuple[str, CacheEntry]]:
     listed = {each.name: each.labels for each in runtime.search("volume", CacheEntry.select())}
-    entries = {name: entry for name, found in listed.items() if (entry := CacheEntry.read(found))}
+    entries = {name: entry for name, found in listed.items() if (entry := CacheEntry.read(found)) and entry.is_ours}
     stacks = {name: json.loads(listed[name][labels.LAYERS]) for name in entries if labels.LAYERS in listed[name]}
     needed = {layer for name, layers in stacks.items() if not _why_stale(entries[name], days) for layer in layers}
     for volume in runtime.search("volume", [labels.DATA]):

@@ -9,7 +9,7 @@ from functools import partial
 from orchestrator.core import concurrency
 from orchestrator.core.errors import OrchError
 from orchestrator.core.state import StateFolder
-from orchestrator.runtime import endpoints, inventory
+from orchestrator.runtime import endpoints, inventory, labels
 from orchestrator.runtime.endpoints import Endpoint
 from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.inventory import Inventory
@@ -47,7 +47,7 @@ def taken() -> Iterator[Survey]:
 
 
 def is_ours(owned: Inventory) -> bool:
-    return all(getattr(resource.owner, name) == value for name, value in ours().items() for resource in owned.resources)
+    return all(labels.is_ours(resource.owner.host, resource.owner.home) for resource in owned.resources)
 
 
 def state_folders() -> list[StateFolder]:

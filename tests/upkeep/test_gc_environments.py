@@ -112,9 +112,11 @@ def test_many_are_collected_with_no_state_and_from_any_folder(notes, branch, hom
 def test_another_machines_or_homes_environment_is_not_judged(notes, tree, home, claim, label):
     objects = claim(tree, **{label: f"/elsewhere/{tree.id}"})
     mark = f"orch.instance={objects.owner.instance}"
+    if label == "host":  # As a machine that shares the home folder would have recorded it.
+        remember(objects.handle.folder, engine={"url": "unix:///elsewhere/docker.sock"})
     try:
         forget(notes, tree)
-        assert verdicts(notes.json("gc", "--missing")) == {tree.id: ("state-folder", "kept")}
+        assert verdicts(notes.json("gc", "--missing")).get(tree.id) in (None, ("state-folder", "kept"))
         assert labelled(mark)
     finally:
         remove_labelled(mark)
