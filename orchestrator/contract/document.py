@@ -65,10 +65,10 @@ def read(data: bytes, name: str) -> Node:
         line = data.count(b"\n", 0, error.position) + 1
         raise invalid(name, line, f"this is not UTF-8 text ({error.reason})", "Save the file as UTF-8.") from error
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, data, name) from error
+        raise syntax_error(error, data, name) from error
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, name: str) -> OrchError:
+def syntax_error(error: yaml.MarkedYAMLError, data: bytes, name: str) -> OrchError:
     lines = data.splitlines() or [b""]
     index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     if re.match(rb" *\t", lines[index]):

@@ -58,7 +58,7 @@ def test_an_everyday_file_becomes_the_model(contract):
             links: ["cache:kv"]
             restart: always
             depends_on: {postgres: {condition: service_healthy}, migrate: {condition: service_completed_successfully}}
-            deploy: {resources: {limits: {memory: 50M, cpus: "0.5", pids: 64}}}
+            deploy: {resources: {limits: {memory: 50M, cpus: "0.5", pids: 64}}, update_config: {order: start-first}}
           migrate: {image: shop, command: [migrate], entrypoint: "", depends_on: [postgres]}
           job.runner: {build: ./jobs, depends_on: [web], ports: ["5678:5678"]}
           cache:
@@ -76,8 +76,9 @@ def test_an_everyday_file_becomes_the_model(contract):
             environment: {POSTGRES_USER: shop, POSTGRES_DB: sales, POSTGRES_PASSWORD: pa$$s, PGDATA: /pg/x, TZ: UTC}
             ports: ["5432:5432"]
             shm_size: 1g
-            volumes: ["~/pg:/pg", "./init.sql:/docker-entrypoint-initdb.d/1.sql"]
-            healthcheck: {test: pg_isready}
+            volumes: ["~/pg:/pg", "./init.sql:/docker-entrypoint-initdb.d/1.sql", "./jobs:/checks"]
+            healthcheck: {test: /checks/ready.sh}
+            user: "1000"
         volumes: {media: {name: fixed, external: true}}
         networks: {back: {name: shared, external: true}}
         """,
@@ -302,7 +303,8 @@ def test_a_dotenv_linked_from_outside_is_refused(refusal, tmp_path):
         (WEB, "compose: {app: web}\napp: text", "`app` must be a mapping"),
         (WEB + "  a: {image: postgres}\n  b: {image: postgres}", "compose: {app: web}", "several Postgres"),
         ("services: {web: {image: '${NEEDED:?set it}'}}", "compose: {app: web}", "NEEDED"),
-        ("services: [", "compose: {app: web}", "compose.yaml cannot be read"),
+        ("services: [", "compose: {app: web}", "compose.yaml, line 1: this is not valid YAML"),
+        ("services:\n\tweb: {}", "compose: {app: web}", "compose.yaml, line 2: a tab"),
     ],
 )
 def test_mistakes_are_explained(refusal, compose, own, cause):

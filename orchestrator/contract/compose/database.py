@@ -20,7 +20,7 @@ def is_postgres(service: Entries) -> bool:
 
 
 class DatabaseTranslation(Translation):
-    """orch decides where the data lives, how the server is published, and when it is ready."""
+    """orch decides where the data lives and who owns it, how the server is published, and when it is ready."""
 
     options = Options
 
@@ -58,9 +58,7 @@ class DatabaseTranslation(Translation):
 
     def _translate_key(self, key: str, value: Any) -> None:
         match key:
-            case "environment" | "env_file" | "ports" | "expose" | "healthcheck":
-                pass
-            case "user" if value in ("postgres", "postgres:postgres"):
+            case "environment" | "env_file" | "ports" | "expose" | "healthcheck" | "user" | "init":
                 pass
             case "build":
                 raise ValueError("orch does not build the database's image; name one in `database.image`")
@@ -70,7 +68,7 @@ class DatabaseTranslation(Translation):
                 self.result["settings"] = syntax.server_settings(literal(value))
             case "volumes":
                 for entry in value:
-                    if entry["type"] == "bind" and not self._holds_data(entry["target"]):
+                    if entry["type"] == "bind" and not self._is_unused(entry["target"]):
                         self._add_init_script(mounts.volume(self.project, entry))
             case "secrets" | "configs":
                 for entry in value:
@@ -79,10 +77,18 @@ class DatabaseTranslation(Translation):
                         self._add_init_script(mount)
             case "tmpfs":
                 self._add(key, [entry for entry in literal(value) if not self._holds_data(entry.partition(":")[0])])
-            case "entrypoint" | "user" | "working_dir" | "depends_on" | "develop":
+            case "entrypoint" | "working_dir" | "depends_on" | "develop":
                 raise ValueError("orch does not honour it on the database")
             case _:
                 super()._translate_key(key, value)
+
+    def _is_unused(self, target: str) -> bool:
+        """Whether the bind is for the data or for the health check, both of which orch replaces."""
+        test = self.service.get("healthcheck", {}).get("test", [])
+        programs = [PurePosixPath(word) for word in " ".join(test).split() if word.startswith("/")]
+        return self._holds_data(target) or any(
+            each.is_relative_to(target) and _INIT not in each.parents for each in programs
+        )
 
     def _holds_data(self, target: str) -> bool:
         path = PurePosixPath(target)

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from orchestrator.contract.document import LOADER, MAX_BYTES
+from orchestrator.contract.document import LOADER, MAX_BYTES, syntax_error
 from orchestrator.core import dotenv
 from orchestrator.core.errors import OrchError
 
@@ -107,6 +107,8 @@ class Sources:
             if not file.is_file() or file.stat().st_size > MAX_BYTES:
                 raise OrchError("invalid-contract", f"{name} is not a file of at most 1 MB.", "Check `compose.files`.")
             return list(yaml.load_all(file.read_bytes(), LOADER))
+        except yaml.MarkedYAMLError as error:
+            raise syntax_error(error, file.read_bytes(), name) from error
         except (OSError, yaml.YAMLError, RecursionError) as error:
             raise OrchError("invalid-contract", f"{name} cannot be read: {error}", "Fix that file.") from error
 

@@ -22,6 +22,8 @@ _NOT_ISOLATED = (
     "privileged network_mode pid ipc uts userns_mode cgroup cgroup_parent devices device_cgroup_rules gpus "
     "external_links use_api_socket"
 )
+_FOR_SWARM = ("labels", "placement", "endpoint_mode", "update_config", "rollback_config")
+"""Under `deploy`. Compose, too, does nothing with them."""
 _RESOURCES = {
     "limits": {"memory": "mem_limit", "cpus": "cpus", "pids": "pids_limit"},
     "reservations": {"memory": "mem_reservation", "cpus": ""},  # Compose itself reserves no CPUs.
@@ -183,7 +185,7 @@ class Translation:
         }
 
     def _deploy(self, deploy: Entries) -> None:
-        only(deploy, "resources", "replicas", "restart_policy", "mode")
+        only(deploy, "resources", "replicas", "restart_policy", "mode", *_FOR_SWARM)
         if deploy.get("replicas", 1) != 1:
             raise ValueError("orch runs one container for each service, so it does not honour `replicas`")
         for part, keys in _RESOURCES.items():

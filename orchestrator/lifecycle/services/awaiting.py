@@ -9,6 +9,7 @@ from orchestrator.plan.plan import Plan
 from orchestrator.plan.services import ServicePlan
 from orchestrator.runtime.errors import Refusal
 from orchestrator.runtime.inventory import Resource
+from orchestrator.runtime.states import ContainerState
 
 _ONCE_SECONDS = 900
 """A service that runs to its end is often a migration, and gets the time of one."""
@@ -45,6 +46,14 @@ def until_started(
     for probe in probes:
         readiness.wait(runtime, container, probe, seconds, pause=run.background.pause, each_second=each_second)
     review()
+
+
+def is_in_order(service: ServicePlan, state: ContainerState) -> bool:
+    """A service that may finish must do so in its time to start. One that ends later was a worker, and has stopped."""
+    if service.spec.once:
+        return state.has_succeeded
+    is_in_time = state.finished - state.started <= service.spec.start_timeout * 10**9
+    return state.status == "running" or (service.conduct.may_finish and state.has_succeeded and is_in_time)
 
 
 def _health_test(run: Run, plan: Plan, service: ServicePlan, container: Resource) -> list[str] | None:
