@@ -12,6 +12,8 @@ import pytest
 from dotenv import dotenv_values
 from support.trees import ORCH
 
+from orchestrator.core import concurrency
+
 AWKWARD = 'it\'s "quoted"\nand $(split) \\ é'
 
 
@@ -69,6 +71,12 @@ def test_a_terminal_gets_a_terminal_and_live_progress(live):
     assert "✓" in seen
     assert seen.endswith("isolation=verified cleanupScope=task-only\r\n")
     assert "\x1b" not in live.orch("health").stderr
+
+
+def test_shell_and_a_free_port(live):
+    assert live.orch("shell", stdin="ls app.py; exit 3", code=3).stdout == "app.py\n"
+    script = "import os, socket; socket.create_server(('127.0.0.1', int(os.environ['PORT'])))"
+    live.orch("run", "--", sys.executable, "-c", script)
 
 
 def test_a_pipe_gets_the_very_bytes_and_a_terminal_no_secret(live):
@@ -151,3 +159,39 @@ def test_ls_open_and_completion(live):
     assert "_ORCH_COMPLETE" in live.orch("completion", "bash").stdout
     words = {"_ORCH_COMPLETE": "bash_complete", "COMP_WORDS": "orch down dai", "COMP_CWORD": "2"}
     assert live.orch(env=words).stdout == "plain,daily\n"
+
+
+def test_a_debugger_is_attached_to_and_restart_and_migrate_do_their_part_again(tree):
+    tree.edit(
+        "app.py", "    def do_GET(self):\n", "    def do_GET(self):\n        if self.path == '/stop': breakpoint()\n"
+    )
+    tree.up()
+    ours, theirs = pty.openpty()
+    seen = b""
+
+    def until(text):
+        nonlocal seen
+        while text not in seen:
+            seen += os.read(ours, 4096)
+
+    with subprocess.Popen([ORCH, "attach"], cwd=tree.path, stdin=theirs, stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        try:
+            until(b"notes is starting")
+            url = tree.json("env")["APP_URL"]
+            page = concurrency.spawn(lambda: urllib.request.urlopen(f"{url}/stop").read())
+            until(b"(Pdb)")
+            os.write(ours, b"p self.path.upper()\nc\n")
+            until(b"'/STOP'")
+            assert b"Sign in" in page.result()
+            os.write(ours, b"\x03")
+            assert process.wait() == 0
+        finally:
+            process.kill()
+            os.close(ours)
+    tree.health()
+
+    assert "no service called web" in tree.json("restart", "-s", "web", code=2)["error"]["message"]
+    tree.orch("restart")
+    assert tree.orch("logs", "-s", "app").stdout.count("notes is starting") == 2
+    assert "$ python manage.py migrate" in tree.orch("migrate").stderr

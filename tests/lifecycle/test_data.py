@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
-from support.trees import Tree, engine, git
+import pytest
+from support.trees import LONG, Tree, engine, git
+
+from orchestrator.lifecycle.data import own_layers
 
 SET = "import socket; s = socket.create_connection(('cache', 6379)); s.sendall(b'incr seeded\\r\\n'); s.recv(9)"
 
@@ -124,15 +127,49 @@ def test_a_fork_has_its_parents_commit_and_data_and_outlives_it(tree):
     tree.commit()
     tree.up()
     tree.add_note("parent")
+    gone = tree.sql("select pg_relation_filepath('applied')")[0]
+    tree.sql("vacuum full applied")  # It deletes a file that the snapshot has.
+    tree.orch("checkpoint", "one")
     name = f"{tree.id}-fork"
     fork = Tree(Path(tree.json("new", name, "--from", tree.id)["worktree"]["path"]), name)
     assert (fork.path / "feature.txt").exists()
+    with tree.environment() as one, fork.environment() as other:
+        theirs, ours = (each.handle.inventory().dataset.layers for each in (one, other))
+    assert theirs[2:] == ours[2:] != []
+    assert not set(theirs[:2]) & set(ours)
+    assert fork.sql(f"select (pg_stat_file('{gone}', true)).size") == [None]
     fork.add_note("fork")
     assert tree.notes() == ["first", "parent"]
     assert tree.json("env")["PGPASSWORD"] != fork.json("env")["PGPASSWORD"]
     tree.health()
     tree.orch("new", name, "--from", tree.id)
-    tree.orch("down", tree.id)
+    assert [each["status"] for each in tree.json("down", "no-such-id", tree.id, code=2)] == ["failed", "removed"]
     fork.health()
     assert fork.notes() == ["first", "parent", "fork"]
     fork.orch("down", name, "--worktree")
+
+
+def test_copies_of_layers_hide_only_what_a_device_marks_as_deleted():
+    files = [{"./new"}, {"./base", "./base/2"}, {"./base", "./base/1", "./old", "./old/1", "./older"}]
+    shown = own_layers.shown_by_copies(files, [{"./base/2"}, {"./old"}, set()])
+    assert shown == {"./new", "./base", "./base/1", "./older"}
+
+
+if LONG:
+
+    @pytest.mark.parametrize("is_remade", [False, True])
+    def test_a_fork_of_a_stopped_parent_has_no_file_of_a_folder_that_was_made_again(tree, is_remade):
+        tree.up()
+        listing = ["exec", "-s", "db", "--", "ls", "/orch/db/data/base/1"]
+        if is_remade:
+            script = "cd /orch/db/data/base && rm -r 1 && mkdir 1 && touch 1/only"
+            tree.orch("exec", "-s", "db", "--", "sh", "-c", script)
+        expected = tree.orch(*listing).stdout
+        tree.orch("stop")
+        name = f"{tree.id}-fork"
+        fork = Tree(Path(tree.json("new", name, "--from", tree.id)["worktree"]["path"]), name)
+        assert fork.orch(*listing).stdout == expected
+        with fork.environment() as environment:
+            assert (len(environment.handle.inventory().dataset.layers) == 1) == is_remade
+        fork.orch("down", name, tree.id, "--worktree")
+        assert not (fork.path.exists() or tree.path.exists())

@@ -11,6 +11,7 @@ from support.trees import Tree, git, image
 
 from orchestrator import Environment
 from orchestrator.git.packing import Packer
+from orchestrator.lifecycle.volumes import volume_files
 
 
 def archived(receipt, name):
@@ -59,6 +60,26 @@ def test_files_made_in_a_copy_survive_a_refresh_and_down(tree):
     assert not tree.objects()
 
 
+def test_a_large_copy_is_refreshed_without_being_read_and_loses_nothing(tree, monkeypatch):
+    tree.contract(protectedBranches=[tree.id[:5] + "*"])
+    for number in range(2000):
+        tree.write(f"many/{number}.txt", "given")
+    tree.commit()
+    receipt = tree.up()
+    script = "cp -p many/1.txt /tmp/time; echo mine >many/1.txt; touch -r /tmp/time many/1.txt; rm many/2.txt"
+    done = tree.orch("exec", "--", "sh", "-c", f"{script}; echo made >made.txt; echo inside >taken.txt")
+    assert "edits stay there" in done.stderr
+
+    tree.write("many/3.txt", "edited")
+    tree.write("taken.txt", "outside")
+    (tree.path / "many/4.txt").unlink()
+    monkeypatch.delattr(volume_files, "walk")
+    with tree.environment() as environment:
+        assert any("made.txt, many/1.txt, taken.txt" in note for note in environment.up().notes)
+    assert tree.sh("cat many/[1-4].txt taken.txt made.txt") == "givengiveneditedoutsidemade"
+    assert archived(receipt, "many/1.txt") + archived(receipt, "taken.txt") == ["mine\n", "inside\n"]
+
+
 def test_a_copy_that_was_cut_short_keeps_no_file_that_has_since_been_deleted(tree, monkeypatch):
     tree.contract(protectedBranches=[tree.id[:5] + "*"])
     tree.up()
@@ -69,7 +90,7 @@ def test_a_copy_that_was_cut_short_keeps_no_file_that_has_since_been_deleted(tre
 
     def pack_then_delete(packer, file, target, rest):
         pack(packer, file, target, rest)
-        if file in doomed and target == "/copy":
+        if file in doomed and target == volume_files.ROOT:
             for path in doomed:
                 path.unlink()
 
