@@ -61,6 +61,7 @@ verify:
       - see: The latest decisions
       - click: Sign out
       - see: Welcome back
+    expect: {consoleErrors: 0, failedRequests: 0}
 
 task: {verify: python -m unittest}
 

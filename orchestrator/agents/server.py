@@ -25,9 +25,14 @@ from orchestrator.version import __version__
 Work = Callable[..., str | Path]
 
 _DIRECT = ("exec", "logs", "sql")
-_QUEUED = ("health", "screenshot", "checkpoint", "restore", "repair")
+_BROWSER = [f"browser_{verb}" for verb in ("open", "click", "fill", "select", "press", "snapshot", "screenshot")]
+_PAGES = ("request", *_BROWSER)
+"""Their `timeout` is the page's alone."""
+_QUEUED = (*_PAGES, "screenshot", "health", "check", "restart", "repair", "reset", "checkpoint", "restore")
 """They take the environment's lock, and wait their turn here, so that an interrupt reaches no other call."""
-_READ_ONLY = ("logs", "sql", "screenshot")
+_READ_ONLY = ("logs", "sql", "screenshot", "browser_open", "browser_snapshot", "browser_screenshot")
+_LOGIN_SECONDS = 120
+"""To start the browser and log in."""
 _SPARE_SECONDS = 30
 """For a command or query to keep its own time limit, and so return what it has."""
 _ENDING_TRIES = 20
@@ -35,7 +40,7 @@ _ENDING_TRIES = 20
 
 def serve(environment_id: str | None) -> None:
     toolbox = Toolbox(environment_id, Path.cwd())
-    with closing(toolbox.environment), ThreadPoolExecutor(32) as threads:
+    with closing(toolbox), ThreadPoolExecutor(32) as threads:
         calls = _Calls(toolbox, threads)
         for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(signum) != signal.SIG_IGN:
@@ -49,7 +54,8 @@ def _server(toolbox: Toolbox, calls: "_Calls") -> MCPServer[object]:
         version=__version__,
         log_level="WARNING",
         instructions=f"These tools work on {toolbox.handle.id}: this worktree's own app and Postgres. Call `health` "
-        "before you blame the code for a failure. After you edit files, `repair` restarts the app with them.",
+        "before you blame the code for a failure. After you edit files, `restart` runs the app with them. "
+        "Checks try only some paths, so use what you changed: `browser_open`, then `browser_click`.",
     )
     for name in (*_DIRECT, *_QUEUED):
         annotations = ToolAnnotations(read_only_hint=True) if name in _READ_ONLY else None
@@ -76,8 +82,9 @@ class _Calls:
             if work.__name__ in _DIRECT:
                 return await self._run(work, arguments, [], arguments.get("timeout", 0) + _SPARE_SECONDS)
             endings = [lambda: self._toolbox.handle.interrupt()]
+            timeout = arguments.get("timeout", 0) + (_LOGIN_SECONDS if work.__name__ in _PAGES else 0)
             async with self._queue:
-                return await self._run(work, arguments, endings, arguments["timeout"])
+                return await self._run(work, arguments, endings, timeout)
 
         return call
 

@@ -6,6 +6,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.checks.target import Target
 from orchestrator.core.templates import REFERENCE, substitute
+from orchestrator.plan.variables import name_of
 
 _LOGIN_PATH = re.compile(r"/(log|sign)[-_]?in(\.\w+)?/?$", re.IGNORECASE)
 
@@ -51,8 +52,10 @@ def resolve(attempt: Attempt, template: str) -> str:
         raise Failed(f"the service {attempt.check.service} has no HTTP address")
     first = REFERENCE.match(template)
     link = first[0] if first else ""
+    for_browser = {name_of(service, "URL"): url for service, url in attempt.target.urls.items()}
     rest = substitute(template.removeprefix(link), lambda name: quote(value(name), safe=""))
-    url = join(attempt.target.urls[attempt.check.service], substitute(link, value) + rest)
+    start = substitute(link, lambda name: for_browser.get(name) or value(name))
+    url = join(attempt.target.urls[attempt.check.service], start + rest)
     service_at(attempt.target, url)
     return url
 
@@ -78,7 +81,3 @@ def moved(url: str, asked: str) -> bool:
 
 def named_login(url: str) -> bool:
     return bool(_LOGIN_PATH.search(path_of(url)))
-
-
-def not_logged_in(subject: str, url: str) -> Failed:
-    return Failed(f"{subject}, which asks for a login; if that is meant, add `expect: {{path: {path_of(url)}}}`")

@@ -3,11 +3,11 @@
 import html
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, quote_plus, unquote
 
 from orchestrator.checks.target import Outcome, Target
@@ -15,6 +15,9 @@ from orchestrator.contract.checks import Capture, Check
 from orchestrator.contract.scalars import map_scalars
 from orchestrator.contract.section import suggest
 from orchestrator.core.templates import substitute
+
+if TYPE_CHECKING:
+    from orchestrator.checks.page_log import Entries
 
 _SHORTEST_SECRET = 8  # Hiding every `1` because a row's ID was captured would make the evidence unreadable.
 _TEXT_LIMIT = 20_000
@@ -46,10 +49,13 @@ class Session:
 class Attempt:
     """One run of one check."""
 
-    def __init__(self, check: Check, target: Target, session: Session) -> None:
+    def __init__(self, check: Check, target: Target, session: Session, *, judge: bool = True) -> None:
         self.check = check
         self.target = target
         self.session = session
+        self.judge = judge
+        """Without it, the steps are taken and any answer will do."""
+        self.next_step = ""
         self.screenshots: list[Path] = []
         self._notes: list[str] = []
         self._started = time.monotonic()
@@ -109,7 +115,16 @@ class Attempt:
 
     def outcome(self, passed: bool, summary: str) -> Outcome:
         evidence = "".join(f"{clip(self.hide(note))}\n" for note in self._notes)
-        return Outcome(passed, self.brief(summary, 600), evidence, tuple(self.screenshots))
+        return Outcome(passed, self.brief(summary, 600), evidence, tuple(self.screenshots), self.next_step)
+
+
+def listed(attempt: Attempt, groups: "Iterable[Entries]") -> list[str]:
+    """A heading for each group that is not empty, and a short line for each entry."""
+    lines = []
+    for entries in groups:
+        if entries.count:
+            lines += [f"{entries}:", *(f"  {attempt.brief(text, 400)}" for text in entries.kept)]
+    return lines
 
 
 def clip(text: str) -> str:

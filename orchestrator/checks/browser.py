@@ -15,13 +15,16 @@ from orchestrator.core.errors import OrchError
 
 INSTALL = "Install Chromium or Chrome, or run `python -m playwright install --with-deps chromium`."
 
-_PLAYWRIGHTS = (  # The headless shell comes first, as it starts fastest.
+# In both lists the headless shell comes first, as it starts fastest.
+_PLAYWRIGHTS = (
     "chromium_headless_shell-*/*/chrome-headless-shell",
     "chromium_headless_shell-*/*/headless_shell",
     "chromium-*/*/chrome",
     "chromium-*/*/*.app/Contents/MacOS/*",
 )
 _SYSTEMS = (
+    "chromium-headless-shell",
+    "chrome-headless-shell",
     "chromium",
     "google-chrome",
     "google-chrome-stable",

@@ -6,18 +6,21 @@ step that hangs can be cancelled. If orch is killed, the driver and the browser 
 
 import asyncio
 import os
+import re
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 from playwright.async_api import BrowserContext, Error, Page, Playwright, async_playwright
 
 from orchestrator.checks import browser
-from orchestrator.checks.addresses import host_and_port, origin
+from orchestrator.checks.addresses import origin
 from orchestrator.checks.attempt import Attempt, Failed
+from orchestrator.checks.flags import flags
+from orchestrator.checks.page_log import PageLog
 from orchestrator.checks.target import Target
 from orchestrator.checks.visit import Visit
 from orchestrator.core import concurrency
@@ -26,12 +29,26 @@ from orchestrator.core.errors import OrchError
 T = TypeVar("T")
 
 _INHERITED = ("PATH", "LANG", "TZ", "TMPDIR", "LD_LIBRARY_PATH", "FONTCONFIG_FILE", "FONTCONFIG_PATH")
-_FLAGS = ("--no-proxy-server", "--disable-background-networking", "--disable-domain-reliability", "--no-pings")
-# Whatever the flags say, Chromium 156 asks these about updates, and about the forms and passwords that it sees.
-_BACKGROUND_HOSTS = ("update.googleapis.com", "content-autofill.googleapis.com", "passwordsleakcheck-pa.googleapis.com")
 _LAUNCH_SECONDS = 60
 _CLOSE_SECONDS = 10
 _LOGIN_SECONDS = 30 * 24 * 3600
+_LOOK_SECONDS = 20
+_FRAME_SECONDS = 3
+_REACTION_SECONDS = 0.2
+"""What a page's scripts get to start their requests, and again to show the answers."""
+
+
+@dataclass(frozen=True)
+class View:
+    url: str
+    title: str
+    snapshot: str
+    """The accessibility tree, in which each element has a `ref`."""
+
+    def reads_as(self, other: "View") -> bool:
+        """Where the focus is does not count."""
+        mine, theirs = (re.sub(r" \[(active|ref=\w+)\]", "", view.snapshot) for view in (self, other))
+        return self.url == other.url and mine == theirs
 
 
 class Chromium:
@@ -40,7 +57,8 @@ class Chromium:
         self._executable = executable
         self._playwright: Playwright | None = None
         self._context: BrowserContext | None = None
-        self._rules = ""
+        self.log: PageLog
+        self._flags: list[str] = []
         self._cleared = False
         self._lock = asyncio.Lock()
         self._loop = asyncio.new_event_loop()
@@ -48,11 +66,42 @@ class Chromium:
 
     def warm(self) -> None:
         """Starts the launch and returns. If it fails, the first check tries again and reports why."""
-        asyncio.run_coroutine_threadsafe(self._page(), self._loop)
+        asyncio.run_coroutine_threadsafe(self._page(clear=True), self._loop)
 
-    def run(self, attempt: Attempt, *, judge: bool) -> str:
-        """Runs a check's steps. Without `judge`, an earlier login is kept and any page will do."""
-        return self._wait(self._run(attempt, judge))
+    def run(self, attempt: Attempt) -> str:
+        """Runs a check's steps. An earlier login is kept only for those that are not judged."""
+
+        async def visit(page: Page) -> str:
+            attempt.restart_clock()  # A slow launch is not the app's fault.
+            return await Visit(page, self.log, attempt).run()
+
+        return self._use(visit, clear=attempt.judge)
+
+    def look(self, *, settle: bool) -> View:
+        """With `settle`, it first lets the page react to the last step, which may open another."""
+
+        async def wait(_: Page) -> None:
+            await asyncio.sleep(_REACTION_SECONDS)
+            await self.log.settle()
+            await asyncio.sleep(_REACTION_SECONDS)
+
+        async def view(page: Page) -> View:
+            async with asyncio.timeout(_LOOK_SECONDS):
+                snapshot = await _snapshot(page)
+                return View(page.url, await page.title(), snapshot)
+
+        if settle:
+            self._use(wait)
+        return self._use(view)
+
+    def cookies(self) -> Sequence[Any]:
+        return self._use(lambda page: page.context.cookies())
+
+    def add_cookies(self, cookies: Sequence[Any]) -> None:
+        self._use(lambda page: page.context.add_cookies(cookies), clear=True)
+
+    def begin_closing(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._close(), self._loop)
 
     def close(self) -> None:
         self._wait(self._close())
@@ -67,38 +116,45 @@ class Chromium:
         finally:
             future.cancel()  # Ends the work if the wait was interrupted.
 
-    async def _run(self, attempt: Attempt, judge: bool) -> str:
+    def _use(self, work: Callable[[Page], Awaitable[T]], *, clear: bool = False) -> T:
+        async def on_page() -> T:
+            return await work(await self._page(clear=clear))
+
         try:
-            page = await self._page()
-            if judge and not self._cleared:
-                await asyncio.wait_for(self._clear(page), _LAUNCH_SECONDS)
-            attempt.restart_clock()  # A slow launch is not the app's fault.
-            return await Visit(page, attempt, judge=judge).run()
+            return self._wait(on_page())
         except Error as error:
             raise Failed(f"the browser failed: {error.message}") from error
 
-    async def _page(self) -> Page:
+    async def _page(self, *, clear: bool) -> Page:
+        """With `clear`, what an earlier run left in the profile is gone."""
         async with self._lock:
             self._playwright = self._playwright or await async_playwright().start()
-            rules = _resolver_rules(self._target)
-            if rules != self._rules:  # A port was taken, and changed after the early launch.
+            wanted = flags(self._target)
+            if wanted != self._flags:  # A port was taken, and changed after the early launch.
                 await self._close_browser()
-            self._context = self._context or await self._launch(self._playwright, rules)
-            self._rules = rules
-            return self._context.pages[0] if self._context.pages else await self._context.new_page()
+            self._flags = wanted
+            self._context = self._context or await self._launch(self._playwright)
+            pages = self._context.pages or [await self._context.new_page()]
+            page = pages[-1] if self._target.is_driven else pages[0]  # An agent follows a link that opens a tab.
+            if clear and not self._cleared:
+                await asyncio.wait_for(self._clear(page), _LAUNCH_SECONDS)
+            return page
 
-    async def _launch(self, playwright: Playwright, rules: str) -> BrowserContext:
+    async def _launch(self, playwright: Playwright) -> BrowserContext:
+        is_driven = self._target.is_driven
         profile = self._target.profile
-        if problem := browser.profile_problem(profile):
-            raise Failed(f"the browser's profile is damaged: {problem}; `orch repair` makes a new one")
-        profile.mkdir(mode=0o700, parents=True, exist_ok=True)
-        browser.release(profile)
+        self._cleared = is_driven or not (profile / "Default").exists()
+        if not is_driven:
+            if problem := browser.profile_problem(profile):
+                raise Failed(f"the browser's profile is damaged: {problem}; `orch repair` makes a new one")
+            profile.mkdir(mode=0o700, parents=True, exist_ok=True)
+            browser.release(profile)
         try:
             context = await playwright.chromium.launch_persistent_context(
-                profile,
+                "" if is_driven else profile,  # Given none, Playwright makes a temporary one, and removes it.
                 executable_path=self._executable,
                 headless=True,
-                args=[*_FLAGS, f"--host-resolver-rules={rules}"],
+                args=self._flags,
                 env={"HOME": str(profile), **{name: os.environ[name] for name in _INHERITED if name in os.environ}},
                 viewport={"width": 1280, "height": 800},
                 accept_downloads=False,
@@ -109,6 +165,7 @@ class Chromium:
                 raise Failed(f"another browser is using the profile {profile}; close it and try again") from error
             message = f"The browser {self._executable} did not start."
             raise OrchError("browser-missing", message, browser.INSTALL, output=error.message) from error
+        self.log = PageLog(context, accept_dialogs=is_driven)
         context.set_default_timeout(0)  # Each check has one deadline for all its steps.
         return context
 
@@ -125,8 +182,9 @@ class Chromium:
     async def _close(self) -> None:
         async with self._lock:
             await self._close_browser()
-            if self._playwright:
-                await self._playwright.stop()
+            if playwright := self._playwright:
+                self._playwright = None
+                await playwright.stop()
 
     async def _close_browser(self) -> None:
         if context := self._context:
@@ -144,9 +202,8 @@ class Chromium:
                 await asyncio.wait_for(context.close(), _CLOSE_SECONDS)
 
 
-def _resolver_rules(target: Target) -> str:
-    rules = [f"MAP {host} ~NOTFOUND" for host in _BACKGROUND_HOSTS]
-    for service, url in target.urls.items():
-        parts = urlsplit(url)
-        rules.append(f"MAP {parts.hostname}:{parts.port or 80} {host_and_port(target, service)}")
-    return ", ".join(rules)
+async def _snapshot(page: Page) -> str:
+    """Playwright 1.66 waits without end for a frame that never loads. Its plain form has no frames, and no refs."""
+    with suppress(Error):
+        return await page.aria_snapshot(mode="ai", timeout=_FRAME_SECONDS * 1000 if page.frames[1:] else 0)
+    return await page.aria_snapshot()

@@ -5,7 +5,7 @@ It drives requests' adapter with no session, so the host's proxies, `.netrc` and
 
 import html
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from copy import copy
 from dataclasses import dataclass
@@ -17,8 +17,9 @@ from urllib.parse import quote, urlsplit
 import requests
 from requests import Request
 from requests.adapters import HTTPAdapter
-from requests.cookies import extract_cookies_to_jar
+from requests.cookies import create_cookie, extract_cookies_to_jar
 from requests.structures import CaseInsensitiveDict
+from w3lib.encoding import html_to_unicode
 
 from orchestrator.checks.addresses import host_and_port, join, origin, service_at
 from orchestrator.checks.attempt import Attempt, Failed
@@ -27,6 +28,7 @@ from orchestrator.version import __version__
 
 MAX_BODY = 16 * 1024 * 1024
 MAX_REDIRECTS = 20
+_COOKIE_FIELDS = ("name", "value", "domain", "path")
 _URL_SIGNS = "%/:?#@!$&'()*+,;="
 """Those that mean something in a URL, and so are never quoted."""
 
@@ -36,6 +38,7 @@ class Answer:
     request: Request
     status: int
     headers: Mapping[str, str]
+    encoding: str
     text: str
     is_redirect: bool
 
@@ -66,6 +69,19 @@ class Client:
     def cookie(self, name: str) -> str | None:
         return next(((cookie.value or "").strip('"') for cookie in self._jar if cookie.name == name), None)
 
+    def cookies(self) -> list[dict[str, Any]]:
+        """In the form that a browser takes and gives them."""
+        return [
+            {name: getattr(cookie, name) or "" for name in _COOKIE_FIELDS}
+            | {"secure": cookie.secure, "httpOnly": cookie.has_nonstandard_attr("HttpOnly")}
+            for cookie in self._jar
+        ]
+
+    def add_cookies(self, cookies: Iterable[Mapping[str, Any]]) -> None:
+        for cookie in cookies:
+            fields = {name: cookie[name] for name in _COOKIE_FIELDS}
+            self._jar.set_cookie(create_cookie(**fields))  # type: ignore[no-untyped-call]
+
     def fetch(self, request: Request, attempt: Attempt, *, follow: bool = True) -> list[Answer]:
         """The answer to the request, and to each redirect after it."""
         answers = [self._send(request, attempt)]
@@ -86,8 +102,8 @@ class Client:
             with closing(HTTPAdapter()) as adapter, adapter.send(direct, True, attempt.remaining()) as response:
                 extract_cookies_to_jar(self._jar, prepared, response.raw)  # type: ignore[no-untyped-call]
                 self._record(response, attempt)
-                text = _text_of(response, attempt)
-                return Answer(request, response.status_code, response.headers, text, response.is_redirect)
+                encoding, text = _decode(_body_of(response, attempt), response.headers.get("Content-Type", "text/html"))
+                return Answer(request, response.status_code, response.headers, encoding, text, response.is_redirect)
         except requests.exceptions.InvalidHeader as error:
             raise Failed("a header's value has a line break, or starts with a space") from error
         except (requests.RequestException, ValueError) as error:
@@ -117,7 +133,7 @@ class Client:
         for name, value in response.raw.headers.items():
             if name.lower() == "set-cookie":
                 attempt.note(f"< {name}: {value.partition('=')[0]}=...")
-            elif name.lower() in ("content-type", "location"):
+            elif name.lower() in ("content-type", "location") or not attempt.judge:
                 attempt.note(f"< {name}: {value}")
 
 
@@ -128,19 +144,21 @@ def _path_and_query(url: str) -> str:
     return quote(re.sub("%(?![0-9A-Fa-f]{2})", "%25", typed), safe=_URL_SIGNS)
 
 
-def _text_of(response: requests.Response, attempt: Attempt) -> str:
+def _body_of(response: requests.Response, attempt: Attempt) -> bytes:
     body = bytearray()
     for piece in response.iter_content(1 << 16):
         attempt.remaining()
         body += piece
         if len(body) > MAX_BODY:
             raise Failed("the answer is over 16 MB")
-    named = "charset=" in response.headers.get("Content-Type", "").lower()  # Or requests would assume Latin-1.
-    charset = response.encoding if named and response.encoding else "utf-8-sig"
-    try:
-        return body.decode(charset, "replace")
-    except LookupError as error:
-        raise Failed(f"the answer names an unknown charset, {charset}") from error
+    return bytes(body)
+
+
+def _decode(body: bytes, content_type: str) -> tuple[str, str]:
+    """As a browser does: by the byte order mark, the header, the page's own declaration, and last the bytes."""
+    if "json" in content_type.lower():  # A <meta> that it quotes declares nothing.
+        content_type += "; charset=utf-8"
+    return html_to_unicode(content_type, body)
 
 
 def _redirected(answer: Answer) -> Request:

@@ -1,9 +1,11 @@
 """Works out what a browser would send for a page's own form."""
 
 from collections.abc import Mapping
+from functools import partial
 from urllib.parse import urlencode, urlsplit
 
 from requests import Request
+from w3lib.encoding import resolve_encoding
 
 from orchestrator.checks.addresses import join, origin, path_of
 from orchestrator.checks.attempt import Attempt, Failed
@@ -27,15 +29,19 @@ def fill(page: Answer, attempt: Attempt, values: Mapping[str, str], button: str 
         return pressed.get(f"form{name}", form.get(name)) if pressed else form.get(name)
 
     attempt.note(f"form fields: {', '.join(name for name, _ in fields)}")
+    # A form is sent in its page's encoding, unless it names one. UTF-16 and UTF-32 are never used.
+    encoding = resolve_encoding(form.get("accept-charset").partition(" ")[0] or page.encoding) or page.encoding
+    encode = partial(str.encode, encoding="utf-8" if "utf" in encoding else encoding, errors="xmlcharrefreplace")
+    sent = [(encode(name), encode(value)) for name, value in fields]
     here = page.request.url
     action = setting("action").strip()
     url = join(join(here, page.markup.base), action) if action else here
     if setting("method").lower() != "post":
-        return Request("GET", urlsplit(url)._replace(query=urlencode(fields)).geturl(), {"Referer": here})
+        return Request("GET", urlsplit(url)._replace(query=urlencode(sent)).geturl(), {"Referer": here})
     headers = {"Origin": origin(here), "Referer": here}
     if setting("enctype").lower() == "multipart/form-data":
-        return Request("POST", url, headers, files=[(name, (None, value)) for name, value in fields])
-    return Request("POST", url, FORM_HEADERS | headers, data=fields)
+        return Request("POST", url, headers, files=[(name, (None, encode(value))) for name, value in fields])
+    return Request("POST", url, FORM_HEADERS | headers, data=sent)
 
 
 def _choose(forms: list[Element], values: Mapping[str, str], button: str | None, within: str | None) -> Element:

@@ -1,11 +1,13 @@
 """`http` checks."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from urllib.parse import urlencode, urlsplit
 
 from requests import Request
 
-from orchestrator.checks import addresses
+from orchestrator.checks import addresses, hints
 from orchestrator.checks.attempt import Attempt, Failed
 from orchestrator.checks.client import Answer, Client
 from orchestrator.checks.forms import FORM_HEADERS, fill
@@ -18,7 +20,7 @@ def run(http: Http, attempt: Attempt, client: Client) -> str:
     request = _form_request(http, attempt, client) if http.submits else _request(http, attempt)
     answers = client.fetch(request, attempt, follow=http.follow)
     last = answers[-1]
-    attempt.note(f"\n{last.text}")
+    attempt.note("\n[not text]" if "\0" in last.text else f"\n{last.text}")
 
     def find(source: Capture) -> str | None:
         if source.cookie:
@@ -30,12 +32,23 @@ def run(http: Http, attempt: Attempt, client: Client) -> str:
         return last.unescape(found) if found and source.regex else found
 
     seen = _describe(answers)
-    with attempt.capturing(find):
-        _judge_status(last, seen, attempt)
-        _judge_place(http, answers, seen, attempt)
-        _judge_text(last, seen, attempt)
-        _judge_json(last, seen, attempt)
+    if attempt.judge:
+        with _explaining(last, attempt), attempt.capturing(find):
+            _judge_status(last, seen, attempt)
+            _judge_place(http, answers, seen, attempt)
+            _judge_text(last, seen, attempt)
+            _judge_json(last, seen, attempt)
     return seen
+
+
+@contextmanager
+def _explaining(answer: Answer, attempt: Attempt) -> Iterator[None]:
+    try:
+        yield
+    except Failed:
+        page = (answer.request.url, answer.status, answer.text)
+        attempt.next_step = hints.next_step(attempt.check, *page, shows_password=bool(answer.markup.passwords))
+        raise
 
 
 def _request(http: Http, attempt: Attempt) -> Request:
@@ -59,7 +72,8 @@ def _form_request(http: Http, attempt: Attempt, client: Client) -> Request:
     page = answers[-1]
     try:
         if not 200 <= page.status < 300:
-            raise Failed("expected a page with a form")
+            with _explaining(page, attempt):
+                raise Failed("expected a page with a form")
         button, within = attempt.expand_within([http.button, http.within])
         request = fill(page, attempt, attempt.expand_within(http.submit or {}), button, within)
     except Failed as failure:
@@ -93,7 +107,7 @@ def _judge_place(http: Http, answers: list[Answer], seen: str, attempt: Attempt)
         sent = (http.form or http.submit or {}).keys()
         passwords = last.markup.passwords if (moved or sent) and "password" in last.text.lower() else set()
         if passwords & sent or (moved and (passwords or addresses.named_login(url))):
-            raise addresses.not_logged_in(seen, url)
+            raise Failed(f"{seen}, which asks for a login")
 
 
 def _judge_text(answer: Answer, seen: str, attempt: Attempt) -> None:

@@ -6,6 +6,10 @@ from functools import reduce
 
 from playwright.async_api import Locator, Page
 
+from orchestrator.checks.attempt import Failed
+
+_REFERENCE = re.compile(r"ref=(f\d+)?e\d+")
+"""An element as a snapshot of the page names it."""
 _CONTROLS = "input, textarea, select, [contenteditable], [role=checkbox], [role=switch], [role=radio]"
 
 
@@ -18,7 +22,13 @@ def text(page: Page, words: str) -> Locator:
     return visible(page.get_by_text(re.compile(r"\s+".join(map(re.escape, words.split())))))
 
 
+def passwords(page: Page) -> Locator:
+    return visible(page.locator("input[type=password]"))
+
+
 async def field(page: Page, name: str) -> Locator:
+    if _REFERENCE.fullmatch(name):
+        return await _referenced(page, name)
     quoted = json.dumps(name, ensure_ascii=False)
     ways = (
         page.get_by_label(name, exact=True),
@@ -31,6 +41,8 @@ async def field(page: Page, name: str) -> Locator:
 
 
 async def clickable(page: Page, name: str) -> Locator:
+    if _REFERENCE.fullmatch(name):
+        return await _referenced(page, name)
     return await _best(
         page.get_by_role("button", name=name, exact=True),
         page.get_by_role("link", name=name, exact=True),
@@ -38,6 +50,13 @@ async def clickable(page: Page, name: str) -> Locator:
         page.get_by_role("link", name=name),
         page.get_by_text(name, exact=True),
     )
+
+
+async def _referenced(page: Page, name: str) -> Locator:
+    found = page.locator(f"aria-{name}")
+    if not await found.count():
+        raise Failed("the page's last snapshot has no such element")
+    return found
 
 
 async def _best(*ways: Locator) -> Locator:

@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property, partial
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from orchestrator.checks import browser, command
 from orchestrator.checks.attempt import Attempt, Failed, Session
 from orchestrator.checks.target import Outcome, Target
 from orchestrator.contract.checks import Check
-from orchestrator.contract.section import Invalid
 from orchestrator.core import concurrency
 from orchestrator.core.errors import OrchError
 
@@ -53,32 +51,20 @@ class Checker:
 
     def run(self, check: Check, *, judge: bool = True) -> Outcome:
         """Raises only `browser-missing`, and what the target's own functions raise."""
-        attempt = Attempt(check, self._target, self._session)
+        attempt = Attempt(check, self._target, self._session, judge=judge)
         try:
-            return attempt.outcome(True, self._dispatch(attempt, judge))
+            return attempt.outcome(True, self._dispatch(attempt))
         except Failed as failure:
             return attempt.outcome(False, str(failure))
         except TimeoutError:
             return attempt.outcome(False, f"timed out after {check.timeout:g}s")
 
-    def screenshot(self, service: str, path: str, name: str) -> Path:
-        """Saves a picture of a page, logged in as the last browser check left the profile."""
-        try:
-            steps = [{"goto": path.replace("$", "$$")}, {"screenshot": name}]
-            check = Check.read({"name": "screenshot", "service": service, "browser": steps})
-        except Invalid as error:
-            raise OrchError(
-                "usage",
-                f"No screenshot of `{path}` in `{service}` can be saved as `{name}`.",
-                "Give a service, a path that starts with / and a file name with no folder.",
-            ) from error
-        outcome = self.run(check, judge=False)
-        if not outcome.passed:
-            message = f"The screenshot failed: {outcome.summary}."
-            raise OrchError("not-ready", message, "Run `orch health`.", output=outcome.evidence)
-        return outcome.screenshots[0]
+    def release_browser(self) -> None:
+        """Starts to close it, so that this overlaps with other work. No browser check may follow."""
+        if self._chromium:
+            self._chromium.begin_closing()
 
-    def _dispatch(self, attempt: Attempt, judge: bool) -> str:
+    def _dispatch(self, attempt: Attempt) -> str:
         check = attempt.check
         if check.sql is not None:
             from orchestrator.checks import sql
@@ -90,7 +76,7 @@ class Checker:
             return _in_time(attempt, partial(http.run, check.http, attempt, self._client))
         if check.run is not None:
             return command.run(check.run, attempt)
-        return self._browser().run(attempt, judge=judge)
+        return self._browser().run(attempt)
 
     @cached_property
     def _client(self) -> Client:

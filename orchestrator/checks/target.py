@@ -32,6 +32,8 @@ class Target:
     screenshots: Path
     mask: Callable[[str], str] = str
     """Hides the environment's secrets in a text."""
+    is_driven: bool = False
+    """An agent drives the browser. It then has a profile of its own, and reaches nothing outside the environment."""
 
 
 @dataclass(frozen=True)
@@ -42,3 +44,5 @@ class Outcome:
     evidence: str = ""
     """The record to save: the request and answer, the query and rows, or the output."""
     screenshots: Sequence[Path] = ()
+    next_step: str = ""
+    """What to do about a failure whose cause is known, as the start of a sentence."""

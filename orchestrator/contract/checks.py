@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from orchestrator.contract.scalars import map_scalars, number, typed
 from orchestrator.contract.section import Invalid, Parsed, Section, short_forms
@@ -20,7 +20,7 @@ _EXPECTS = {
     "sql": ("value", "min", "max", "rows", "text", "absent"),
     "http": ("status", "text", "absent", "path", "json", "source"),
     "run": ("exit", "text", "absent"),
-    "browser": ("text", "absent", "path"),
+    "browser": ("text", "absent", "path", "consoleErrors", "failedRequests"),
 }
 _CAPTURES = {
     "sql": ("column",),
@@ -59,6 +59,11 @@ def _path_alone(value: object) -> object:
     return {"path": value} if isinstance(value, str) else value
 
 
+def _is_unset(value: object) -> bool:
+    """A key that is left out of the dump leaves the hashes of older contracts as they were."""
+    return value is None
+
+
 def _exactly_one(section: Section, *names: str) -> None:
     given = [name for name in names if getattr(section, name) is not None]
     if len(given) != 1:
@@ -67,7 +72,8 @@ def _exactly_one(section: Section, *names: str) -> None:
 
 
 def _only(section: Section, allowed: tuple[str, ...], kind: Kind, *path: str) -> None:
-    for written in sorted(name.removesuffix("_") for name in section.given):
+    fields = type(section).model_fields
+    for written in sorted(fields[name].alias or name for name in section.given):
         if written not in allowed:
             raise Invalid(f"does not apply to `{kind}` checks", *path, written, repair=f"Use: {', '.join(allowed)}.")
 
@@ -85,6 +91,7 @@ Method = Annotated[str, matching("text", r"[A-Za-z]+", "an HTTP method, such as 
 Page = Annotated[str, matching("URL path", r"(/|\$\{)[^\x00-\x1f]*", "a path that starts with `/`")]
 _NOT_BLANK = BeforeValidator(text)
 """A key left blank would check nothing."""
+Limit = Annotated[NonNegativeInt | None, _NOT_BLANK]
 
 
 class Http(Section):
@@ -158,6 +165,18 @@ class Expect(Section):
     max: Annotated[Number | None, _NOT_BLANK] = Field(default=None, description="`sql`: the most that value may be.")
     rows: Annotated[int | None, _NOT_BLANK] = Field(default=None, ge=0, description="`sql`: the number of rows.")
     exit: int = Field(default=0, ge=0, le=255, description="`run`: the exit code.")
+    console_errors: Limit = Field(
+        default=None,
+        alias="consoleErrors",
+        exclude_if=_is_unset,
+        description="`browser`: the most errors that the console may show, uncaught exceptions included.",
+    )
+    failed_requests: Limit = Field(
+        default=None,
+        alias="failedRequests",
+        exclude_if=_is_unset,
+        description="`browser`: the most requests that may get no answer, or one of 400 or above.",
+    )
 
 
 class Capture(_OneKey):

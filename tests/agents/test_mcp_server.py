@@ -5,36 +5,17 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
-from anyio.from_thread import start_blocking_portal
-from mcp import Client, StdioServerParameters
 from support.agents import eventually, nap, sleepers_in
-from support.trees import ORCH, git, remove_labelled
+from support.mcp_client import connected
+from support.trees import git, remove_labelled
 
+OTHER_CONTRACT = "The contract on disk is not the one in use"
 SECRETS = {"GRANTED": "granted-secret-value", "WITHHELD": "withheld-secret-value"}
-
-
-class Session:
-    def __init__(self, portal, client):
-        self.portal = portal
-        self.client = client
-
-    def call(self, tool, *, fails=False, **arguments):
-        result = self.portal.call(self.client.call_tool, tool, arguments)
-        assert bool(result.is_error) == fails, result.content
-        (content,) = result.content
-        return content.text if content.type == "text" else content
-
-
-@contextmanager
-def connected(folder, *arguments):
-    server = StdioServerParameters(command=ORCH, args=["mcp", *arguments], cwd=folder, env=os.environ | SECRETS)
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(server)) as client:
-        yield Session(portal, client)
 
 
 def _serves(process, tree):
@@ -54,13 +35,15 @@ def live(notes):
 
 @pytest.fixture(scope="module")
 def session(live):
-    with connected(live.path) as session:
+    with connected(live.path, env=SECRETS) as session:
         yield session
 
 
 def test_the_tools_name_no_environment(session):
     tools = session.portal.call(session.client.list_tools).tools
     names = {"health", "exec", "logs", "sql", "screenshot", "checkpoint", "restore", "repair"}
+    names |= {"check", "request", "restart", "reset", "browser_snapshot", "browser_screenshot"}
+    names |= {"browser_open", "browser_click", "browser_fill", "browser_select", "browser_press"}
     assert {tool.name for tool in tools} == names
     assert not {"id", "environment"} & {name for tool in tools for name in tool.input_schema["properties"]}
 
@@ -89,7 +72,7 @@ def test_a_command_ends_when_its_time_is_up_or_its_call_is_cancelled(session, li
 
 def test_a_server_that_is_told_to_end_ends_its_command(live):
     sleep = nap()
-    with connected(live.path, live.id) as own:
+    with connected(live.path, live.id, env=SECRETS) as own:
         own.portal.start_task_soon(own.client.call_tool, "exec", {"command": sleep, "timeout": 3600})
         eventually(lambda: sleepers_in(live, sleep) == 1)
         (server,) = (each for each in psutil.Process().children() if _serves(each, live))
@@ -114,6 +97,19 @@ def test_sql_only_reads_and_only_so_much(session, live):
     assert live.notes() == ["first"]
 
 
+def test_a_request_is_logged_in_unless_it_is_asked_not_to_be(session):
+    assert "Notes: first" in session.call("request", path="/notes")
+    assert "< Location: /login" in session.call("request", path="/notes", session="logged-out")
+    assert "Notes: first" in session.call("request", path="/login", submit={"password": "fixture"})
+    assert "outside the environment" in session.call("request", path="//elsewhere.invalid/", fails=True)
+
+
+def test_one_check_runs_after_those_that_it_needs(session):
+    lines = session.call("check", name="notes").splitlines()
+    assert [line.partition(":")[0] for line in lines[:3]] == ["passed login", "passed notes", ""]
+    assert "Did you mean `notes`?" in session.call("check", name="note", fails=True)
+
+
 def test_a_screenshot_is_an_image_of_this_app_only(session):
     image = session.call("screenshot", path="/login")
     assert (image.mime_type, base64.b64decode(image.data)[:4]) == ("image/png", b"\x89PNG")
@@ -124,7 +120,8 @@ def test_restore_brings_back_the_data_and_the_files(session, live):
     session.call("checkpoint", name="good")
     live.add_note("second")
     session.call("exec", command="echo scrap > scrap.txt")
-    assert "is ready" in session.call("restore", name="good")
+    restored = session.call("restore", name="good")
+    assert "is ready" in restored and OTHER_CONTRACT not in restored
     assert live.notes() == ["first"] and not (live.path / "scrap.txt").exists()
 
 
@@ -132,10 +129,13 @@ def test_editing_the_contract_gains_nothing(session, live, notes):
     live.contract(app={"passEnv": ["GRANTED", "WITHHELD"]}, verify=[{"name": "lenient", "run": "true"}])
     live.edit("app.py", "notes is starting", "notes is back")
     try:
-        assert "app.py" in session.call("health", fails=True)
-        assert "passed login" in session.call("repair")
-        with connected(notes.path, live.id) as restarted:
+        stale = session.call("health", fails=True)
+        repaired = session.call("repair")
+        assert "app.py" in stale and "passed login" in repaired
+        assert OTHER_CONTRACT in stale and OTHER_CONTRACT in repaired
+        with connected(notes.path, live.id, env=SECRETS) as restarted:
             assert "WITHHELD" in restarted.call("repair", fails=True)
+            assert "WITHHELD" in restarted.call("check", name="lenient", fails=True)
             assert restarted.call("exec", command="echo ${WITHHELD:-unset}") == "exit 0\nunset\n"
     finally:
         git(live.path, "checkout", "orch.yml")
@@ -144,7 +144,9 @@ def test_editing_the_contract_gains_nothing(session, live, notes):
 def test_writes_pass_the_guard(session, live):
     git(live.path, "switch", "-q", "-c", "master")
     try:
-        for tool, arguments in [("exec", {"command": "touch x"}), ("restore", {"name": "good"}), ("repair", {})]:
+        writes = {"exec": {"command": "touch x"}, "restore": {"name": "good"}, "repair": {}, "restart": {}, "reset": {}}
+        writes |= {"request": {"path": "/notes", "form": {"text": "x"}}, "browser_click": {"target": "Sign in"}}
+        for tool, arguments in writes.items():
             assert session.call(tool, fails=True, **arguments).startswith("protected-branch")
     finally:
         git(live.path, "switch", "-q", live.id)

@@ -10,6 +10,7 @@ import pytest
 from support.site import URL, check, serve, target
 
 from orchestrator.checks import browser
+from orchestrator.checks.explorer import Explorer
 from orchestrator.checks.runner import Checker
 from orchestrator.core.errors import OrchError
 
@@ -84,6 +85,33 @@ class TestInOneBrowser:
             stranger.pages["/"] = "Requests"
             site.pages["/away"] = (302, "", {"Location": f"http://127.0.0.1:{stranger.server_port}/"})
             assert "outside the environment" in run("browser: [{goto: /away}, {see: Requests}]").summary
+            site.pages["/"] = f'<img src="http://localhost:{stranger.server_port}/">'
+            assert "ORCH_BROWSER_HOSTS" in run("browser: [{goto: /}]\nexpect: {failedRequests: 0}").summary
+        assert not stranger.requests
+
+    def test_console_errors_and_failed_requests_are_reported_and_can_be_forbidden(self, shared):
+        site, run = shared
+        site.pages["/clean"] = "<script>console.warn('only a warning')</script>Fine"
+        site.pages["/"] = """<script src="/lost.js"></script><script>console.error("no config")</script>
+            <button onclick="approve()">Approve</button><button onclick="fetch('/api')">Save</button>"""
+        steps = "browser: [{goto: /}, {click: Approve}, {goto: /clean}]\n"
+        outcome = run(steps)
+        assert outcome.passed and outcome.summary.endswith("with 2 console errors and 1 failed request")
+        for line in (f"no config ({URL}/:1)", "approve is not defined", f"GET {URL}/lost.js answered 404"):
+            assert line in outcome.evidence
+        assert run(steps + "expect: {consoleErrors: 2, failedRequests: 1}").passed
+        assert run(steps + "expect: {consoleErrors: 0}").summary.startswith('goto "/": 1 console error, expected none')
+        last_step = run("browser: [{goto: /}, {click: Save}]\nexpect: {failedRequests: 1}")
+        assert not last_step.passed and "/api answered 404" in last_step.evidence
+        assert run("browser: [{goto: /clean}]\nexpect: {consoleErrors: 0, failedRequests: 0}").passed
+
+    def test_a_rejected_login_or_host_name_gets_its_own_next_step(self, shared):
+        site, run = shared
+        outcome = run(f"browser: [{FILL % 'wrong'}, {{click: Sign in}}]\ntimeout: 8s")
+        assert not outcome.passed and "expect" not in outcome.summary
+        assert outcome.next_step.startswith("The login was rejected")
+        site.pages["/"] = (400, "Invalid host header")
+        assert "desk.localhost" in run("browser: [{goto: /}]").next_step
 
     def test_a_page_that_hangs_meets_the_deadline(self, shared, monkeypatch):
         site, run = shared
@@ -109,7 +137,7 @@ def test_a_login_lasts_for_screenshots_but_not_for_the_next_runs_checks(site, tm
     assert browser.profile_problem(tmp_path / "profile") is None
 
     async def inside_a_loop():
-        with Checker(site.target(tmp_path)) as checker:
+        with Explorer(site.target(tmp_path), []) as checker:
             site.requests.clear()
             assert checker.screenshot("app", "/requests", "list") == tmp_path / "shots/list.png"
             assert site.requests[0].cookies["sid"] in site.sessions
@@ -183,6 +211,6 @@ def test_a_corrupt_profile_is_named(tmp_path, name):
 
 
 def test_a_screenshot_cannot_leave_its_folder(tmp_path):
-    with Checker(target(tmp_path)) as checker, pytest.raises(OrchError) as raised:
+    with Explorer(target(tmp_path), []) as checker, pytest.raises(OrchError) as raised:
         checker.screenshot("app", "/", "../outside")
     assert raised.value.code == "usage"

@@ -246,3 +246,52 @@ def test_a_misplaced_form_keeps_its_fields(run, site, page):
     site.pages["/"] = page.format("<form method=post>", fields) + "<input name=outside>"
     assert run("http: {submit: {a: 1}}").passed
     assert site.requests[-1].form == {"a": ["1"], "b": ["</form>"]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "source", "encoding"),
+    [
+        ("text/html", "<meta charset=iso-8859-1>", "cp1252"),
+        ("text/html", '<meta http-equiv="Content-Type" content="text/html; charset=iso-8859-15">', "iso-8859-15"),
+        ("text/html; charset=iso-8859-1", "<meta charset=utf-8>", "cp1252"),
+        ("text/html", "", "cp1252"),
+        ("text/html; charset=iso-8859-1", "", "utf-8-sig"),
+        ("text/html; charset=unheard-of", "", "utf-8"),
+        ("text/html", "", "utf-16"),
+        ("application/json", "<meta charset=koi8-r>", "utf-8"),
+    ],
+)
+def test_a_page_is_decoded_as_a_browser_decodes_it(run, site, kind, source, encoding):
+    answer = f"HTTP/1.0 200 OK\r\nContent-Type: {kind}\r\n\r\n".encode() + f"{source}Übersicht 5 €".encode(encoding)
+    site.pages["/"] = lambda request: request.wfile.write(answer)
+    assert run("http: /\nexpect: {text: Übersicht 5 €}").passed
+
+
+@pytest.mark.parametrize(("form", "sent"), [("", "%FC%26%2326085%3B"), ("accept-charset=UTF-8", "%C3%BC%E6%97%A5")])
+def test_a_form_is_sent_in_its_pages_encoding(run, site, form, sent):
+    site.pages["/"] = (200, f"<form method=post {form}><input name=a>", {"Content-Type": "text/html; charset=latin1"})
+    assert run("http: {submit: {a: ü日}}").passed
+    assert site.requests[-1].body == f"a={sent}"
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("http: {path: /login, submit: {password: wrong}}", "The login was rejected"),
+        ("http: {path: /login, submit: {password: wrong}}\nexpect: {path: /requests}", "The login was rejected"),
+        ("http: {path: /token, json: {password: wrong}}", "The login was rejected"),
+        ("http: /requests", "Log in with an earlier `http` check"),
+        ("http: {path: /guarded, form: {password: fixture}}", "Write `submit`"),
+        ("http: /django", "reject the host name desk.localhost"),
+        ("http: {path: /rails, submit: {password: fixture}}", "reject the host name desk.localhost"),
+        ("http: /login\nexpect: {text: Missing}", None),
+        ("http: /gone", None),
+    ],
+)
+def test_a_known_cause_gets_a_next_step_that_keeps_the_check_as_strict(run, site, text, advice):
+    site.pages |= {"/token": (401, {}), "/guarded": (403, "CSRF verification failed")}
+    site.pages |= {"/django": (400, "<h1>Bad Request (400)</h1>"), "/rails": (403, "Blocked hosts: desk.localhost")}
+    outcome = run(text)
+    assert not outcome.passed
+    assert advice in outcome.next_step if advice else not outcome.next_step
+    assert "expect:" not in outcome.summary + outcome.next_step

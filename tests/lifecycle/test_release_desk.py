@@ -1,11 +1,14 @@
 """The example, from `orch init --example` to `orch down`."""
 
+import base64
 import json
 import os
+import re
 from pathlib import Path
 
 import jsonschema
 import pytest
+from support.mcp_client import connected
 from support.trees import Tree, container_ids, labelled, statuses
 
 pytestmark = pytest.mark.engine
@@ -73,6 +76,42 @@ def test_a_lockfile_that_lacks_a_dependency_is_a_mismatch(desk):
 def test_screenshot_saves_a_page(desk, tmp_path):
     desk.orch("screenshot", "--path", "/login", "--output", str(tmp_path / "page.png"))
     assert (tmp_path / "page.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_agent_with_only_mcp_finds_and_fixes_a_dead_button(desk):
+    tree = desk.branch("he-03-c")
+    tree.edit("release_desk/templates/request.html", '<button class="primary"', '<button type="button" class="primary"')
+    tree.commit()
+    assert tree.up()["status"] == "ready"  # No check presses this button.
+    decisions = "select count(*) from audit_events"
+
+    with connected(tree.path) as agent:
+        assert 'heading "Release requests"' in agent.call("browser_open")
+        page = agent.call("browser_click", target="checkout-api 4.12.0")
+        assert "No console errors" in page
+        seen = agent.call("browser_click", target=re.search(r'button "Approve" \[(ref=\w+)', page)[1])
+        assert "The click had no effect" in seen
+        assert agent.call("sql", query=decisions).splitlines()[1] == "[0]"
+
+        found = agent.call("exec", command="grep -rH '>Approve<' release_desk/templates").splitlines()[1]
+        file, _, markup = found.partition(":")
+        assert 'type="button"' in markup  # So it does not send its form.
+        agent.call("exec", command=f"""sed -i '/>Approve</s/ type="button"//' {file}""")
+        assert "is ready" in agent.call("restart")
+
+        agent.call("browser_open", path="/requests/1")
+        agent.call("browser_fill", fields={"Note": "Costs $5"})
+        seen = agent.call("browser_click", target="Approve")
+        assert "/requests/1/decision answered 303" in seen and "No console errors" in seen
+        assert "Approved" in seen and "Costs $5" in seen
+        assert base64.b64decode(agent.call("browser_screenshot").data).startswith(b"\x89PNG")
+        assert "Costs $5" in agent.call("request", path="/audit")
+
+        assert "is ready" in agent.call("reset")
+        assert agent.call("sql", query=decisions).splitlines()[1] == "[0]"
+    assert (tree.path / file).read_text() == (desk.path / file).read_text()
+    tree.orch("down", tree.id)
+    assert not tree.objects()
 
 
 def test_in_the_drill_each_approves_a_request_and_has_one_audit_row(desk):

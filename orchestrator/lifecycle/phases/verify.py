@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 
+from orchestrator.checks.logins import logs_in
 from orchestrator.checks.runner import Checker
 from orchestrator.checks.target import Outcome
+from orchestrator.contract.checks import Check
 from orchestrator.core import concurrency, paths
 from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import Result
@@ -16,7 +18,7 @@ from orchestrator.core.roles import APP, DATABASE, NETWORK
 from orchestrator.lifecycle.checking import checker_for
 from orchestrator.lifecycle.phases import isolation, migrations
 from orchestrator.lifecycle.run import Run
-from orchestrator.lifecycle.services import readiness
+from orchestrator.lifecycle.services import awaiting, readiness
 from orchestrator.lifecycle.services.drift import Drift
 from orchestrator.lifecycle.services.freshness import Freshness
 from orchestrator.lifecycle.services.status import MigrationStatus
@@ -27,6 +29,7 @@ from orchestrator.runtime.provisioner import Provisioner
 from orchestrator.runtime.states import ContainerState
 
 PHASE = "verify-user-path"
+NO_LOGIN = "No check logs in, so nothing behind a login was tried."
 _WORKER_SECONDS = 2
 """How long a service must have lived, where nothing else shows that it has started."""
 
@@ -63,7 +66,7 @@ class Verifier:
                 self._database,
                 partial(migrations.check, self.run, self.keys, self.provisioner, self.status),
                 partial(self._source, states),
-                *(partial(checker.run, check) for check in self.keys.plan.contract.verify),
+                *(partial(self._contract_check, checker, check) for check in self.keys.plan.contract.verify),
                 partial(isolation.check, self.run, self.keys.plan, self.provisioner),
             ]
             results = {result.name: result for result in self.run.receipt.checks}
@@ -78,6 +81,14 @@ class Verifier:
             afterwards = self.provisioner.states()
             if not all(self._is_as_it_should_be(role, afterwards) for role in (DATABASE, *self.keys.plan.services)):
                 self._judge(results["process"], partial(self._process, afterwards))
+        if NO_LOGIN in self.run.receipt.limits:
+            self.run.handle.emit("note", NO_LOGIN)
+
+    def _contract_check(self, checker: Checker, check: Check) -> Outcome:
+        outcome = checker.run(check)
+        if [check] == [each for each in self.keys.plan.contract.verify if each.browser][-1:]:
+            checker.release_browser()
+        return outcome
 
     def _judge(self, result: Result, check: Callable[[], Outcome]) -> None:
         """A check fails by its outcome, or by raising an error that knows a better repair."""
@@ -114,7 +125,8 @@ class Verifier:
     def _failure(self, name: str, outcome: Outcome) -> OrchError:
         app = self.provisioner.get("container", APP)
         logs = readiness.recent_logs(self.run.runtime, app.id).splitlines()[-8:] if app else []
-        repair = f"Read the log and `orch logs {self.run.id}`, fix the cause, then run `orch up {self.run.id}`."
+        step = outcome.next_step or f"Read the log and `orch logs {self.run.id}`, fix the cause"
+        repair = f"{step}, then run `orch up {self.run.id}`."
         shown = "\n".join([outcome.evidence.rstrip(), *(["", "The app's last lines:", *logs] if logs else [])])
         return OrchError("not-ready", f"The check {name} failed: {outcome.summary}", repair, output=shown)
 
@@ -128,13 +140,15 @@ class Verifier:
             if not self._is_as_it_should_be(role, states):
                 code = f" (exit code {state.exit_code})" if state.status == "exited" else ""
                 output = readiness.recent_logs(self.run.runtime, state.id)
+                if state.has_succeeded and role not in (APP, DATABASE) and not self.keys.plan.services[role].ports:
+                    repair += f", or if it is meant to end, give `services.{role}` the key `once: true`"
                 raise OrchError("not-ready", f"{role} is {state.status}{code}.", repair, output=output)
             seen.append(f"{role}: {state.status}, PID {state.pid}, started {state.started_at}")
         return Outcome(True, f"{len(seen)} containers are as they should be", "\n".join(seen))
 
     def _is_as_it_should_be(self, role: str, states: States) -> bool:
-        if role != DATABASE and self.keys.plan.services[role].spec.once:
-            return role in states and states[role].has_succeeded
+        if role != DATABASE and role in states:
+            return awaiting.is_in_order(self.keys.plan.services[role], states[role])
         return role in states and states[role].status == "running"
 
     def _outlast_workers(self, states: States) -> None:
@@ -205,9 +219,13 @@ class Verifier:
     def _state_limits(self) -> None:
         plan = self.keys.plan
         limit = self.run.limit
+        if not any(map(logs_in, plan.contract.verify)):
+            limit(NO_LOGIN)
         if not any(check.browser for check in plan.contract.verify):
             limit("No check uses a browser, so scripts and layout were not exercised.")
         for role, service in plan.services.items():
+            if service.conduct.may_finish and not service.spec.once:
+                limit(f"Nothing waits for {role}, so it may have exited with 0, or may still be at work.")
             if service.spec.reload:
                 limit(
                     f"{role} says `reload: true`, and is trusted to have picked up edits to its code, pages and assets."
