@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.core import settings
+from orchestrator.core.judgement import running_lock
 from orchestrator.runtime import destroy
 from orchestrator.upkeep.drill.remains import SIDES
 from orchestrator.upkeep.garbage import DAY, Find, Item, Kind, disk_bytes
@@ -21,13 +22,16 @@ _CACHES: dict[Kind, str] = {
 
 
 def records(days: float, *, with_saved_files: bool) -> Iterator[Find]:
-    """Archives, crash logs and lock files, by when they were written."""
+    """Archives, the board's entries for tasks, crash logs and lock files, by when they were written."""
     home = settings.home()
     for parent in sorted(home.glob("archive/*")):
         if (folder := folder_named(parent.name)) and parent.is_dir():
             old = [path for path in sorted(parent.iterdir()) if path.is_dir() and _age(path) >= days]
             old = [path for path in old if with_saved_files or not _has_saved_files(path, folder.environment)]
             yield from (_find("archive", path, days, folder.lock_name) for path in old)
+    for path in sorted(home.glob("tasks/*")):
+        if (task := folder_named(path.name)) and _age(path) >= days:
+            yield _find("task", path, days, running_lock(task.environment, task.repository))
     yield from (_find("crash-log", path, days) for path in sorted(home.glob("crashes/*")) if _age(path) >= days)
     yield from (_find("lock-file", path, days, path) for path in sorted(home.glob("locks/*")) if _age(path) >= days)
 

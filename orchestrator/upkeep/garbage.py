@@ -19,6 +19,7 @@ Kind = Literal[
     "image",
     "snapshot",
     "archive",
+    "task",
     "download",
     "wheel",
     "verdict",

@@ -157,6 +157,8 @@ def test_files_go_after_thirty_days_or_as_asked(home, tmp_path):
     patterns += ["cache/downloads/{}", "cache/wheels/{}/a.whl", "cache/verdicts/{}", "cache/used/{}"]
     patterns += ["cache/schemas/{}"]
     old, young = ([write(each.format(name), days) for each in patterns] for name, days in (("old", 31), ("young", 29)))
+    old.append(write("tasks/old-0123456789/state.json", 31))
+    age(old[-1].parent, 31)
     foreign = write("archive/my-notes/1/todo", 99)
     os.utime(read_lately := write("cache/downloads/read", 99), (time.time(), 0))
     (old[0].parent / "link").symlink_to(outside := repository(tmp_path / "outside", {"work": "mine"}))
