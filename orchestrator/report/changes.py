@@ -9,6 +9,7 @@ from orchestrator.git.place import Place
 from orchestrator.git.run import attempt, entries, git
 from orchestrator.git.unsaved import changed_count
 from orchestrator.git.worktree import Worktree, known_key
+from orchestrator.report.diff import FileChange
 from orchestrator.report.evidence import Evidence
 from orchestrator.report.text import visible
 
@@ -17,14 +18,6 @@ _DEFAULT_BRANCHES = (
     "refs/remotes/*/HEAD",
     *(f"refs/{at}/{name}" for at in ("heads", "remotes/*") for name in ("main", "master")),
 )
-
-
-@dataclass
-class FileChange:
-    path: str
-    added: int
-    removed: int
-    binary: bool
 
 
 @dataclass
@@ -38,28 +31,23 @@ class Changes:
     commits: list[list[str]] = field(default_factory=list)
     """The newest, each as a short hash and a subject."""
     files: list[FileChange] = field(default_factory=list)
+    withheld: str | None = None
+    """Why there are no patches, and no commits' subjects."""
 
 
-def read(evidence: Evidence, checkout: Checkout, folder: Path, base: str | None, tip: str | None) -> Changes | None:
-    """By default from where the branch left the default one, to its end. None if the clone or the commits are gone."""
-    clone = _clone(evidence, folder)
-    if not clone:
-        return None
+def read(evidence: Evidence, clone: Path, checkout: Checkout, base: str | None, tip: str | None) -> Changes | None:
+    """By default from where the branch left the default one, to its end. None if the commits are gone."""
     ends = (tip, checkout.branch and f"refs/heads/{checkout.branch}", checkout.commit)
     end = next(filter(None, (_commit(clone, name) for name in ends)), None)
     if not end:
         return None
-    changes = Changes(end, 0 if end == tip else _uncommitted(clone, checkout), _merge_base(clone, end, base))
-    if not changes.base:
-        return changes
-    span = f"{changes.base}..{end}"
-    changes.commit_count = int(git(clone, "rev-list", "--count", span, "--"))
-    log = entries(clone, "log", "-z", "--no-show-signature", f"-{MOST_COMMITS}", "--format=%h %s", span, "--")
-    changes.commits = [visible(line, evidence.mask).split(" ", 1) for line in log]
-    for line in entries(clone, "diff-tree", "-r", "-z", "--numstat", "--no-renames", changes.base, end, "--"):
-        added, removed, path = line.split("\t", 2)
-        counts = (0, 0) if added == "-" else (int(added), int(removed))
-        changes.files.append(FileChange(visible(path), *counts, binary=added == "-"))
+    worktree = None if end == tip else worktree_of(clone, checkout)
+    changes = Changes(end, (worktree and changed_count(worktree.path)) or 0, _merge_base(clone, end, base))
+    if changes.base:
+        span = f"{changes.base}..{end}"
+        changes.commit_count = int(git(clone, "rev-list", "--count", span, "--"))
+        log = entries(clone, "log", "-z", "--no-show-signature", f"-{MOST_COMMITS}", "--format=%h %s", span, "--")
+        changes.commits = [visible(line, evidence.mask).split(" ", 1) for line in log]
     return changes
 
 
@@ -70,14 +58,13 @@ def _merge_base(clone: Path, end: str, base: str | None) -> str | None:
     return (attempt(clone, "merge-base", end, *bases).stdout.strip() or None) if bases else None
 
 
-def _uncommitted(clone: Path, checkout: Checkout) -> int:
+def worktree_of(clone: Path, checkout: Checkout) -> Worktree | None:
+    """While it is there, and on the same branch."""
     worktree = Worktree.find(Path(checkout.path))
-    if worktree and worktree.common_dir == clone and worktree.branch() == checkout.branch:
-        return changed_count(worktree.path) or 0
-    return 0
+    return worktree if worktree and worktree.common_dir == clone and worktree.branch() == checkout.branch else None
 
 
-def _clone(evidence: Evidence, folder: Path) -> Path | None:
+def clone_of(evidence: Evidence, folder: Path) -> Path | None:
     """The clone's git folder. Its key proves that it is the one that the environment was made from."""
     here = Place.find(folder)
     recorded = evidence.facts.get("gitDir")

@@ -40,11 +40,11 @@ class Evidence:
 
     @cached_property
     def mask(self) -> Masker:
-        """What is saved was masked then. This knows what the worktree's files hold now."""
+        """What is saved was masked then. This knows what the files hold now, in the primary checkout too."""
         mask = Masker()
-        root = self.facts.get("path")
-        if isinstance(root, str):
-            mask.learn_files(Path(root), self.facts.get("envFiles", ()))
+        for place in (self.facts.get("path"), self.facts.get("gitDir")):
+            if isinstance(place, str):
+                mask.learn_files(Path(place.removesuffix("/.git")), self.facts.get("envFiles", ()))
         return mask
 
     def file(self, name: str) -> Path | None:
@@ -55,6 +55,10 @@ class Evidence:
     def files(self) -> list[str]:
         names = (path.relative_to(self.path).as_posix() for each in ("*", "*/*") for path in self.path.glob(each))
         return sorted(filter(self.file, names))
+
+    def last_screenshot(self) -> Path | None:
+        names = (f"screenshots/{path.name}" for path in self.path.glob("screenshots/*"))
+        return max(filter(None, map(self.file, names)), key=lambda path: path.stat().st_mtime_ns, default=None)
 
     def document(self, name: str) -> Json:
         path = self.file(name)
@@ -88,7 +92,7 @@ def locate(environment_id: str | None, folder: Path) -> Evidence:
     name = "*" if environment_id is None else identity.checked(environment_id)
     pattern = f"{name}-{place.repository if place else '?' * 10}"
     names = {path.name for root in ("environments", "archive") for path in (settings.home() / root).glob(pattern)}
-    found = list(filter(None, (_latest(StateFolder(*each.rsplit("-", 1))) for each in sorted(names))))
+    found = list(filter(None, (latest(StateFolder(*each.rsplit("-", 1))) for each in sorted(names))))
     if here:
         found = _own(found, here)
     if len(found) > 1 and here:
@@ -114,7 +118,7 @@ def _own(found: list[Evidence], here: Worktree) -> list[Evidence]:
     return live or sorted(bound, key=lambda each: each.path.name)[-1:]
 
 
-def _latest(owner: StateFolder) -> Evidence | None:
+def latest(owner: StateFolder) -> Evidence | None:
     """An environment that exists hides its archives, which are about earlier ones of that name."""
     live = Evidence(owner, owner.path)
     if live.facts or live.file("receipt.json"):

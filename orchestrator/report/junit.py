@@ -30,7 +30,9 @@ def render(report: Report) -> str:
     if judgement := report.judgement:
         element = case("task", "judgement")
         if not report.has_passed:
-            element = SubElement(element, "failure", type=judgement.status, message=judgement.summary)
+            element = SubElement(
+                element, "failure", type=judgement.status, message=judgement.summary or report.headline
+            )
             element.text = report.failure.output if report.failure else ""
     elif report.verdict == "unverified":
         SubElement(case("phases", "verify-user-path"), "error", message=report.headline)

@@ -132,14 +132,17 @@ def markdown_tokens(source):
     return [each for token in tokens for each in (token, *(token.children or ()))]
 
 
-def test_the_page_of_a_ready_environment(stage, opened):
+def test_the_page_of_a_ready_environment(stage, opened, monkeypatch):
     record = stage("ready")
+    assert "Set `TOKEN`" in record.read().changes.withheld
+    monkeypatch.setenv("TOKEN", SECRET)
     page = opened(record)
     assert page.inner_text("h1") == "The user path works" and page.locator(".callout").count() == 0
     assert "Notes: first" in page.inner_text("#checks")
     assert "said-42 ********" in page.inner_text("#timeline")
     assert page.evaluate("document.querySelector('#screenshots img').naturalWidth") > 0
     assert "Add a <b>page</b>" in page.inner_text("#changes") and "docs/a <b>.md\t+2" in page.inner_text("#changes")
+    assert "+one\n+two" in page.inner_text("#diff")
     assert record.read().receipt.resources.network.name in page.inner_text("#resources")
     assert set(record.junit().values()) == {"passed"}
 
