@@ -113,7 +113,11 @@ class Builder:
             with self._plan.source.freeze(self._steps.keys.init_scripts.manifest, places) as files:
                 self._run.runtime.put(server.container.id, "/", files)
         options = f"{server.variables.get('POSTGRES_INITDB_ARGS', '')} --no-sync"
-        server.serve(self._steps.images.database.entrypoint, user="0", more={"POSTGRES_INITDB_ARGS": options})
+        more = {"POSTGRES_INITDB_ARGS": options, "PGDATA": server.usual_folder or server.variables["PGDATA"]}
+        server.serve(self._steps.images.database.entrypoint, user="0", more=more)
+        if server.usual_folder:
+            server.shell(script("settle"), [server.usual_folder], "move the new cluster", user="0")
+            server.serve()
 
     def _spares(self) -> None:
         for role in self._steps.spares(with_database=False):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from orchestrator.lifecycle.data import layers
 from orchestrator.lifecycle.data.steps import Steps
 from orchestrator.lifecycle.services import specs
-from orchestrator.runtime.specs import IDLE, ContainerSpec
+from orchestrator.runtime.specs import IDLE, ContainerSpec, Mount
 
 _UNSAFE_BUT_QUICK = dict.fromkeys(("fsync", "synchronous_commit", "full_page_writes", "autovacuum"), "off") | {
     "max_wal_size": "4GB",
@@ -29,6 +29,9 @@ class StepServer:
         self.variables = self._plan.database_variables(self._plan.cached)
         self.layers, mounts = layers.temporary(steps.provisioner, top, frozen, f"{role}.")
         image = steps.images.database
+        self.usual_folder = "" if frozen else specs.usual_data_folder(self._plan, image)
+        if self.usual_folder:
+            mounts.append(Mount(top, self.usual_folder))
         spec = ContainerSpec(
             image.id,
             IDLE,
@@ -43,7 +46,8 @@ class StepServer:
         steps.run.runtime.start(self.container.id)
 
     def serve(self, entrypoint: Sequence[str] = (), *, user: str = "postgres", more: Mapping[str, str] = {}) -> None:
-        arguments = [*entrypoint, "postgres", *self._plan.database_arguments(_UNSAFE_BUT_QUICK)]
+        settings = self._plan.database_arguments(_UNSAFE_BUT_QUICK, self._steps.images.database.command)
+        arguments = [*entrypoint, "postgres", *settings]
         self.shell(_SERVE, arguments, "start Postgres", user=user, more=more)
 
     def shell(

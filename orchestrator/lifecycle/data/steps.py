@@ -12,7 +12,7 @@ from orchestrator.core.concurrency import Once
 from orchestrator.core.roles import APP, BUILDER, DATABASE, SEALED, STEP_PREFIX
 from orchestrator.lifecycle.images.images import Images
 from orchestrator.lifecycle.run import Run
-from orchestrator.lifecycle.services import awaiting, specs
+from orchestrator.lifecycle.services import accounts, awaiting, specs
 from orchestrator.lifecycle.step_runner import NOT_FOUND, StepRunner, crlf_hint, failed
 from orchestrator.lifecycle.volumes.mounts import Volumes
 from orchestrator.plan.keys import CacheKeys
@@ -80,6 +80,7 @@ class Steps:
         network = network or self.network().name  # Before the image, which may still be building.
         image = self.images.of(APP)
         container = self.runner.open(name, image.id, network=network, mounts=mounts(image), files=files)
+        accounts.add(self.provisioner, self._plan.app, container.id)
         if self._plan.steps[name].network:
             self.run.runtime.attach(container.id, "bridge")
         return container

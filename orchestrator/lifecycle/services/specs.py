@@ -79,7 +79,7 @@ def database(keys: CacheKeys, provisioner: Provisioner, image: Image, mounts: Se
     recovery = {"recovery_init_sync_method": "syncfs"} if major(image).isdigit() and int(major(image)) >= 14 else {}
     return replace(
         _networked(provisioner, image.id, facts, plan.contract.database, variables),
-        entrypoint=server.entrypoint(plan.database_arguments(_REQUIRED | recovery)),
+        entrypoint=server.entrypoint(plan.database_arguments(_REQUIRED | recovery, image.command)),
         user="postgres",
         mounts=mounts,
         in_memory=image.volumes,  # Or the engine would make unlabelled ones.
