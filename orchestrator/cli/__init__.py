@@ -11,9 +11,9 @@ import click
 from orchestrator.version import __version__
 
 COMMANDS = {
-    "Life cycle": {"lifecycle": ["up", "health", "repair", "stop", "down", "new", "ls"]},
-    "Daily use": {"daily": ["exec", "run", "psql", "env", "logs", "open", "screenshot", "cp"]},
-    "Data": {"data": ["reset", "checkpoint", "restore"]},
+    "Life cycle": {"lifecycle": ["up", "health", "repair", "restart", "stop", "down", "new", "ls"]},
+    "Daily use": {"daily": ["exec", "shell", "attach", "run", "psql", "env", "logs", "open", "screenshot", "cp"]},
+    "Data": {"data": ["migrate", "seed", "reset", "checkpoint", "restore", "import", "export"]},
     "Coding agents": {"agents": ["guard", "task", "mcp"], "hooks": ["hooks"], "report": ["report"]},
     "Set-up and upkeep": {"setup": ["init", "images", "schema", "completion"], "upkeep": ["gc", "doctor", "drill"]},
 }

@@ -15,8 +15,9 @@ from orchestrator.contract.steps import Step
 from orchestrator.core.identity import digest
 from orchestrator.core.roles import APP, DATABASE
 from orchestrator.git.source import Selection
-from orchestrator.plan import selections
+from orchestrator.plan import dumps, selections
 from orchestrator.plan.builds import ImageBuild
+from orchestrator.plan.install import InstallPlan
 from orchestrator.plan.plan import Plan
 from orchestrator.plan.services import ServicePlan
 
@@ -58,15 +59,12 @@ class CacheKeys:
         if not (service.has_app_image and self.plan.has_install):
             return base
         downloads = [(each.name, each.sha256) for each in contract.downloads]
-        # Release 0.1.0 saved the image of an install whose pipeline had half failed.
-        has_pipe = contract.install and "|" in str([contract.install.run, contract.install.check])
-        return digest(
-            FORMAT,
-            base,
-            downloads,
-            contract.install and self._step(contract.install),
-            *(["pipefail"] if has_pipe else []),
-        )
+        return digest(FORMAT, base, downloads, self.install and self.install.key)
+
+    @cached_property
+    def install(self) -> InstallPlan | None:
+        step = self.plan.contract.install
+        return InstallPlan(self.plan, step, self.inputs(step)) if step else None
 
     def fingerprint(self, service: ServicePlan) -> str:
         """Changes exactly when the service's container has to be made again."""
@@ -85,7 +83,7 @@ class CacheKeys:
     @cached_property
     def database_fingerprint(self) -> str:
         plan = self.plan
-        declared = plan.contract.database.dump(only="changed", without={"init", "image"})
+        declared = plan.contract.database.dump(only="changed", without={"init", "image", "dump_file"})
         where = [plan.ports[DATABASE], plan.settings.publish]
         return digest(self._database_image, declared, plan.database_variables(plan.real), where)
 
@@ -102,9 +100,19 @@ class CacheKeys:
         return source.select(named, also=source.files_in(named))
 
     @cached_property
+    def dump(self) -> dumps.Dump | None:
+        name = self.plan.contract.database.dump_file
+        return dumps.find(self.plan.worktree, name) if name else None
+
+    @cached_property
+    def origin_digest(self) -> str:
+        """The hash of what fills a new cluster: the init scripts, then the dump."""
+        return digest(self.init_scripts.digest, self.dump.digest) if self.dump else self.init_scripts.digest
+
+    @cached_property
     def cluster_key(self) -> str:
-        declared = self.plan.contract.database.dump(without={"mem_limit", "cpus", "shm_size", "aliases"})
-        return digest(SNAPSHOT_FORMAT, self._database_image, declared, self.init_scripts.digest)
+        declared = self.plan.contract.database.dump(without={"mem_limit", "cpus", "shm_size", "aliases", "dump_file"})
+        return digest(SNAPSHOT_FORMAT, self._database_image, declared, self.origin_digest)
 
     @cached_property
     def day(self) -> str:
@@ -187,6 +195,7 @@ class CacheKeys:
             "lockfile": self._keyed(contract.install).digest if contract.install else None,
             "migrations": digest(self.migrations) if contract.migrate else None,
             "seed": self.seed_digest,
+            **({"dump": self.dump.digest} if self.dump else {}),
             "checks": digest([to_jsonable_python(check.dump()) for check in contract.verify]),
             "source": selections.watched(self.plan, self.plan.app).digest,
         }

@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 from orchestrator.core import cache, concurrency, paths
 from orchestrator.core.roles import BUILDER, STEP_PREFIX
 from orchestrator.core.secrets import PLACEHOLDER
-from orchestrator.lifecycle.data import schema, sql
+from orchestrator.lifecycle.data import loading, schema, sql
 from orchestrator.lifecycle.data.history import History
 from orchestrator.lifecycle.data.server import script
 from orchestrator.lifecycle.data.step_server import StepServer
@@ -80,6 +80,9 @@ class Builder:
         else:
             self._initialise(server)
             self._open_ahead(following)
+            if dump := self._steps.keys.dump:
+                self._run.progress(PHASE)(f"Loading {dump.name}")
+                loading.load_fixture(self._run.runtime, server.container.id, self._plan, dump)
         self._history(stage, server.container, seen.read).write(self._run.runtime, server.container.id)
         last_words = (_ANALYZE if step else sql.CREATE_ROLES) + sql.mirror_role(self._plan.cached.credentials.user)
         marker = PLACEHOLDER if step and not step.snapshot else ""
@@ -141,7 +144,7 @@ class Builder:
             major=specs.major(self._steps.images.database),
             user=self._plan.real.credentials.user,
             name=self._plan.real.credentials.name,
-            init=keys.init_scripts.digest,
+            init=keys.origin_digest,
             schema_key=keys.cluster_key,
             schema=schema.of_cluster(self._run.runtime, server.id, self._plan.cached.credentials),
         )

@@ -10,6 +10,7 @@ from typing import IO
 from orchestrator.core import paths
 from orchestrator.core.concurrency import Once
 from orchestrator.core.roles import APP, BUILDER, DATABASE, SEALED, STEP_PREFIX
+from orchestrator.lifecycle.images import way_out
 from orchestrator.lifecycle.images.images import Images
 from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.services import accounts, awaiting, specs
@@ -87,7 +88,7 @@ class Steps:
 
     def execute(self, container: Resource, name: str, scope: Scope, applied: Mapping[str, str] = {}) -> None:
         step = self._plan.steps[name]
-        variables = self._proxies() if step.network else {}
+        variables = self._way_out(container) if step.network else {}
         began = time.monotonic()
         output = self.runner.step(container, PHASE, step.run, scope, step.timeout, variables=variables)
         self.seconds[name] = time.monotonic() - began
@@ -144,12 +145,10 @@ class Steps:
     def _admit(self, container: str, hosts: Sequence[str]) -> None:
         self.run.runtime.attach(container, self.network().id, hosts)
 
-    def _proxies(self) -> dict[str, str]:
-        """The engine's proxies, for all but the environment's own services."""
-        proxies = self.run.runtime.proxies()
+    def _way_out(self, container: Resource) -> dict[str, str]:
+        """The company's CA, and its proxy for all but the environment's own services."""
         hosts = [*self._plan.database_hosts, *(host for each in self._plan.services.values() for host in each.hosts)]
-        direct = ",".join(filter(None, [proxies.get("no_proxy"), *hosts]))
-        return proxies | {"no_proxy": direct, "NO_PROXY": direct} if proxies else {}
+        return way_out.provide(self.run, self._plan.settings, container.id, direct=hosts)
 
 
 def _serves_builder(resource: Resource) -> bool:

@@ -91,8 +91,9 @@ def _tell_of_rows(run: Run, keys: CacheKeys, history: History) -> None:
     if not history.has_present_seed(keys):
         what = f"The seed (`{shown(seed.run)}`), or one of its inputs, has changed" if seed else "The seed has gone"
         run.note(f"{what} since it made this data. {again}")
-    if history.init not in (keys.init_scripts.digest, None):
-        run.note(f"The database's init scripts have changed since they made this data. {again}")
+    if history.init not in (keys.origin_digest, None):
+        origin = "dump or init scripts" if keys.dump else "init scripts"
+        run.note(f"The database's {origin} have changed since they made this data. {again}")
     run.receipt.inputs["seed"] = history.seed
 
 
