@@ -1,5 +1,6 @@
 """Builds the parts of one attempt, each from the parts that it needs. Only a verb sees them all."""
 
+from orchestrator.lifecycle.data.completion import Completion
 from orchestrator.lifecycle.data.snapshots import Snapshots
 from orchestrator.lifecycle.data.steps import Steps
 from orchestrator.lifecycle.images.images import Images
@@ -33,5 +34,6 @@ class Components:
         self.services = Services(run, keys, provisioner, self.images, self.volumes, freshness, drift, status)
         self.steps = Steps(run, keys, provisioner, runner, self.images, self.volumes)
         self.snapshots = Snapshots(run, keys, provisioner, self.steps)
-        self.fixture = Fixture(run, keys, provisioner, self.snapshots, self.steps, self.services)
+        self.completion = Completion(self.snapshots, self.steps, self.services)
+        self.fixture = Fixture(run, keys, provisioner, self.snapshots, self.steps, self.completion)
         self.verifier = Verifier(run, keys, provisioner, self.volumes, freshness, drift, status)

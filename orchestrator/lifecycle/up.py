@@ -39,10 +39,11 @@ class _Up:
     has_rescanned: bool = False
 
     def attempt(self, run: Run, source: Source) -> None:
-        """The phases overlap in two ways, and in no other.
+        """The phases overlap in three ways, and in no other.
 
-        `install` runs beside `prepare-fixture`, whose steps wait for the app's image when they need it. And the
-        checks' libraries and browser load while the engine is busy with those two and with `start`.
+        `install` runs beside `prepare-fixture`, whose steps wait for the app's image when they need it. The
+        checks' libraries and browser load while the engine is busy with those two and with `start`. And an app that
+        is slow to load may be started while the seed runs (`early_start`).
         """
         parts = Components(run, inspect(run, self.worktree, source))
         installing = run.background.spawn(lambda: install(run, parts.images, parts.volumes))
@@ -66,6 +67,7 @@ class _Up:
                     raise
                 run.request = replace(run.request, migrate=True)
                 raise PlanAgain("The schema keeps changing") from error
+            parts.completion.early_start.learn(parts.steps.seconds.get("seed"))
 
     def _notice_written_files(self, source: Source) -> None:
         """What a step has written in the worktree is part of what the services start with."""

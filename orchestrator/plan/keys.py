@@ -200,10 +200,6 @@ class CacheKeys:
             "source": selections.watched(self.plan, self.plan.app).digest,
         }
 
-    def _step(self, step: Step) -> list[object]:
-        declared, variables, place = self._setting(step)
-        return [declared, self._keyed(step).digest, variables, place]
-
     def _setting(self, step: Step) -> list[object]:
         app = self.plan.app
         place = [app.workdir, app.places, app.spec.user, (os.getuid(), os.getgid())]

@@ -3,11 +3,16 @@
 import random
 import shlex
 import shutil
+from contextlib import closing
+from itertools import takewhile
 
 import pytest
 from support.trees import LONG, NOTES, Tree, git
 
-from orchestrator.lifecycle.data import schema
+from orchestrator import Environment
+from orchestrator.core import cache
+from orchestrator.lifecycle.data import early_start, schema
+from orchestrator.lifecycle.data.early_start import EarlyStart
 from orchestrator.plan.keys import CacheKeys
 
 pytestmark = pytest.mark.engine
@@ -112,6 +117,34 @@ def test_a_live_environment_minds_only_the_files_that_made_its_schema_and_rows(s
     tree.edit("shelf/columns.py", "100", "200")
     assert "title is `character varying(100)" in tree.up(code=17)["error"]["message"]
     tree.orch("down", tree.id)
+
+
+def test_data_that_an_early_app_has_touched_before_the_seed_ended_is_made_again(shelf):
+    tree = shelf.branch("early")
+    tree.contract(app={"command": "python eager.py"}, seed={"run": "sleep $(cat pause) && python -m framework seed"})
+    tree.write("pause", "0")
+    serve = (
+        """pg.query("insert into books (title) values ('app')")\nrunpy.run_module('http.server', run_name='__main__')"""
+    )
+    tree.write("eager.py", f"import pg, runpy\n{serve}")
+    events = []
+
+    def before_the_start_phase():
+        return [each.message for each in takewhile(lambda each: each.kind != "start" or each.phase != "start", events)]
+
+    with closing(Environment(tree.id, folder=tree.path, listener=events.append)) as environment:
+        environment.up()
+        environment.down()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(EarlyStart, "_key", "staged")
+            cache.keep_verdict("staged", early_start._LATE)
+            tree.write("pause", "4")
+            events.clear()
+            environment.up()
+            assert "Waiting for app" in before_the_start_phase()
+            assert tree.sql("select title from books order by id") == ["On rivers", "app"]
+            assert cache.verdict("staged") != early_start._LATE
+        environment.down()
 
 
 def test_the_next_day_only_the_seed_runs(shelf, monkeypatch):

@@ -1,20 +1,18 @@
 """The third phase: a database with the right data. What is there is kept; what is missing comes from a snapshot."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from orchestrator.core import paths
 from orchestrator.core.errors import OrchError
 from orchestrator.core.roles import DATA_PREFIX, DATABASE
-from orchestrator.git.source import SourceMoved
-from orchestrator.lifecycle.data import datasets, layers, replacement, schema, scratch, server, sql
+from orchestrator.lifecycle.data import datasets, layers, replacement, schema, scratch, server
+from orchestrator.lifecycle.data.completion import Completion
 from orchestrator.lifecycle.data.history import FILE, History
 from orchestrator.lifecycle.data.snapshots import Snapshot, Snapshots
 from orchestrator.lifecycle.data.steps import PHASE, Steps
 from orchestrator.lifecycle.phases import migrations
 from orchestrator.lifecycle.run import PlanAgain, Run
 from orchestrator.lifecycle.services import specs
-from orchestrator.lifecycle.services.services import Services
 from orchestrator.plan.keys import CacheKeys
 from orchestrator.runtime import labels
 from orchestrator.runtime.cached_layers import are_whole
@@ -30,16 +28,17 @@ class Fixture:
     provisioner: Provisioner
     snapshots: Snapshots
     steps: Steps
-    services: Services
+    completion: Completion
 
     def prepare(self, *, is_replaced: bool) -> bool:
         """Returns whether a step has run on the environment's own files. `is_replaced` says that the data just was."""
         with self.run.phase(PHASE):
             dataset = self._usable_dataset()
             if not dataset:
-                has_run = self._begin()
+                has_run = bool(self._begin().remaining)
             elif is_replaced and dataset.is_fixture:
-                has_run = self._complete(self._serve(dataset), self.snapshots.obtain())
+                self.completion.complete(self._serve(dataset), self.snapshots.obtain())
+                has_run = bool(self.snapshots.obtain().remaining)
             else:
                 self.run.log(PHASE, f"The data is in {', '.join(dataset.layers)}.")
                 if self.run.request.no_cache:
@@ -61,7 +60,7 @@ class Fixture:
             )
         return None
 
-    def _begin(self) -> bool:
+    def _begin(self) -> Snapshot:
         """Makes the first dataset. If only the database has vanished, the services keep their volumes."""
         snapshot = self.snapshots.quickest()
         owned = self.provisioner.inventory
@@ -70,43 +69,18 @@ class Fixture:
         dataset = datasets.create(self.provisioner, transaction.id, snapshot.layers, prefix, is_fixture=True)
         container = self._serve(dataset)
         try:
-            has_run = self._complete(container, snapshot)
+            self.completion.complete(container, snapshot)
         except Exception:
             self._require_sound(snapshot, transaction)
             raise
         self._require_sound(snapshot, transaction)
-        return has_run
+        return snapshot
 
     def _require_sound(self, snapshot: Snapshot, transaction: Transaction) -> None:
-        """The seed has run beside the rehearsal, in the hope that `migrate` would have nothing to do."""
-        if not snapshot.rehearsal:
-            return
-        with suppress(SourceMoved):
-            if snapshot.rehearsal.result():
-                self.services.status.is_answered = True
-                return
-        replacement.roll_back(self.provisioner, transaction)
-        raise PlanAgain("`migrate` keeps changing its own snapshot")
-
-    def _complete(self, container: Resource, snapshot: Snapshot) -> bool:
-        """Runs the steps that the snapshot lacks, and has the record name the present files."""
-        if snapshot.is_exact and not snapshot.remaining:
-            return False
-        runtime = self.run.runtime
-        history = History.read(runtime, container.id)
-        if "migrate" in snapshot.remaining:
-            self._run_in_place("migrate", history)
-            made = schema.of_cluster(runtime, container.id, self.keys.plan.real.credentials)
-            history = replace(history, schema=made)
-            self.services.status.is_answered = history.schema_key != self.keys.cluster_key
-        if self.keys.plan.contract.migrate:
-            history = history.migrated(self.keys)
-        if "seed" in snapshot.remaining:
-            history.write(runtime, container.id)
-            self._run_in_place("seed", history)
-            history = history.seeded(self.keys, self.snapshots.likely_read_by_seed())
-        replace(history, seed=self.keys.seed_digest).write(runtime, container.id)
-        return bool(snapshot.remaining)
+        if not self.completion.is_sound(snapshot):
+            self.run.background.pause()
+            replacement.roll_back(self.provisioner, transaction)
+            raise PlanAgain("The fixture keeps being disturbed as it is made")
 
     def _serve(self, dataset: Dataset) -> Resource:
         """A container on this dataset that is as the contract says. One that has never started may lack its ports."""
@@ -166,8 +140,7 @@ class Fixture:
 
         must_seed = contract.seed and history.seed is None
         if must_seed:
-            self._run_in_place("seed", history)
-            history.seeded(keys, self.snapshots.likely_read_by_seed()).write(self.run.runtime, container.id)
+            self.completion.seed(container, history)
         return bool(must_migrate or must_seed)
 
     def _from_nothing(self, history: History) -> History:
@@ -188,17 +161,9 @@ class Fixture:
         if altered:
             self.run.note(f"These migrations were edited or removed after they were applied: {paths.summary(altered)}.")
         try:
-            self._run_in_place("migrate", history)
+            self.completion.migrate(history)
         except OrchError as error:
             if error.code == "migration-failed":
                 error.message += " It works on a new database, so the cause is in this one's rows or history."
                 error.repair = migrations.mend_or_reset(self.run.id)
             raise
-
-    def _run_in_place(self, name: str, history: History) -> None:
-        """Runs a step against the environment's own database, sidecars and files."""
-        self.steps.clear_builder()
-        for role in (DATABASE, *self.steps.spares(with_database=True)):
-            self.steps.admit(self.services.ready(role))
-        self.steps.execute(self.steps.open(name), name, self.keys.plan.real, history.migrations)
-        sql.mirror_role_in(self.run.access)
