@@ -7,7 +7,7 @@ app:
   reload: true  # the server picks up edits by itself
 
 install:  # cached until its inputs change; it sees no other file
-  run: pip install --no-cache-dir -r requirements.txt
+  run: pip install -r requirements.txt
   inputs: [requirements.txt]
 
 migrate:

@@ -6,7 +6,7 @@ app:
   port: 5000
 
 install:  # cached until its inputs change; it sees no other file
-  run: pip install --no-cache-dir -r requirements.txt
+  run: pip install -r requirements.txt
   inputs: [requirements.txt]
 
 migrate:

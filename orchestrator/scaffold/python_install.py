@@ -11,7 +11,7 @@ from orchestrator.scaffold.draft import Draft
 from orchestrator.scaffold.folder import Folder
 
 DRIVERS = ("asyncpg", "psycopg2", "psycopg", "pg8000")
-_PIP = "pip install --no-cache-dir"
+_PIP = "pip install"
 _REQUIREMENTS = [
     *(f"requirements/{name}.txt" for name in ("local", "dev", "development")),
     "requirements.txt",
@@ -29,7 +29,7 @@ def add(draft: Draft, project: Folder) -> None:
     top = next((each for each in project.upwards() if each.present("uv.lock")), None)
     if top and project.present("pyproject.toml"):
         export = f"uv export --frozen --no-emit-workspace{extra} --quiet -o /tmp/pins.txt"
-        run = f"{uv}{export} && uv pip install --system --no-cache -r /tmp/pins.txt"
+        run = f"{uv}{export} && uv pip install --system -r /tmp/pins.txt"
         relative = draft.folder.path_to(top)
         inputs = ["uv.lock", *top.matching(r"(.*/)?pyproject\.toml")]
         draft.template.set("install.check", f"{uv}uv lock --check")
@@ -46,7 +46,7 @@ def add(draft: Draft, project: Folder) -> None:
         if _is_hash_pinned(project.read(files[0])):
             draft.template.set("install.wheels", project.from_root(files[0]), "fetched by the host, and checked")
     elif project.present("pyproject.toml"):
-        run = f"{uv}uv pip install --system --no-cache -r pyproject.toml{extra}"
+        run = f"{uv}uv pip install --system -r pyproject.toml{extra}"
         inputs = ["pyproject.toml"]
     else:
         draft.template.drop("install")
