@@ -10,6 +10,8 @@ from typing import Literal
 Kind = Literal[
     "database-address",
     "database-login",
+    "database-tls",
+    "https",
     "service-address",
     "variable",
     "dotenv",
@@ -71,6 +73,18 @@ _SIGNS = [
         [r"password authentication failed for user", r"no password supplied", r'FATAL: +(?:role|database) "\S+" does'],
         "The app logs in to Postgres with another user, password or database name than this environment's.",
         f"{_POINT_AT_DATABASE}, ${{PGUSER}}, ${{PGPASSWORD}} and ${{PGDATABASE}}",
+    ),
+    _Sign(
+        "database-tls",
+        [r"server does not support SSL"],
+        "The app insists on TLS to Postgres, which an environment's private network does without.",
+        "Switch that off through the app's settings, under `app.environment`",
+    ),
+    _Sign(
+        "https",
+        [r"(?:[Ll]ocation:|leads to) https://[\w-]+\.localhost"],
+        "The app redirects to HTTPS, and an environment serves HTTP.",
+        "Switch that redirect off through the app's settings, under `app.environment`",
     ),
     _Sign(
         "service-address",

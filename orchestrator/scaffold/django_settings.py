@@ -25,7 +25,15 @@ _database.update(NAME=os.environ["PGDATABASE"], HOST="", PORT="", USER="", PASSW
 if "postg" not in _database.get("ENGINE", ""):
     _database["ENGINE"] = "django.db.backends.postgresql"
 """
-_PURPOSES = {HOSTS: "allows the environment's host name", DATABASE: "points Django at the environment's Postgres"}
+PLAIN_HTTP = """
+# An environment serves HTTP, on loopback only.
+SECURE_SSL_REDIRECT = False
+"""
+_PURPOSES = {
+    PLAIN_HTTP: "switches off the redirect to HTTPS",
+    HOSTS: "allows the environment's host name",
+    DATABASE: "points Django at the environment's Postgres",
+}
 
 
 def base_module(draft: Draft) -> str | None:
@@ -45,7 +53,7 @@ def has_fixed_hosts(draft: Draft) -> bool:
 
 
 def override(draft: Draft, additions: Additions, part: str) -> bool:
-    """Adds HOSTS or DATABASE to the module. Returns whether that changed anything."""
+    """Adds one of the parts above to the module. Returns whether that changed anything."""
     base = base_module(draft)
     if draft.framework != "Django" or not base or part in draft.overrides:
         return False

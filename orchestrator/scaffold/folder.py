@@ -80,7 +80,8 @@ class Folder:
 
     def module(self, name: str) -> str:
         """What a Python file is imported as."""
-        return name.removeprefix("src/").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        path = name if self.present("src/__init__.py") else name.removeprefix("src/")
+        return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
     def pinned_version(self, tool: str, *files: str, parts: int = 2) -> str | None:
         """A runtime's version, from its own version files or a version manager's, here or above."""

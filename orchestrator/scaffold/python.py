@@ -84,12 +84,21 @@ def _server(folder: Folder, framework: str, dependencies: str) -> Draft:
         option = "" if place in ("", "migrations") else f" --directory {shlex.quote(place)}"
         draft.template.set("migrate.run", f"python -m flask --app {target} db upgrade{option}")
     elif settings and settings != ["alembic.ini"]:
-        draft.template.set("migrate.run", f"python -m alembic -c {shlex.quote(settings[0])} upgrade head")
+        draft.template.set("migrate.run", _alembic_elsewhere(folder, settings[0]))
     elif not settings and "[tool.alembic]" not in dependencies:
         draft.template.drop("migrate")
     if re.search("sqlalchemy|sqlmodel|alembic", dependencies) and (driver := _driver(folder, dependencies)):
         draft.database_url = database_url(driver)
     return draft
+
+
+def _alembic_elsewhere(folder: Folder, settings: str) -> str:
+    """Alembic takes `script_location` from the working folder, which may be meant to be the file's own."""
+    place = posixpath.dirname(settings)
+    location = folder.first(r"^script_location\s*=\s*(\S+)", re.escape(settings)) or ""
+    if folder.present(posixpath.normpath(f"{place}/{location}/env.py")):
+        return f"cd {shlex.quote(place)} && python -m alembic upgrade head"
+    return f"python -m alembic -c {shlex.quote(settings)} upgrade head"
 
 
 def _driver(folder: Folder, dependencies: str) -> str | None:

@@ -29,7 +29,7 @@ def drafts(start: Folder, additions: Additions, starter: str | None = None) -> I
     compose = from_compose.Survey(start, additions)
     composed = compose.draft() if starter in (None, "compose") else None
     if composed:
-        if not composed.template.get("compose.database"):
+        if composed.framework == "Django" or not composed.template.get("compose.database"):
             database.require_postgres(composed, additions)
         yield _completed(composed, additions)
     elif starter == "compose":

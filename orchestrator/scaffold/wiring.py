@@ -90,18 +90,22 @@ def connect(draft: Draft) -> None:
     if given_names:
         draft.guessed.append(f"The app is given {', '.join(given_names)}.")
     for sidecar, (sign, variables) in _SIDECARS.items():
-        if re.search(sign, f"{draft.dependencies} {' '.join(read)}"):
+        # Code that reads S3's variables, in a project with no client for it, is a feature that is switched off.
+        is_dormant = sidecar == "s3" and not re.search("boto|minio|aws|s3", draft.dependencies)
+        if re.search(sign, " ".join([draft.dependencies, *(draft.given if is_dormant else read)])):
             _add_sidecar(draft, sidecar, {name: _lookup(variables, name) for name in sorted(read)})
 
 
 def _add_sidecar(draft: Draft, sidecar: str, variables: dict[str, str | None]) -> None:
+    before = draft.template.get("app.environment") or {}
     draft.template.add(f"sidecars/{sidecar}")
     draft.guessed.append(f"The app needs the `{sidecar}` sidecar.")
-    if sidecar == "mail":
-        draft.optional[sidecar] = draft.template.get("services.mail.image")
-    draft.sidecars[sidecar] = [name for name, value in variables.items() if value and value != f"${{{name}}}"]
-    for name in draft.sidecars[sidecar]:
-        draft.set_variable(name, variables[name])
+    for name, value in variables.items():
+        if value and value != f"${{{name}}}":
+            draft.set_variable(name, value)
+    draft.sidecars[sidecar] = [name for name in draft.template.get("app.environment") or {} if name not in before]
+    if sidecar != "redis":  # Apps start without mail and storage, and seldom without their queue or cache.
+        draft.optional[sidecar] = draft.template.get(("services", sidecar, "image"))
 
 
 def _lookup(rules: dict[str, str], name: str) -> str | None:

@@ -58,8 +58,10 @@ def _mend_cause(draft: Draft, additions: Additions, cause: Cause) -> bool:
     match cause.kind:
         case "variable":
             return _supply(draft, cause.subject)
-        case "database-address" | "database-login":
-            return django_settings.override(draft, additions, django_settings.DATABASE)
+        case "database-address" | "database-login" | "database-tls":
+            return _override_database(draft, additions)
+        case "https":
+            return django_settings.override(draft, additions, django_settings.PLAIN_HTTP)
         case "host-name":
             return django_settings.override(draft, additions, django_settings.HOSTS)
         case "driver" | "module" if cause.subject in _PACKAGES:
@@ -106,6 +108,13 @@ def _supply(draft: Draft, name: str) -> bool:
     return False
 
 
+def _override_database(draft: Draft, additions: Additions) -> bool:
+    is_new = django_settings.override(draft, additions, django_settings.DATABASE)
+    if is_new:
+        accounts.add_seed(draft)  # Those tried so far wrote to another database.
+    return is_new
+
+
 def _use_driver(draft: Draft, driver: str) -> bool:
     url = python.database_url(driver)
     variables = draft.template.get("app.environment") or {}
@@ -139,7 +148,7 @@ def _change_image(draft: Draft, image: str) -> bool:
 def _mend_isolation(draft: Draft, additions: Additions, error: OrchError) -> bool:
     if "has not connected" in error.message:
         has_driver = database.DRIVER.search(draft.dependencies)
-        return bool(has_driver) and django_settings.override(draft, additions, django_settings.DATABASE)
+        return bool(has_driver) and _override_database(draft, additions)
     advice = re.search(r"([A-Z]\w+)\W+(\$\{(?:PGHOST|DATABASE_URL)\})", error.repair)
     return bool(advice and _set(draft, f"app.environment.{advice[1]}", advice[2]))
 

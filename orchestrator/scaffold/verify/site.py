@@ -23,6 +23,7 @@ class Site:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._pages: dict[str, Answer | None] = {}
+        self.last_failure = ""
         self.url = target.urls[APP]
 
     @classmethod
@@ -44,9 +45,11 @@ class Site:
 
     def send(self, client: Client, request: Request) -> Answer | None:
         """None if there is no answer, or it leads out of the environment."""
-        with suppress(Failed, TimeoutError):
+        try:
             return client.fetch(request, self._attempt())[-1]
-        return None
+        except (Failed, TimeoutError) as failure:
+            self.last_failure = str(failure)
+            return None
 
     def submit(self, path: str, values: dict[str, str]) -> Answer | None:
         """Where a new visitor ends up after sending the page's form."""

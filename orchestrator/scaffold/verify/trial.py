@@ -59,7 +59,7 @@ def best_of(
             return draft, None
         listener(Event("note", f"The `{draft.starter}` starter failed: {error.message}"))
         failed.append((draft, error, dict(additions.texts)))
-    draft, error, texts = max(failed, key=lambda each: _STAGES.index(each[1].code))
+    draft, error, texts = max(reversed(failed), key=lambda each: _STAGES.index(each[1].code))
     additions.undo()
     for name, text in texts.items():
         additions.add(name, text)
@@ -134,7 +134,7 @@ class _Trial:
         site = Site.of(environment, receipt.resources.urls[APP])
         findings = explore(site, draft, self._routes(environment))
         if findings.broken or not findings.checks:
-            error = _broken(environment, findings)
+            error = _broken(environment, site, findings)
             self._has_changed = mend(draft, self.additions, error)
             if self._has_changed:
                 return
@@ -166,10 +166,10 @@ def _is_serving(receipt: Receipt) -> bool:
     return any(check.name == "source" and check.status == "passed" for check in receipt.checks)
 
 
-def _broken(environment: Environment, findings: Findings) -> OrchError:
+def _broken(environment: Environment, site: Site, findings: Findings) -> OrchError:
     logs = "\n".join(line for _, line in environment.logs([APP], tail=400))
     message = "No page of the app was found that answers."
-    shown = ""
+    shown = site.last_failure
     if findings.broken:
         page = findings.broken[0]
         message = f"The app answers {page.status} at {place(page)}."
