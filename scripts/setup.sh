@@ -70,31 +70,47 @@ need_images() {
     .venv/bin/orch images build --missing "$@"
 }
 
-# Docker 28 or later, from Debian's unstable suite. It is only unpacked, with an apt configuration of its own.
-need_recent_docker() {
-    local folder=$PWD/.tools/docker keyring=/usr/share/keyrings/debian-archive-keyring.gpg work package
-    [[ -d $folder ]] && return
-    has apt-get || {
-        echo "Without apt there is no recent Docker to test on, so that test will fail." >&2
-        return
-    }
-    need_programs runc:runc
-    [[ -f $keyring ]] || apt_install debian-archive-keyring
-    echo "Unpacking a recent Docker in .tools/docker." >&2
-    work=$folder.partial
-    rm -rf "$work"
-    mkdir -p "$work"/{lists/partial,root}
-    echo "deb [signed-by=$keyring] http://deb.debian.org/debian sid main" > "$work/sources.list"
+# Runs apt-get on Debian's unstable suite, with a configuration of its own and as if nothing were installed.
+apt_sid() {
+    local work=$PWD/.tools/sid keyring=/usr/share/keyrings/debian-archive-keyring.gpg
     local apt=(apt-get -qq -o Dir::Etc::SourceList="$work/sources.list" -o Dir::Etc::SourceParts=/dev/null
         -o Dir::State::Lists="$work/lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$work"
-        -o APT::Sandbox::User="$(id -un)")
-    "${apt[@]}" update
-    (cd "$work" && "${apt[@]}" download docker.io containerd tini-static)
-    for package in "$work"/*.deb; do
-        dpkg --extract "$package" "$work/root"
-    done
-    mv "$work/root" "$folder"
-    rm -rf "$work"
+        -o Acquire::Languages=none -o Debug::NoLocking=true -o APT::Sandbox::User="$(id -un)")
+    if [[ -z ${sid_is_current:-} ]]; then
+        [[ -f $keyring ]] || apt_install debian-archive-keyring
+        mkdir -p "$work"/{lists,archives}/partial
+        echo "deb [signed-by=$keyring] http://deb.debian.org/debian sid main" > "$work/sources.list"
+        "${apt[@]}" update
+        sid_is_current=1
+    fi
+    (cd "$work/archives" && "${apt[@]}" "$@")
+}
+
+# Unpacks in .tools/NAME what the rest of the arguments make apt-get fetch. Nothing is installed.
+unpack_from_sid() {
+    local folder=$PWD/.tools/$1 archives=$PWD/.tools/sid/archives
+    [[ -d $folder ]] && return
+    has apt-get || {
+        echo "Without apt there is no .tools/$1, so its test will fail." >&2
+        return
+    }
+    echo "Unpacking .tools/$1." >&2
+    rm -rf "$folder.partial" "$archives"/*.deb
+    mkdir -p "$folder.partial"
+    apt_sid "${@:2}" > /dev/null
+    printf '%s\0' "$archives"/*.deb | xargs -0 -P 4 -I {} dpkg --extract {} "$folder.partial"
+    rm "$archives"/*.deb
+    mv "$folder.partial" "$folder"
+}
+
+# Docker 28 or later, which uses the machine's runc, buildx and Podman.
+need_other_engines() {
+    ! has apt-get || need_programs runc:runc
+    unpack_from_sid docker download docker.io containerd tini-static
+    unpack_from_sid buildx download docker-buildx
+    unpack_from_sid podman install --download-only --no-install-recommends \
+        podman netavark aardvark-dns conmon runc catatonit nftables
+    rm -rf .tools/sid
 }
 
 need_compose() {

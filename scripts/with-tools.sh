@@ -23,6 +23,6 @@ if [[ -z ${DOCKER_HOST:-} && $(docker context show 2> /dev/null || echo default)
     unset DOCKER_CONTEXT
 fi
 need_programs sshd:openssh-server ssh:openssh-client ip:iproute2
-need_recent_docker
+need_other_engines
 need_images postgres:17 python:3.13-slim redis:8
 exec "$@"

@@ -1,6 +1,6 @@
 """What a runtime tells of itself and of what it has. Times are nanoseconds on its own clock."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from ipaddress import IPv4Interface
 from typing import Literal, NamedTuple
@@ -23,6 +23,10 @@ class RuntimeInfo:
     """In a container, the files of the host's user are root's."""
     name_of_host: str | None
     """The name by which containers reach this machine's loopback, where there is one."""
+    added_variables: Collection[str]
+    """Those that it gives to every container by itself."""
+    seals_host: bool
+    """Whether a sealed network is cut off from the runtime's own host too."""
 
     @property
     def is_slow(self) -> bool:

@@ -40,6 +40,8 @@ def check(run: Run, plan: Plan, provisioner: Provisioner) -> Outcome:
         )
     if user != APP:
         run.limit(f"{user} has used the database. The app has not connected to it itself.")
+    if not all(step.network for step in plan.steps.values()) and not run.runtime.info.seals_host:
+        run.limit("On this engine `migrate` and `seed` are not sealed from its host: they can reach the servers there.")
     evidence = [f"{role}: networks {list(state.links)}, ports {state.published}" for role, state in states.items()]
     return Outcome(True, "nothing is shared, and the app uses its own database", "\n".join([*evidence, connection]))
 
@@ -66,7 +68,8 @@ def _container(run: Run, plan: Plan, owned: Inventory, role: str, state: Contain
 
     image = run.runtime.image(state.spec.image)
     declared = {*owned.facts[role].variables, *(image.variables if image else ()), "PATH"}
-    if undeclared := sorted(state.spec.variables.keys() - declared):
+    unknown = state.spec.variables.keys() - declared
+    if undeclared := sorted(name for name in unknown if name not in run.runtime.info.added_variables):
         yield f"{role} has variables that the contract does not declare: {', '.join(undeclared)}"
 
 

@@ -37,11 +37,17 @@ class Connection:
         self._relay_lock = threading.Lock()
         self._lock = threading.Lock()
         self._client: Client | None = None
+        self._is_podman = False
 
     def greet(self) -> str:
         """The version of the API that is spoken. The first call raises if there is no engine."""
         with self.api("connect") as api:
             return api.api_version
+
+    @property
+    def is_podman(self) -> bool:
+        self.greet()
+        return self._is_podman
 
     @contextmanager
     def api(self, action: str) -> Iterator[Client]:
@@ -111,6 +117,7 @@ class Connection:
         """Not /version, for which the engine starts two programs."""
         with self.translated("connect"):
             response = client.get(f"{client.base_url}/_ping", timeout=GREETING_SECONDS)
+        self._is_podman = "Libpod-Api-Version" in response.headers
         version = response.headers.get("Api-Version", "")
         if not re.fullmatch(r"[0-9]+\.[0-9]+", version):
             answer = " ".join(response.text.split())[:200]

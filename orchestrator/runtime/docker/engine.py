@@ -14,7 +14,7 @@ from typing import IO, Unpack, cast
 from orchestrator.core.events import Progress
 from orchestrator.core.output import Output
 from orchestrator.core.records import Json, nanoseconds
-from orchestrator.runtime.docker import attaching, buildkit, commands, documents, events, images
+from orchestrator.runtime.docker import attaching, buildkit, commands, documents, events, images, podman
 from orchestrator.runtime.docker.connection import Connection, pieces
 from orchestrator.runtime.docker.endpoint import Endpoint, docker_config
 from orchestrator.runtime.docker.frames import Frames
@@ -47,20 +47,23 @@ class Engine(Runtime):
 
     @property
     def info(self) -> RuntimeInfo:
-        """Before Engine 23, all daemons on one machine share an ID."""
+        """Before Engine 23, all daemons on one machine share an ID. Podman 5.8 makes one up for each answer."""
         info = self._info
+        is_podman = self.connection.is_podman
         is_rootless = self._has_security_option("rootless")
         is_desktop = info.get("OperatingSystem") == "Docker Desktop"
         # Its file sharing on Linux maps the user to root. Under WSL, whose kernel it runs on, owners are kept.
         is_linux_desktop = is_desktop and sys.platform == "linux" and "microsoft" not in info["KernelVersion"].lower()
         return RuntimeInfo(
-            identity=f"{info['ID']} {info['DockerRootDir']}",
-            version=f"{info['ServerVersion']} (API {self.connection.greet()})",
+            identity=f"{info['Name' if is_podman else 'ID']} {info['DockerRootDir']}",
+            version=f"{info['ServerVersion']}{' of Podman' if is_podman else ''} (API {self.connection.greet()})",
             storage=info["Driver"],
             root=info["DockerRootDir"],
             is_rootless=is_rootless,
             shows_user_as_root=is_rootless or is_linux_desktop,
             name_of_host="host.docker.internal" if is_desktop else None,
+            added_variables=podman.ADDED_VARIABLES if is_podman else (),
+            seals_host=not is_podman,  # Its name server listens at the bridge's address, so it keeps that.
         )
 
     @cached_property
@@ -92,6 +95,9 @@ class Engine(Runtime):
         return [documents.entry("container", each) for each in found]
 
     def remove(self, kind: Kind, id: str) -> None:
+        if kind == "container" and self.connection.is_podman:  # It would first wait 10 s for it to stop.
+            with suppress(Refusal), self._api(f"kill {id}") as api:
+                api.kill(id)
         options = {"v": True, "force": True} if kind == "container" else {}
         with suppress(Missing), self._api(f"remove {id}") as api:
             getattr(api, f"remove_{kind}")(id, **options)
@@ -104,7 +110,8 @@ class Engine(Runtime):
         images.pull(self.connection, name, progress, platform)
 
     def build(self, spec: BuildSpec, progress: Progress) -> None:
-        use_buildkit = spec.buildkit or buildkit.is_available()
+        """Podman has no BuildKit, and a builder of its own that reads the same files."""
+        use_buildkit = not self.connection.is_podman and (spec.buildkit or buildkit.is_available())
         images.build(self.connection, replace(spec, buildkit=use_buildkit), progress)
 
     def import_image(self, tar: bytes, tag: str, labels: Mapping[str, str]) -> None:
@@ -143,7 +150,7 @@ class Engine(Runtime):
     def create_volume(self, name: str, labels: Mapping[str, str], stack: Stack | None = None) -> Entry:
         options = {}
         if stack:  # An index would tie a layer to the stack that made it.
-            overlay = f"index=off,lowerdir={self._lowerdir(stack.frozen)}"
+            overlay = f"index=off,{self._lowerdir(stack.frozen)}"
             if stack.top:
                 overlay += f",upperdir={self.volume_path(stack.top)},workdir={self.volume_path(stack.work)}"
             options = {"type": "overlay", "device": "overlay", "o": overlay}
@@ -160,12 +167,15 @@ class Engine(Runtime):
     def create_container(self, name: str, spec: ContainerSpec) -> str:
         has_selinux = any(mount.kind == "bind" for mount in spec.mounts) and self._has_security_option("selinux")
         body = documents.request(spec, has_selinux=has_selinux)
+        body |= podman.WITHOUT_PROXIES if self.connection.is_podman else {}
         with self._api(f"create {name}") as api:
             return str(api.create_container_from_config(body, name)["Id"])  # type: ignore[no-untyped-call]
 
     def container(self, reference: str) -> ContainerState | None:
         found = self._inspect("container", reference)
-        return documents.container(found) if found else None
+        if not found:
+            return None
+        return documents.container(podman.as_docker(found) if self.connection.is_podman else found)
 
     def start(self, container: str) -> None:
         with self._api("start a container") as api:
@@ -277,7 +287,8 @@ class Engine(Runtime):
         return any(f"name={name}" in option for option in self._info.get("SecurityOptions") or [])
 
     def _lowerdir(self, volumes: Sequence[str]) -> str:
-        return ":".join(map(self.volume_path, volumes))
+        paths = map(self.volume_path, volumes)
+        return podman.lowerdir(paths) if self.connection.is_podman else f"lowerdir={':'.join(paths)}"
 
 
 def _are_nested(one: str, other: str) -> bool:
