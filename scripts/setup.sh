@@ -55,7 +55,7 @@ find_browser() {
 need_browser() {
     if [[ -z $(find_browser) ]]; then
         # On Ubuntu, the package of this name is only a pointer to a snap.
-        { grep -qsx 'ID=debian' /etc/os-release && apt_install chromium; } ||
+        { grep -qsx 'ID=debian' /etc/os-release && { apt_install chromium-headless-shell || apt_install chromium; }; } ||
             .venv/bin/python -m playwright install --with-deps chromium
     fi
 }

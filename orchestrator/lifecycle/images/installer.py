@@ -16,7 +16,6 @@ from orchestrator.lifecycle.images import way_out
 from orchestrator.lifecycle.images.increments import Increments
 from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.step_runner import NOT_FOUND, StepRunner, crlf_hint, failed
-from orchestrator.plan.install import InstallPlan
 from orchestrator.plan.keys import CacheKeys
 from orchestrator.plan.scope import HOME
 from orchestrator.runtime import labels
@@ -45,8 +44,7 @@ class Installer:
 
     def __post_init__(self) -> None:
         self._plan = self.keys.plan
-        step = self._plan.contract.install
-        self._install = InstallPlan(self._plan, step, self.keys.inputs(step)) if step else None
+        self._install = self.keys.install
         self._inputs = self._install.inputs.manifest if self._install else {}
 
     def make(self, cached: CachedImage, base: Callable[[], str], check_requirements: Callable[[], None]) -> None:

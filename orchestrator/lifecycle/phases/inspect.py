@@ -10,6 +10,7 @@ from orchestrator.core import cache, concurrency, dotenv, identity, locks
 from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import Checkout, Mode, Result
 from orchestrator.core.roles import DATABASE, NETWORK
+from orchestrator.core.secrets import parts
 from orchestrator.core.settings import Settings
 from orchestrator.git.source import Source
 from orchestrator.git.worktree import Worktree
@@ -217,6 +218,7 @@ def _take_over(run: Run, plan: Plan, owner: Owner, owned: Inventory) -> Provisio
         record.path = owner.path
         record.git_dir = owner.git_dir
         record.purpose = owner.purpose
+        record.passed_secrets = [name for name, value in plan.secrets.items() if parts(name, value, is_declared=True)]
         record.env_files = sorted(
             {*plan.env_files, *(name for name in plan.dotenv_files if not dotenv.is_example(name))}
         )

@@ -1,22 +1,20 @@
 """The isolation check. Everything is read back from the runtime and the database; nothing is assumed."""
 
-import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from pathlib import PurePosixPath
 
 from orchestrator.checks.target import Outcome
 from orchestrator.core.errors import OrchError
 from orchestrator.core.roles import APP, DATABASE, NETWORK, WORKSPACE
+from orchestrator.lifecycle.data import connections
 from orchestrator.lifecycle.run import Run
 from orchestrator.plan.plan import Plan
-from orchestrator.plan.variables import CLIENT_NAME, EXEC_ROLE, READ_ROLE
 from orchestrator.runtime import labels
 from orchestrator.runtime.inventory import Inventory, Resource
 from orchestrator.runtime.provisioner import Provisioner
 from orchestrator.runtime.states import ContainerState
-
-_AUTHORIZED = re.compile(r"\] (\S+) LOG: +connection authorized: user=(.*?) database=(\S*)(?: application_name=(.*))?")
 
 
 def check(run: Run, plan: Plan, provisioner: Provisioner) -> Outcome:
@@ -94,24 +92,15 @@ def _neighbours(run: Run, plan: Plan, owned: Inventory) -> Iterator[str]:
 
 
 def _connection(run: Run, app: ContainerState, database: str) -> str | None:
-    """The proof that a service's own processes have connected since they started. Commands come as another role."""
-
-    def logged(tail: int | None) -> Iterator[str]:
-        for line in run.runtime.logs(database, since=app.started, tail=tail).splitlines():
-            found = _AUTHORIZED.search(line)
-            if found and found[1] in app.addresses and _is_app(found[2], found[4]):
-                yield line
+    """The proof that a service's own processes have connected since they started."""
 
     def still_open() -> Iterator[str]:
         """The log may have been rotated since a pool opened its connections."""
         query = """select usename, application_name, backend_start from pg_stat_activity
                    where host(client_addr) = any(%s) and backend_start >= to_timestamp(%s)"""
         for user, client, began in run.access.query(query, (app.addresses, app.started / 10**9)):
-            if _is_app(user, client):
+            if connections.is_services_own(user, client):
                 yield f"open since {began}: {user} from {app.addresses[0]}"
 
+    logged = partial(connections.logged, run.runtime, database, app, app.started)
     return next(chain(logged(500), still_open(), logged(None)), None)
-
-
-def _is_app(user: str, client: str | None) -> bool:
-    return user not in (EXEC_ROLE, READ_ROLE) and client != CLIENT_NAME

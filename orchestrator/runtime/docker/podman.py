@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from orchestrator.core.records import Json
 
 ADDED_VARIABLES = ("HOME", "HOSTNAME", "TERM", "container")
-WITHOUT_PROXIES = {"UnsetEnv": [case(f"{kind}_proxy") for kind in ("http", "https", "ftp", "no") for case in (str, str.upper)]}
+WITHOUT_PROXIES = {
+    "UnsetEnv": [case(f"{kind}_proxy") for kind in ("http", "https", "ftp", "no") for case in (str, str.upper)]
+}
 """For the body that creates a container, which would get the service's own proxy, and a saved image its password."""
 _OWN_DEFAULTS = ("Annotations", "Binds", "IpcMode", "PidMode", "Runtime", "UTSMode")
 
