@@ -366,11 +366,11 @@ class Environment:
         return (logs.follow if follow else logs.recent)(self.handle, resources, tail)
 
     def screenshot(self, path: str = "/", *, service: str = APP, name: str | None = None) -> Path:
-        """Saves a picture of a page, logged in as the last browser check left the environment's profile."""
-        from orchestrator.lifecycle import checking
+        """Saves a picture of a page, logged in as the contract's checks log in."""
+        from orchestrator.lifecycle import exploring
 
         with self.handle.locked():
-            return checking.screenshot(self.handle, self._look(), self._access, service, path, name)
+            return exploring.screenshot(self.handle, self._request, service, path, name)
 
     def copy_in(self, source: Path, destination: str, *, service: str = APP) -> str:
         self._look(for_command=True)

@@ -168,7 +168,7 @@ def open_(id: str | None, service: str, path: str, as_json: bool) -> None:
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Also copy the PNG here.")
 @json_option
 def screenshot(id: str | None, service: str, path: str, output: Path | None, as_json: bool) -> None:
-    """Save a picture of a page, logged in as the browser check was."""
+    """Save a picture of a page, logged in as the contract's checks log in."""
     if output and not output.parent.is_dir():
         raise click.UsageError(f"There is no folder {output.parent}.")
     with opened(id) as environment:
