@@ -94,6 +94,7 @@ class Dependency(Section):
     )
 
 
+BuildOrFolder = Annotated[Build | None, short_forms(syntax.build, Build | str | None)]
 Mount = Annotated[Volume, short_forms(syntax.volume, Volume | str)]
 Variables = dict[str, Text | None]
 
@@ -102,9 +103,7 @@ class Service(ServiceOptions):
     """A container. One with neither `image` nor `build` is a worker: it gets the app's image, files and variables."""
 
     image: Text | None = Field(default=None, description="The image to run.")
-    build: Annotated[Build | None, short_forms(syntax.build, Build | str | None)] = Field(
-        default=None, description="How to build the image, or just its folder."
-    )
+    build: BuildOrFolder = Field(default=None, description="How to build the image, or just its folder.")
     command: Command | None = Field(default=None, description="What to run. Default: the image's command.")
     entrypoint: Command | None = Field(default=None, description="Replaces the image's entrypoint.")
     port: Port | None = Field(default=None, description="The port it listens on; published on the engine's loopback.")
@@ -162,6 +161,7 @@ class Service(ServiceOptions):
 
 class Database(Options):
     image: Text = Field(default="postgres:17", description="Any image that follows the official Postgres one.")
+    build: BuildOrFolder = Field(default=None, description="How to build such an image, in place of `image`.")
     user: Text = Field(default="app", description="The app's role, a superuser.")
     name: Text = Field(default="app", description="The app's database.")
     password: Text | None = Field(

@@ -14,7 +14,9 @@ def of_named_images(plan: Plan) -> Mapping[str, str]:
     wanted: dict[str, str] = {}
     specs: list[Database | Service] = [plan.contract.database, *(service.spec for service in plan.services.values())]
     for spec in specs:
-        if spec.image and spec.platform and not fits(wanted.setdefault(spec.image, spec.platform), spec.platform):
+        if spec.build or not (spec.image and spec.platform):
+            continue
+        if not fits(wanted.setdefault(spec.image, spec.platform), spec.platform):
             message = f"{spec.image} is asked for as both {wanted[spec.image]} and {spec.platform}."
             raise OrchError("invalid-contract", message, "Give the services that run it one `platform`.")
     return wanted

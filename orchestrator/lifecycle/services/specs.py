@@ -93,7 +93,7 @@ def usual_data_folder(plan: Plan, image: Image) -> str:
     """Where the project's init scripts, if it has any, expect the cluster to be."""
     declared = plan.contract.database
     folder = declared.environment.get("PGDATA") or plan.loaded.compose.data_folder or image.variables.get("PGDATA", "")
-    return folder.rstrip("/") if declared.init else ""
+    return folder.rstrip("/") if declared.init or declared.build else ""
 
 
 def major(image: Image) -> str:
