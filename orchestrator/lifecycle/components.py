@@ -26,7 +26,7 @@ class Components:
         self.provisioner = provisioner
         runner = StepRunner(run, self.plan, provisioner)
         self.images = Images(run, keys, provisioner, runner, bases)
-        files = VolumeFiles(provisioner, runner, self.images.database.id)
+        files = VolumeFiles(provisioner, runner, keys.database_base)
         self.volumes = Volumes(run, self.plan, self.images, files, Workspace(run, self.plan, files))
         freshness = Freshness(keys)
         drift = Drift(run, self.plan)

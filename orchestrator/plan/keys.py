@@ -41,8 +41,17 @@ class CacheKeys:
     """By role, for the services that are built."""
 
     @property
-    def _database_image(self) -> str:
-        return self.bases[self.plan.contract.database.image]
+    def database_key(self) -> str:
+        """Names the database's image."""
+        if build := self.builds.get(DATABASE):
+            return digest(FORMAT, [self.bases[name] for name in build.bases], build.digest)
+        return self.database_base
+
+    @property
+    def database_base(self) -> str:
+        """The ID of the database's image, or of the one that it is built on."""
+        build = self.builds.get(DATABASE)
+        return self.bases[build.bases[-1] if build else self.plan.contract.database.image]
 
     def base_key(self, service: ServicePlan, *, lasting: bool = False) -> str:
         """Names a service's image before the install. A `lasting` key leaves the code to `freshness`."""
@@ -85,7 +94,7 @@ class CacheKeys:
         plan = self.plan
         declared = plan.contract.database.dump(only="changed", without={"init", "image", "dump_file"})
         where = [plan.ports[DATABASE], plan.settings.publish]
-        return digest(self._database_image, declared, plan.database_variables(plan.real), where)
+        return digest(self.database_key, declared, plan.database_variables(plan.real), where)
 
     @cached_property
     def requires_key(self) -> str:
@@ -112,7 +121,7 @@ class CacheKeys:
     @cached_property
     def cluster_key(self) -> str:
         declared = self.plan.contract.database.dump(without={"mem_limit", "cpus", "shm_size", "aliases", "dump_file"})
-        return digest(SNAPSHOT_FORMAT, self._database_image, declared, self.origin_digest)
+        return digest(SNAPSHOT_FORMAT, self.database_key, declared, self.origin_digest)
 
     @cached_property
     def day(self) -> str:
