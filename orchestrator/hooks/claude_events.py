@@ -1,4 +1,4 @@
-"""Claude Code's hook events. Each gets one JSON object on its input."""
+"""Claude Code's hook events, which Cursor sends too. Each gets one JSON object on its input."""
 
 import json
 import os
@@ -18,8 +18,7 @@ REFUSALS = ("unsafe-target", "protected-branch", "ownership-conflict")
 
 
 def worktree_create(call: Call) -> Reply:
-    event = _event(call)
-    environment = orchestrator.new(id_for(_text(event, "name")), folder=Path(_text(event, "cwd")))
+    environment = orchestrator.new(id_for(_text(_event(call), "name")), folder=_cwd(call))
     return Reply(stdout=f"{environment.worktree.path}\n")
 
 
@@ -42,7 +41,7 @@ def worktree_remove(call: Call) -> Reply:
 def pre_tool_use(call: Call) -> Reply:
     """Says nothing to a permitted edit, as `allow` would skip the user's own prompt."""
     try:
-        _check_edit(_event(call))
+        _check_edit(call)
     except OrchError as error:
         if error.code not in REFUSALS:
             return Reply(BLOCK, stderr=explain(error))
@@ -54,7 +53,7 @@ def pre_tool_use(call: Call) -> Reply:
 
 
 def session_start(call: Call) -> Reply:
-    worktree = linked_worktree(Path(_text(_event(call), "cwd")))
+    worktree = linked_worktree(_cwd(call))
     if worktree is None:
         return Reply(stdout="orch refuses edits outside a linked worktree. Make one with `orch new ID`; work there.\n")
     try:
@@ -75,22 +74,25 @@ def session_start(call: Call) -> Reply:
 
 
 def stop(call: Call) -> Reply:
-    """Sends the agent back to work once, if the environment is not ready."""
+    """Sends the agent back to work once, if its files do not bring the environment to ready."""
     event = _event(call)
-    worktree = None if event.get("stop_hook_active") else linked_worktree(Path(_text(event, "cwd")))
+    is_repeat = event.get("stop_hook_active") or event.get("loop_count")  # The second is Cursor's word for it.
+    worktree = None if is_repeat else linked_worktree(_cwd(call))
     if worktree is None:
         return Reply()
     try:
-        orchestrator.Environment(folder=worktree.path).health()
+        environment = orchestrator.Environment(folder=worktree.path)
+        environment.handle.existing()
+        environment.up()
     except OrchError as error:
         if error.code != "not-found":
             return _answer({"decision": "block", "reason": f"The environment is not ready.\n{explain(error)}"})
     return Reply()
 
 
-def _check_edit(event: dict[str, Any]) -> None:
-    arguments = event["tool_input"]
-    cwd = Path(_text(event, "cwd"))
+def _check_edit(call: Call) -> None:
+    arguments = _event(call)["tool_input"]
+    cwd = _cwd(call)
     path = cwd / Path(_text(arguments, "notebook_path" if "notebook_path" in arguments else "file_path")).expanduser()
     if not _is_own_note(path):
         orchestrator.assert_writable(path, cwd=cwd)
@@ -101,13 +103,22 @@ def _is_own_note(path: Path) -> bool:
     home = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").resolve()
     target = path.resolve()
     name = target.relative_to(home).as_posix() if target.is_relative_to(home) else ""
-    return bool(re.match(r"(plans|projects/[^/]+/memory)(/|\Z)", name))
+    return bool(re.match(r"(plans|agent-memory|projects/[^/]+/memory)(/|\Z)", name))
 
 
 def _event(call: Call) -> dict[str, Any]:
     with suppress(ValueError, TypeError):
         return dict(json.loads(call.stdin))
     return {}
+
+
+def _cwd(call: Call) -> Path:
+    """Cursor leaves `cwd` empty, and names the folders that are open."""
+    event = _event(call)
+    roots = event.get("workspace_roots")
+    if not event.get("cwd") and isinstance(roots, list) and roots:
+        return call.cwd if str(call.cwd) in roots else Path(str(roots[0]))
+    return call.cwd if event.get("cwd") == "" else Path(_text(event, "cwd"))
 
 
 def _text(fields: dict[str, Any], key: str) -> str:

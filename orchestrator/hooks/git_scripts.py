@@ -13,6 +13,7 @@ from filecmp import cmp
 from pathlib import Path
 
 from orchestrator.core.errors import OrchError
+from orchestrator.git import refs
 from orchestrator.git.run import attempt, git
 from orchestrator.git.worktree import Worktree
 from orchestrator.hooks.settings_file import write_whole
@@ -31,14 +32,18 @@ keep_input() {{ input=$(cat; echo .) && input=${{input%.}}; }}
 pass_input_on() {{ [ ! -x "$next" ] || printf %s "$input" | "$next" "$@"; exit; }}
 """
 SCRIPTS = {
-    "reference-transaction": """\
+    "reference-transaction": f"""\
+keep_input
+branches=$(printf %s "$input" | grep ' refs/heads/') && clone=$(git rev-parse --git-common-dir) || pass_input_on "$@"
+others=$(printf '%s\\n' "$branches" | grep -v ' refs/heads/agent/')
+[ "$1" != committed ] || [ -z "$others" ] || printf '%s\\n' "$others" 2>/dev/null >>"$clone/{refs.JOURNAL}"
+was_copied() {{ tail -qn1 "$clone"/logs/refs/heads/* 2>/dev/null | grep -q 'Branch: copied refs/heads/agent/'; }}
 if [ "$1" = prepared ] && in_linked_worktree; then
-    keep_input
-    if printf %s "$input" | grep ' refs/heads/' | grep -qv ' refs/heads/agent/'; then
+    if [ -n "$others" ] || [ -f "$clone/{refs.PARKED_REFLOG}" ] || was_copied; then
         printf %s "$input" | run "$@" || exit
     fi
-    pass_input_on "$@"
 fi
+pass_input_on "$@"
 """,
     "pre-push": """\
 if in_linked_worktree; then
@@ -55,17 +60,13 @@ if [ "${1#0000000000000000000000000000000000000000}" != "$1" ] && in_linked_work
 fi
 """,
 }
-# The hooks that change nothing by merely existing. Any other is forwarded only if the user has it.
-HARMLESS = (
-    *("applypatch-msg", "pre-applypatch", "post-applypatch", "pre-commit", "pre-merge-commit", "prepare-commit-msg"),
-    *("commit-msg", "post-commit", "pre-rebase", "post-merge", "post-rewrite", "pre-auto-gc", "sendemail-validate"),
-    *("pre-receive", "update", "post-receive", "post-update"),
-)
 
 
 def install(worktree: Worktree) -> list[Path]:
     hooks = worktree.common_dir / "hooks"
     configured = _setting(worktree, "core.hooksPath")
+    branches = git(worktree.path, "for-each-ref", "--format=- %(objectname) %(refname)", refs.HEADS)
+    write_whole(worktree.common_dir / refs.JOURNAL, f"{branches}\n")
     if configured is None and not hooks.is_symlink():
         return _displace(hooks)
     if (_setting(worktree, "core.hooksPath", "--show-scope") or "").startswith("worktree"):
@@ -78,6 +79,7 @@ def install(worktree: Worktree) -> list[Path]:
 
 
 def uninstall(worktree: Worktree) -> list[Path]:
+    (worktree.common_dir / refs.JOURNAL).unlink(missing_ok=True)
     return _put_back(worktree.common_dir / "hooks") + _undo_redirect(worktree)
 
 
@@ -132,7 +134,11 @@ def _redirect(worktree: Worktree, configured: str) -> list[Path]:
     # A relative path stays one: git starts a hook at the top of the worktree, as it would have started theirs.
     theirs = _setting(worktree, FORWARD_KEY, "--type=path") or ""
     found = (path.name for path in (worktree.path / theirs).glob("*") if path.is_file() and not path.suffix)
-    changed = [own / name for name in sorted({*SCRIPTS, *HARMLESS, *found}) if _write(own / name, shlex.quote(theirs))]
+    changed = [
+        own / name
+        for name in sorted({*SCRIPTS, *refs.FORWARDED_HOOKS, *found})
+        if _write(own / name, shlex.quote(theirs))
+    ]
     if configured != str(own):
         _set(worktree, "core.hooksPath", str(own))
         changed.append(worktree.common_dir / "config")

@@ -44,7 +44,9 @@ def orch_calls(tmp_path, monkeypatch):
 
 
 def protected(worktree):
-    return sh(worktree.path, "git rev-parse main release/1 && git ls-remote origin main")
+    return sh(
+        worktree.path, "git rev-parse main release/1 agent/task && git reflog agent/task && git ls-remote origin main"
+    )
 
 
 @pytest.mark.parametrize(
@@ -54,6 +56,7 @@ def protected(worktree):
         "git update-ref refs/heads/release/1 HEAD",
         "git update-ref -d refs/heads/main $(git rev-parse main)",
         "git push origin HEAD:main",
+        "git branch -M main",
     ],
 )
 def test_a_task_cannot_move_or_push_a_protected_branch(guarded, command):
@@ -62,6 +65,15 @@ def test_a_task_cannot_move_or_push_a_protected_branch(guarded, command):
     assert done.returncode
     assert "is protected" in done.stderr
     assert protected(guarded) == before
+
+
+def test_a_copy_over_main_which_no_hook_sees_is_undone_at_the_next_ref_update(tmp_path):
+    primary = project(tmp_path)
+    worktree = linked(primary)
+    install(primary, "git")
+    sh(primary.path, f"{COMMIT} reviewed && git switch -qc other")
+    assert "overwritten" in attempt_sh(worktree.path, f"git branch -C main && {COMMIT} work").stderr
+    assert sh(worktree.path, f"{COMMIT} work && git log -1 --format=%s main") == "reviewed"
 
 
 def test_packing_works_and_leaves_main_protected(guarded):

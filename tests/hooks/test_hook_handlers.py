@@ -45,10 +45,19 @@ def test_the_installed_guard_blocks_when_orch_is_missing(primary):
     assert subprocess.run(["/bin/sh", "-c", command], env={"PATH": "/nowhere"}, capture_output=True).returncode == 2
 
 
-@pytest.mark.parametrize("path", ["~/.claude/plans/plan.md", "~/.claude/projects/app/memory/MEMORY.md"])
+@pytest.mark.parametrize(
+    "path", ["~/.claude/plans/plan.md", "~/.claude/projects/app/memory/MEMORY.md", "~/.claude/agent-memory/a/MEMORY.md"]
+)
 def test_the_tool_may_keep_its_plans_and_memories(primary, path, monkeypatch):
     monkeypatch.delenv("CLAUDE_CONFIG_DIR", raising=False)
     assert claude("pre-tool-use", primary.path, tool_input={"file_path": path}) == Reply()
+
+
+@pytest.mark.parametrize("names_roots", [True, False])
+def test_cursor_sends_an_empty_cwd(primary, tmp_path, names_roots):
+    event = {"cwd": "", "tool_input": {"file_path": "a.txt"}, "workspace_roots": [str(primary.path)] * names_roots}
+    reply = handle("claude-pre-tool-use", [], json.dumps(event), tmp_path if names_roots else primary.path)
+    assert (reply.exit_code, "main is a protected branch" in reply.stdout) == (0, True)
 
 
 def test_the_primary_checkout_is_left_alone(primary):

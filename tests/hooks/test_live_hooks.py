@@ -63,6 +63,7 @@ def test_a_session_gets_the_variables_but_its_context_no_password(created, tmp_p
 
 def test_the_agent_may_stop_only_while_the_user_path_works(created):
     tree, _ = created
+    tree.write("README.md", "An edit that the app was not started with.")
     assert claude(tree, "stop", stop_hook_active=False).stdout == ""
     tree.sql("update notes set text = 'spoiled'")
     answer = json.loads(claude(tree, "stop", stop_hook_active=False).stdout)
