@@ -2,166 +2,186 @@
 
 import os
 import signal
+import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from orchestrator.agents import launching, processes, watch
+from orchestrator.agents import agent, fence, processes, watch
+from orchestrator.agents.agent import Agent
 from orchestrator.agents.assignment import Assignment
-from orchestrator.agents.judge import Judge
+from orchestrator.agents.board import Tracker
+from orchestrator.agents.cancelling import Cancellation
+from orchestrator.agents.judge import AGAIN, Judge, changed_files, not_the_task
 from orchestrator.agents.record import TaskRecord, pin_commit
-from orchestrator.agents.rules import Rules
 from orchestrator.api import Environment
-from orchestrator.core import paths, shell
+from orchestrator.core import concurrency, paths, shell
 from orchestrator.core.errors import OrchError
-from orchestrator.core.events import Listener
 from orchestrator.core.failures import explained, failure_of
-from orchestrator.core.judgement import Execution, Judgement, NotDone
-from orchestrator.core.output import Output
+from orchestrator.core.judgement import Judgement, NotDone, Status
 from orchestrator.core.records import Json
-from orchestrator.core.transcript import Transcript
 from orchestrator.git import checkpoints
+from orchestrator.git.adding import primary_of
+from orchestrator.git.base import default_tips
 from orchestrator.git.history import unfinished_operation
-from orchestrator.git.run import LOCAL_VARIABLES, entries, git
-from orchestrator.git.scratch import tree_of
+from orchestrator.git.refs import contains
+from orchestrator.git.run import attempt, git
+from orchestrator.git.scratch import ScratchIndex, tree_of
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle import running
 
-AGAIN = "Run the same command again; the agent goes on from its work, and finds this in $ORCH_TASK_FAILURE."
 CHECKPOINT = "after-agent"
-
-
-@dataclass(frozen=True)
-class Batch:
-    """What the tasks of one command share."""
-
-    stdin: int | None
-    """The agent's input: a file descriptor, or None for this process's."""
-    watch_primary: bool
-    starting_point: Callable[[str | None], str]
-    check_cancelled: Callable[[], None]
-    """Raises once the command has been interrupted."""
-    listener: Listener
+_COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit")
+_HEAD_START_SECONDS = 1
+"""The base is tried while the agent works. One that fails at once, as on a wrong option, should not pay for that."""
 
 
 @dataclass
 class Attempt:
     assignment: Assignment
-    batch: Batch
     worktree: Worktree
     environment: Environment
     record: TaskRecord
-    rules: Rules
     judge: Judge
     judgement: Judgement
-    evidence_id: str | None = None
-    """That of the command which the present stage has run."""
+    tracker: Tracker
+    cancellation: Cancellation
+    stdin: int | None
+    """The agent's input: a file descriptor, or None for this process's."""
+    watch_primary: bool
 
-    def run(self) -> str:
+    def run(self, deadline: float) -> str:
         """Returns the commit that passed, which is then on the task's branch, or raises."""
-        branch = self.judgement.branch
         with self._stage("dispatch"):
             self._dispatch()
-        with self._stage("agent"):
-            output = self._run_agent()
-            head, candidate = self._collect()
-            self._check_agent(output)
+        if self.record.done:  # Under other rules than these.
+            with self._stage("judge"):
+                self.judge.refuse_secrets(self.record.done)
+                self.judge.describe(self.judgement, self.record.done)
+                self.judge.judge(self.judgement)
+            return self.record.done
+        stopping: Future[None] | None = None
+        try:
+            with self._stage("agent"):
+                candidate = self._work(min(self.assignment.timeout, max(deadline - time.monotonic(), 0)))
+            stopping = concurrency.spawn(self._end_agent)
+            self._accept(candidate)
+            return candidate
+        finally:
+            if stopping:
+                stopping.result()
+            else:
+                self._end_agent()
+
+    def _accept(self, candidate: str) -> None:
+        branch = self.judgement.branch
+        head = git(self.worktree.path, "rev-parse", "HEAD")
         with self._stage("judge"):
-            self._judge(candidate)
+            self._refuse_no_change(candidate)
+            self.judge.judge(self.judgement)
         with self._stage("commit", f"{candidate} on {branch}"):
             git(self.worktree.path, "update-ref", "-m", "orch task", f"refs/heads/{branch}", candidate, head)
             git(self.worktree.path, "reset", "-q")
-        return candidate
 
     @contextmanager
     def _stage(self, name: str, detail: str = "") -> Iterator[None]:
-        """Tells the listener of a stage, and keeps it in the environment's trace."""
-        self.batch.check_cancelled()
+        """Tells the listener and the board of a stage, and keeps it in the environment's trace."""
+        self.cancellation.check()
         handle = self.environment.handle
-        self.evidence_id = None
         result = "failed"
         began = time.monotonic()
+        self.tracker.task.stage = name
+        self.tracker.save()
         handle.emit("start", phase=name)
         try:
             yield
             result = "passed"
         except BaseException as error:
             detail = handle.mask(explained(error).message)
-            if isinstance(error, OrchError):
-                error.evidence_id = self.evidence_id or error.evidence_id
             raise
         finally:
             seconds = time.monotonic() - began
+            ran = {"agent": self.judgement.agent, "judge": self.judgement.completion}.get(name)
+            evidence_id = ran.evidence_id if ran else None
             handle.emit("done" if result == "passed" else "fail", result, name, seconds)
-            handle.folder.trace("task", name, result, seconds=seconds, evidence_id=self.evidence_id, detail=detail)
+            handle.folder.trace("task", name, result, seconds=seconds, evidence_id=evidence_id, detail=detail)
 
-    def _save_execution(self, name: str, argv: Sequence[str], output: Output, seconds: float) -> Execution:
-        handle = self.environment.handle
-        self.evidence_id = handle.folder.save_evidence(name, handle.mask(output.text))
-        return Execution([handle.mask(word) for word in argv], output.exit_code, round(seconds, 3), self.evidence_id)
-
-    def _is_untouched(self, tree: str) -> bool:
-        return tree in (self.record.untouched, git(self.worktree.path, "rev-parse", f"{self.record.base}^{{tree}}"))
+    # Before the agent
 
     def _dispatch(self) -> None:
         """Lets the agent start only in a healthy environment, or in one that the task's own changes broke."""
+        self._note_trespasses()
+        self._refuse_trespasses()
         is_untouched = self._is_untouched(tree_of(self.worktree))
         try:
-            self.environment.up()
+            with self.cancellation.reaching(self.environment.handle):
+                self.environment.up()
         except OrchError as error:
             if error.code in ("ownership-conflict", "interrupted"):
                 raise
             if is_untouched:
-                raise _not_the_task("The task has changed nothing yet.", error) from error
+                raise not_the_task("The task has changed nothing yet.", error) from error
             self._blame(error)
         if is_untouched:
             self.record.untouched = tree_of(self.worktree)
+        # The hidden tests must have left the base's checkout before the agent can look around.
+        if self.assignment.must_fail_first or self.assignment.hidden:
+            self.judge.require_failing_base(self.judgement)
+            self.judge.clear()
+
+    def _is_untouched(self, tree: str) -> bool:
+        return tree in (self.record.untouched, git(self.worktree.path, "rev-parse", f"{self.record.base}^{{tree}}"))
 
     def _blame(self, error: OrchError) -> None:
-        self._require_healthy_base()
-        if not self.judge.failure_at(self._candidate(), self.rules):
+        self.judge.require_healthy_base()
+        if self.judge.is_ready_at(self._snapshot()):
             repair = f"Run `orch repair {self.assignment.id}`; if its data is at fault, `orch checkpoint` and `reset`."
-            raise _not_the_task("The task's files work in a fresh environment.", error, repair) from error
+            raise not_the_task("The task's files work in a fresh environment.", error, repair) from error
         self.judgement.handed_over = failure_of(error)
         self.record.failure = describe(error)
         note = f"The base commit is healthy, so the task's own changes are at fault: {error.message}"
         self.environment.handle.emit("note", note)
 
-    def _require_healthy_base(self) -> None:
-        if failure := self.judge.failure_at(self.record.base, self.rules):
-            repair = "Run `orch doctor`, and `orch up` on that commit."
-            raise _not_the_task("The base commit fails too.", failure, repair)
+    # The agent
 
-    def _run_agent(self) -> Output:
-        handle = self.environment.handle
-        argv = shell.argv(self.assignment.run)
-        began = time.monotonic()
-        handle.mask.learn(os.environ)
+    def _work(self, seconds: float) -> str:
+        """Returns the candidate."""
         self.record.mark = os.urandom(12).hex()
-        self.record.watched = self.record.watched or self._observe()
+        self.record.watched = self._branches()
         self.record.save(self.worktree, self.assignment.id)
-        transcript = Transcript(lambda line: handle.emit("progress", line, "agent"))
-        output = Output(128 + signal.SIGINT)
+        variables = self._variables(self.record.mark)
+        argv = shell.argv(self.assignment.run)
+        worker = self._agent(seconds, self.assignment.idle_timeout)
+        primary = primary_of(self.worktree) if self.watch_primary else None
+        before = watch.files(primary) if primary else {}
         try:
-            output = launching.launch(
-                argv,
-                self.worktree.path,
-                self._variables(self.record.mark),
-                timeout=self.assignment.timeout,
-                stdin=self.batch.stdin,
-                write=transcript.write,
-                check_cancelled=self.batch.check_cancelled,
-            )
+            worker.run(argv, variables, self.stdin)
         finally:
-            handle.learn_dotenv()
-            output = Output(output.exit_code, transcript.finish(), output.timed_out)
-            self.judgement.agent = self._save_execution("agent", argv, output, time.monotonic() - began)
-            end_agent(self.environment, self.record)
-            if self._observe() == self.record.watched:  # Otherwise it is reported, if need be by the next attempt.
-                self.record.watched = None
-            self.record.save(self.worktree, self.assignment.id)
-        return output
+            self.environment.handle.learn_dotenv()
+            self.judgement.agent = self.judge.save_execution("agent", argv, worker.output, worker.seconds)
+            self._note_trespasses()
+        if primary:
+            self.judgement.primary_changes = sorted(name for name, _ in watch.files(primary).items() - before.items())
+        candidate = self._snapshot()
+        self._follow_main(candidate)
+        self._keep(candidate)
+        checkpoints.save(self.worktree, self.assignment.id, CHECKPOINT)
+        self._refuse_trespasses()
+        self._check_agent(worker)
+        return self._through_hooks(candidate, variables)
+
+    def _agent(self, seconds: float, idle_seconds: float | None) -> Agent:
+        def tick(elapsed: float) -> None:
+            self.cancellation.check()
+            if elapsed > _HEAD_START_SECONDS:
+                self.judge.begin_baseline()
+
+        progress = partial(self.environment.handle.emit, "progress", phase="agent")
+        return Agent(self.worktree, seconds, idle_seconds, progress, tick)
 
     def _variables(self, mark: str) -> dict[str, str]:
         own = {"ORCH_ENVIRONMENT_ID": self.assignment.id}
@@ -171,40 +191,10 @@ class Attempt:
             if not self.judgement.handed_over:  # That failure may have come before there was an app.
                 raise
         own |= {"PWD": str(self.worktree.path), "ORCH_TASK_FAILURE": self.record.failure, processes.MARK_VARIABLE: mark}
-        return {name: value for name, value in running.host_environment(own).items() if name not in LOCAL_VARIABLES}
+        folder = self.tracker.task.folder / "fence"
+        return fence.build(folder, self.worktree, self.assignment.id, self._patterns, agent.environment(own))
 
-    def _observe(self) -> Json:
-        patterns = self.rules.loaded.contract.protected_branches
-        return watch.observe(self.worktree, patterns, at_primary=self.batch.watch_primary)
-
-    def _collect(self) -> tuple[str, str]:
-        """Saves the agent's work, whatever becomes of it. Returns HEAD and the candidate."""
-        checkpoints.save(self.worktree, self.assignment.id, CHECKPOINT)
-        head = git(self.worktree.path, "rev-parse", "HEAD")
-        candidate = self._candidate()
-        changed = entries(self.worktree.path, "diff-tree", "-r", "-z", "--name-only", self.record.base, candidate)
-        self.judgement.candidate = candidate
-        self.judgement.changed = changed
-        self.judgement.review = self.rules.to_review(changed)
-        return head, candidate
-
-    def _candidate(self) -> str:
-        root = self.worktree.path
-        commit = checkpoints.snapshot_commit(self.worktree, self.assignment.message or f"Task {self.assignment.id}")
-        if not git(root, "diff-tree", "--name-only", "HEAD", commit):
-            commit = git(root, "rev-parse", "HEAD")
-        pin_commit(self.worktree, self.assignment.id, "candidate", commit)
-        return commit
-
-    def _check_agent(self, output: Output) -> None:
-        written = [] if self.record.watched is None else watch.differences(self.record.watched, self._observe())
-        self.record.watched = None
-        if written:
-            raise NotDone(
-                "protected-write",
-                f"While the agent ran, this changed: {paths.summary(written)}.",
-                "Look at that, and undo it if it was the agent's. If it was your own work, add --ignore-primary.",
-            )
+    def _check_agent(self, worker: Agent) -> None:
         branch = self.judgement.branch
         if self.worktree.branch() != branch or unfinished_operation(self.worktree.git_dir):
             raise NotDone(
@@ -212,39 +202,109 @@ class Attempt:
                 f"The agent left {self.worktree.path} off {branch}, or in the middle of a merge or rebase.",
                 f"Run `git status` there, get back to {branch}, then run the same command again.",
             )
-        code = output.exit_code
-        if output.timed_out:
-            message = f"The agent was ended after its {self.assignment.timeout:g} s."
-            raise NotDone("timed-out", message, AGAIN, output=output.text)
-        if code - 128 in list(signal.Signals):
-            message = f"The agent was killed by {signal.Signals(code - 128).name}."
-            raise NotDone("agent-killed", message, AGAIN, output=output.text)
-        if code:
-            raise NotDone("agent-failed", f"The agent exited with {code}.", AGAIN, output=output.text)
+        status: Status
+        code = worker.output.exit_code
+        if worker.is_idle:
+            status, message = (
+                "idle",
+                f"was ended after {worker.idle_timeout:g} s with no output and no change to a file",
+            )
+        elif worker.output.timed_out:
+            status, message = "timed-out", f"was ended after its {worker.timeout:.4g} s"
+        elif code - 128 in list(signal.Signals):
+            status, message = "agent-killed", f"was killed by {signal.Signals(code - 128).name}"
+        elif code:
+            status, message = "agent-failed", f"exited with {code}"
+        else:
+            return
+        error = NotDone(status, f"The agent {message}.", AGAIN, output=worker.output.text)
+        error.evidence_id = self.judgement.agent.evidence_id if self.judgement.agent else None
+        raise error
 
-    def _judge(self, candidate: str) -> None:
+    def _end_agent(self) -> None:
+        end_agent(self.environment, self.record)
+        self.record.save(self.worktree, self.assignment.id)
+
+    # Protected branches
+
+    @property
+    def _patterns(self) -> list[str]:
+        return self.judge.rules.loaded.contract.protected_branches
+
+    def _branches(self) -> Json:
+        return watch.branches(self.worktree, self._patterns, fence.committer(self.assignment.id))
+
+    def _note_trespasses(self) -> None:
+        """Those of a killed attempt are found by the next."""
+        if self.record.watched is not None:
+            self.record.trespasses += map(asdict, watch.trespasses(self.record.watched, self._branches()))
+            self.record.watched = None
+            self.record.save(self.worktree, self.assignment.id)
+
+    def _refuse_trespasses(self) -> None:
+        trespasses = [watch.Trespass(**each) for each in self.record.trespasses]
+        if standing := [str(each) for each in trespasses if each.stands(self.worktree)]:
+            message = f"The agent got round git's guard: {paths.summary(standing)}."
+            raise NotDone("protected-write", message, "Look at that and undo it. Until then the task cannot go on.")
+
+    # The candidate
+
+    def _snapshot(self) -> str:
+        root = self.worktree.path
+        commit = checkpoints.snapshot_commit(self.worktree, self.assignment.message or f"Task {self.assignment.id}")
+        return commit if git(root, "diff-tree", "--name-only", "HEAD", commit) else git(root, "rev-parse", "HEAD")
+
+    def _keep(self, candidate: str) -> None:
+        """No ref of orch's ever leads to a secret. Such work stays in the worktree alone."""
+        self.judge.refuse_secrets(candidate)
+        pin_commit(self.worktree, self.assignment.id, "candidate", candidate)
+        self.judge.describe(self.judgement, candidate)
+
+    def _follow_main(self, candidate: str) -> None:
+        """Once the agent has merged or rebased on a newer main, that is the base: its changes are not the task's."""
+        root = self.worktree.path
+        fork = attempt(root, "merge-base", candidate, self.record.base, *default_tips(self.worktree)).stdout.strip()
+        if fork in ("", self.record.base) or not contains(self.worktree, fork, self.record.base):
+            return
+        committers = git(root, "log", "--no-show-signature", "--format=%cn", f"{self.record.base}..{fork}", "--")
+        if fence.committer(self.assignment.id) not in committers.splitlines():
+            self.environment.handle.emit("note", f"The task has caught up with {fork[:12]}, which is now its base.")
+            self.judge.read_rules(fork)
+            self.record.base = fork
+            pin_commit(self.worktree, self.assignment.id, "base", fork)
+
+    def _refuse_no_change(self, candidate: str) -> None:
+        changed = set(self.judgement.changed)
         if self._is_untouched(git(self.worktree.path, "rev-parse", f"{candidate}^{{tree}}")):
             raise NotDone("no-change", "The agent reported success, but changed no file that git would keep.", AGAIN)
-        with self.judge.checkout(candidate) as checkout:
-            if broken := self.rules.broken_by(self.judgement.changed, checkout):
-                raise NotDone(
-                    "contract-changed",
-                    f"The task changed what it is judged by: {paths.summary(broken)}.",
-                    "Put that back as the base commit has it, or allow it with `--may-edit PATH`; then run this again.",
-                )
-            trial = self.judge.try_out(checkout, self.rules, to_completion=True)
-        self.judgement.receipt = trial.receipt
-        if failure := trial.failure:
-            self._require_healthy_base()
-            message = f"The base commit is healthy, and with the task's changes it is not: {failure.message}"
-            raise NotDone("user-path-broken", message, AGAIN, output=failure.output)
-        assert trial.completion
-        output = trial.completion
-        argv = shell.argv(self.rules.verify)
-        self.judgement.completion = self._save_execution("completion", argv, output, trial.seconds)
+        for tip in set(default_tips(self.worktree)) - {self.record.base}:
+            is_on_main = changed.isdisjoint(changed_files(self.worktree, tip, candidate))
+            if is_on_main and contains(self.worktree, tip, self.record.base):  # Otherwise it is a backport.
+                raise NotDone("no-change", "All that the task changed is on the default branch already.", AGAIN)
+
+    def _through_hooks(self, candidate: str, variables: dict[str, str]) -> str:
+        """Makes orch's commit again with `git commit`, if the repository has hooks for that. They may change it."""
+        root = self.worktree.path
+        head = git(root, "rev-parse", "HEAD")
+        hooks = root / git(root, "rev-parse", "--git-path", "hooks")
+        if candidate == head or not any(os.access(hooks / name, os.X_OK) for name in _COMMIT_HOOKS):
+            return candidate
+        argv = ["git", "commit", "--quiet", "--no-gpg-sign", "--reuse-message", candidate]
+        email = git(root, "log", "-1", "--no-show-signature", "--format=%ce", candidate, "--")
+        with TemporaryDirectory(prefix="orch-index-") as folder:
+            index = ScratchIndex(self.worktree, Path(folder, "index"))
+            index.git("read-tree", candidate)
+            own = variables | {"GIT_INDEX_FILE": str(index.file), "GIT_COMMITTER_EMAIL": email}
+            try:
+                timeout = self.judge.rules.loaded.contract.task.timeout
+                output = self._agent(timeout, None).run(argv, own, subprocess.DEVNULL)
+                made = git(root, "rev-parse", "HEAD")
+            finally:  # The branch gets it only once it has passed.
+                git(root, *checkpoints.NO_HOOKS, "update-ref", f"refs/heads/{self.judgement.branch}", head)
         if output.exit_code:
-            result = "ran out of time" if output.timed_out else f"exited with {output.exit_code}"
-            raise NotDone("completion-failed", f"The completion command {result}.", AGAIN, output=output.text)
+            raise NotDone("hook-refused", "The repository's commit hooks refused the work.", AGAIN, output=output.text)
+        self._keep(made)
+        return made
 
 
 def end_agent(environment: Environment, record: TaskRecord) -> None:
@@ -259,8 +319,3 @@ def end_agent(environment: Environment, record: TaskRecord) -> None:
 def describe(error: OrchError) -> str:
     """For the agent. A variable cannot hold a NUL."""
     return f"{error.message}\n{failure_of(error).output}".strip().replace("\0", "")
-
-
-def _not_the_task(reason: str, cause: OrchError, repair: str | None = None) -> NotDone:
-    verdict = f"The environment is at fault, not the task's changes. {reason}"
-    return NotDone.because("environment-unhealthy", verdict, cause, repair)

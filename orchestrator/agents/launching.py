@@ -3,9 +3,9 @@
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
+from contextlib import suppress
 from multiprocessing import Pipe
 from pathlib import Path
 
@@ -19,14 +19,14 @@ def launch(
     folder: Path,
     variables: Mapping[str, str],
     *,
-    timeout: float,
     stdin: int | None,
     write: Callable[[int, bytes], None],
-    check_cancelled: Callable[[], None],
+    is_time_up: Callable[[], bool],
 ) -> Output:
-    """However this ends, the command and its descendants have. `check_cancelled` raises to end it early.
+    """However this ends, the command and its descendants have. `is_time_up` is asked often, and may raise.
 
-    `variables` must have the run's mark. The exit code is a shell's: 128 and up for a signal.
+    `variables` must have the run's mark. The command gets a temporary folder of its own.
+    The exit code is a shell's: 128 and up for a signal.
     """
     channel, theirs = Pipe()
     with theirs:
@@ -39,13 +39,13 @@ def launch(
             start_new_session=True,
         )
     reading = concurrency.spawn(lambda: _pass_on(supervisor, write))
-    deadline = time.monotonic() + timeout
     try:
         channel.send((list(argv), folder, dict(variables)))
+        with suppress(EOFError):
+            channel.recv()  # The command's time begins once it has started.
         while not channel.poll(0.1):
-            if time.monotonic() >= deadline:
+            if is_time_up():
                 return Output(TIMED_OUT, timed_out=True)
-            check_cancelled()
     finally:
         channel.close()
         if supervisor.wait() < 0:  # The supervisor itself was killed.

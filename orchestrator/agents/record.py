@@ -4,7 +4,7 @@ It lies in the clone's git folder: outside the worktree and its branch, so that 
 agent's alters it, and outside the environment's folder, so that it outlives `down`.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from orchestrator.core import records, state
@@ -24,13 +24,17 @@ class TaskRecord:
     mark: str | None = None
     """Set while an agent may be running: its processes have this in their environment."""
     watched: Json | None = None
-    """What the agent may not change, as it was when the agent started."""
+    """The protected branches, as they were when the agent started."""
     failure: str = ""
     """Why the last attempt failed."""
     done: str | None = None
     """The commit that passed."""
     request: str | None = None
-    """The hash of the assignment that it passed for."""
+    """The hash of the agent's command and `verify`, as they were when it passed."""
+    rules: str | None = None
+    """The hash of all else that it was judged by."""
+    trespasses: list[Json] = field(default_factory=list)
+    """The agent's writes to protected branches, in all attempts."""
 
     @classmethod
     def load(cls, origin: Worktree, task_id: str) -> "TaskRecord | None":

@@ -1,150 +1,196 @@
-"""`orch task`: a task's whole life, from its worktree to a judged commit on its branch."""
+"""A task's whole life, from its worktree to a judged commit on its branch."""
 
-import subprocess
-import threading
-from collections.abc import Sequence
-from concurrent.futures import wait
-from contextlib import closing
-from dataclasses import replace
-from functools import partial
+import os
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator import worktrees
+from orchestrator.agents import board
 from orchestrator.agents.assignment import Assignment
-from orchestrator.agents.attempt import Attempt, Batch, describe, end_agent
-from orchestrator.agents.judge import Judge
+from orchestrator.agents.attempt import Attempt, describe, end_agent
+from orchestrator.agents.cancelling import Cancellation
+from orchestrator.agents.judge import Baselines, Judge, findings
 from orchestrator.agents.record import TaskRecord, pin_commit
-from orchestrator.agents.rules import Rules
+from orchestrator.agents.watch import Trespass
 from orchestrator.api import Environment
-from orchestrator.core import concurrency, identity, locks, state
+from orchestrator.core import identity, locks, state
 from orchestrator.core.errors import OrchError
-from orchestrator.core.events import Event, Listener, ignore
+from orchestrator.core.events import Event, Listener
 from orchestrator.core.failures import explained, masked
-from orchestrator.core.judgement import FILE, Judgement, NotDone
+from orchestrator.core.judgement import FILE, Judgement, NotDone, Status
 from orchestrator.core.state import StateFolder
 from orchestrator.git import adding
-from orchestrator.git.base import commit_of, resolve_base
+from orchestrator.git.base import commit_of
 from orchestrator.git.run import git
 from orchestrator.git.worktree import Worktree
 
-_WIND_DOWN_SECONDS = 30
+_FOR_A_PERSON: tuple[Status, ...] = ("protected-write", "ownership-conflict", "passed-on-base", "cancelled")
+"""Of the failures that are the task's own, those that are not handed back to its agent."""
 
 
-def run_tasks(
-    assignments: Sequence[Assignment],
-    *,
-    folder: Path | str | None = None,
-    jobs: int = 1,
-    watch_primary: bool = True,
-    listener: Listener = ignore,
-) -> list[Judgement]:
-    """Runs or resumes each task, `jobs` at a time. One that fails stops no other, and raises nothing."""
-    here = Worktree.at(Path(folder or Path.cwd()))
-    origin = adding.primary_of(here) or here  # The caller's own worktree may be one that is about to go.
-    shared = concurrency.Background()
-    resolve = partial(resolve_base, here, note=lambda text: listener(Event("note", text)))
-    stdin = None if len(assignments) == 1 else subprocess.DEVNULL
-    batch = Batch(stdin, watch_primary, concurrency.Once(shared, resolve), shared.pause, listener)
-    tasks = [_Task(each, origin, batch) for each in assignments]
-    slots = threading.Semaphore(jobs)
-    if len(tasks) == 1:
-        return [tasks[0].run(slots)]
-    futures = [concurrency.spawn(partial(each.run, slots)) for each in tasks]
-    try:
-        wait(futures)
-    except BaseException:  # Only this thread hears of Ctrl-C.
-        shared.cancel()
-        wait(futures, _WIND_DOWN_SECONDS)
-        raise
-    return [future.result() for future in futures]
+@dataclass(frozen=True)
+class Batch:
+    """What the tasks of one command share."""
+
+    origin: Worktree
+    stdin: int | None
+    watch_primary: bool
+    starting_point: Callable[[str | None], str]
+    is_interrupted: Callable[[], bool]
+    turn: Callable[[Assignment, Cancellation], AbstractContextManager[str | None]]
+    listener: Listener
+    baselines: Baselines = field(default_factory=dict)
 
 
-class _Task:
-    def __init__(self, assignment: Assignment, origin: Worktree, batch: Batch) -> None:
+class Task:
+    def __init__(self, assignment: Assignment, batch: Batch) -> None:
         self.id = assignment.id
         self.assignment = assignment
-        self.origin = origin
         self.batch = batch
+        self.origin = batch.origin
         self.judgement = Judgement(self.id, adding.branch_for(self.id))
-        self.folder = StateFolder(self.id, origin.repository)
-        self.judge = Judge(origin, self.folder, self._relay_judge)
-        self.request = identity.digest(assignment.run, assignment.verify)
+        self.folder = StateFolder(self.id, self.origin.repository)
+        entry = board.TaskState(self.id, self.origin.repository, str(self.origin.common_dir), self.judgement.branch)
+        entry.attempts = assignment.attempts
+        entry.reason = f"It waits for {assignment.after or 'a free slot'}."
+        self.tracker = board.Tracker(entry)
+        self.cancellation = Cancellation(lambda: batch.is_interrupted() or self.tracker.is_cancelled)
 
-    def run(self, slots: threading.Semaphore) -> Judgement:
-        try:
-            with slots, locks.if_free(f"task {self.origin.repository} {self.id}") as is_free:
-                self.batch.check_cancelled()
-                if not is_free:
-                    raise OrchError(
-                        "ownership-conflict", f"The task {self.id} is running already.", "Wait for it to end."
-                    )
-                self._run()
-        except (Exception, KeyboardInterrupt) as error:
-            self.judgement.fail(explained(error))
+    def run(self) -> Judgement:
+        """Raises nothing: a failure is in the judgement."""
+        with locks.if_free(f"task {self.origin.repository} {self.id}") as is_free:
+            if not is_free:
+                self._fail(OrchError("ownership-conflict", f"The task {self.id} is running already.", "orch tasks"))
+                return self.judgement
+            with self.tracker.listed():
+                try:
+                    with self.batch.turn(self.assignment, self.cancellation) as start:
+                        self._run(start or self.assignment.base)
+                except (Exception, KeyboardInterrupt) as error:
+                    self._fail(explained(error))
+                self.tracker.end(self.judgement)
         return self.judgement
 
-    def _run(self) -> None:
+    def _run(self, start: str | None) -> None:
+        self.tracker.start()
         worktrees.refuse_if_in_use(self.origin, self.id)
         record = TaskRecord.load(self.origin, self.id)
         if record and record.mark:  # The last attempt was killed.
             with closing(Environment(self.id, folder=self.origin.path)) as environment:
                 end_agent(environment, record)
             record.save(self.origin, self.id)
-        self.judge.clear()
+        record = self._next_record(record, start)
+        criteria = self.assignment.model_copy(update={"verify": record.verify})
+        with closing(
+            Judge(self.origin, self.folder, criteria, self.batch.baselines, self._hear, self.cancellation)
+        ) as judge:
+            if record.done and record.rules == judge.digest:
+                self._note("This task was done before, so the agent is not run again.")
+                self._succeed(record, record.done, "")
+            else:
+                is_the_users = bool(record.done and adding.existing(self.origin, self.id))
+                self._attempt_until_done(record, judge)
+                if is_the_users and record.done:
+                    (self.folder.path / FILE).unlink()
+            self._clean_up()  # The judge's environments are going meanwhile.
+        saved = Path(self.judgement.archive or self.folder.path, FILE)
+        if self.judgement.receipt and saved.exists():
+            state.write_json(saved, self.judgement.to_json())
+
+    def _next_record(self, record: TaskRecord | None, start: str | None) -> TaskRecord:
+        """The base is chosen once. Another command on a branch that was done is a new task, from its tip."""
         tip = commit_of(self.origin, f"refs/heads/{self.judgement.branch}")
-        if record and tip and record.done == tip and record.request == self.request:
-            self._note("This task was done before, so the agent is not run again.")
-            self.judgement.base = record.base
-            self._succeed(tip)
-        else:
-            self._attempt(self._next_record(record, tip))
-        self._clean_up()
+        verify = self.assignment.verify
+        if not (record and tip):
+            base = self.batch.starting_point(start)
+            return TaskRecord(git(self.origin.path, "merge-base", base, tip) if tip else base, verify)
+        if record.done and (record.done != tip or record.request != self._request(record)):
+            return TaskRecord(tip, verify)
+        if start and not record.done and self.batch.starting_point(start) != record.base:
+            self._note(f"This task began at {record.base[:12]}, which stays its base.")
+        return replace(record, verify=verify or record.verify)
 
-    def _next_record(self, record: TaskRecord | None, tip: str | None) -> TaskRecord:
-        """The base is chosen once. A branch that was done starts a new task from its tip."""
-        if record and tip and record.done:
-            return TaskRecord(tip, self.assignment.verify)
-        if record and tip:
-            if self.assignment.base and self.batch.starting_point(self.assignment.base) != record.base:
-                self._note(f"This task began at {record.base[:12]}, which stays its base.")
-            return replace(record, verify=self.assignment.verify or record.verify)
-        base = self.batch.starting_point(self.assignment.base)
-        return TaskRecord(git(self.origin.path, "merge-base", base, tip) if tip else base, self.assignment.verify)
+    def _request(self, record: TaskRecord) -> str:
+        return identity.digest(self.assignment.run, record.verify)
 
-    def _attempt(self, record: TaskRecord) -> None:
+    def _attempt_until_done(self, record: TaskRecord, judge: Judge) -> None:
+        assignment = self.assignment
         self.judgement.base = record.base
         pin_commit(self.origin, self.id, "base", record.base)
-        with self.judge.checkout(record.base) as checkout:
-            rules = Rules.read(checkout, self.assignment, record.verify)
-        record.save(self.origin, self.id)
+        judge.read_rules(record.base)
+        if not judge.rules.verify:
+            raise OrchError(
+                "usage",
+                "There is no completion command, so nothing could show that the task is done.",
+                f"Add `--verify COMMAND`, or commit `task: {{verify: COMMAND}}` to {judge.rules.loaded.path.name}.",
+            )
+        if not record.done:
+            record.save(self.origin, self.id)
         worktree = adding.add(self.origin, self.id, lambda: record.base, self._note)
-        self.judgement.worktree = str(worktree.path)
-        environment = Environment(self.id, folder=worktree.path, listener=self.batch.listener, contract=rules.loaded)
-        attempt = Attempt(self.assignment, self.batch, worktree, environment, record, rules, self.judge, self.judgement)
-        with closing(environment):
+        deadline = time.monotonic() + (assignment.total_timeout or float("inf"))
+        for number in range(1, assignment.attempts + 1):
+            self._attempt(number, worktree, record, judge, deadline)
+            error = self.judgement.error
+            if not error or error.code != "task-failed" or self.judgement.status in _FOR_A_PERSON:
+                return
+            if number < assignment.attempts and time.monotonic() >= deadline:
+                self._note(f"The task's total time is up after {number} of {assignment.attempts} attempts.")
+                return
+            with suppress(OSError):  # A prompt that comes from a file is read again.
+                os.lseek(0, 0, os.SEEK_SET)
+
+    def _attempt(self, number: int, worktree: Worktree, record: TaskRecord, judge: Judge, deadline: float) -> None:
+        if number > 1:
+            self._note(f"Attempt {number} of {self.assignment.attempts}, after this: {self.judgement.summary}")
+        self.tracker.task.reason = self.judgement.summary
+        self.tracker.task.attempt = number
+        self.tracker.task.base = record.base
+        judgement = Judgement(self.id, self.judgement.branch, status="running", summary="There is no verdict yet.")
+        judgement.worktree = str(worktree.path)
+        judgement.base = record.base
+        judgement.attempts = number
+        self.judgement = judgement
+        self._save_judgement(record)
+        with closing(
+            Environment(self.id, folder=worktree.path, listener=self._hear, contract=judge.contract_of(worktree))
+        ) as environment:
+            environment.handle.mask = judge.mask
+            attempt = Attempt(
+                self.assignment, worktree, environment, record, judge, judgement, self.tracker, self.cancellation,
+                self.batch.stdin, self.batch.watch_primary,
+            )  # fmt: skip
             try:
-                candidate = attempt.run()
+                candidate = attempt.run(deadline)
             except (Exception, KeyboardInterrupt) as cause:
-                error = masked(explained(cause), environment.handle.mask)
-                self.judgement.fail(error, self.folder)
-                if error.code == "task-failed":
+                error = self._fail(masked(explained(cause), judge.mask), self.folder)
+                if error.code == "task-failed" and judgement.status != "cancelled":
                     record.failure = describe(error)
+                    record.done = None
             else:
                 record.done = candidate
-                record.request = self.request
-                self._succeed(candidate)
-            judgement = self.judgement
-            evidence_id = judgement.error.evidence_id if judgement.error else None
-            self.folder.trace("task", "judgement", judgement.status, evidence_id=evidence_id, detail=judgement.summary)
-            state.write_json(self.folder.path / FILE, judgement.to_json())
+                record.request = self._request(record)
+                record.rules = judge.digest
+                self._succeed(record, candidate, findings(judgement))
+        evidence_id = judgement.error.evidence_id if judgement.error else None
+        self.folder.trace("task", "judgement", judgement.status, evidence_id=evidence_id, detail=judgement.summary)
+        self._save_judgement(record)
+        if judgement.status == "done" or not record.done:
             record.save(self.origin, self.id)
+
+    def _save_judgement(self, record: TaskRecord) -> None:
+        self.judgement.trespasses = [str(Trespass(**each)) for each in record.trespasses]
+        self.folder.create()
+        state.write_json(self.folder.path / FILE, self.judgement.to_json())
 
     def _clean_up(self) -> None:
         judgement = self.judgement
         # Without a judgement, an environment of this ID is one that the user has made since, to look at the work.
         if judgement.status != "done" or not (self.folder.path / FILE).exists():
             return
-        with closing(Environment(self.id, folder=self.origin.path, listener=self.batch.listener)) as environment:
+        with closing(Environment(self.id, folder=self.origin.path, listener=self._hear)) as environment:
             try:
                 judgement.archive = environment.down(worktree=True).archive
             except OrchError as error:
@@ -152,19 +198,24 @@ class _Task:
                 repair = f"Run `orch down {self.id} --worktree` once that is settled."
                 raise NotDone.because("cleanup-incomplete", verdict, error, repair) from error
         judgement.worktree = None
-        if judgement.archive and judgement.receipt:
-            state.write_json(Path(judgement.archive, FILE), judgement.to_json())
 
-    def _succeed(self, candidate: str) -> None:
-        self.judgement.status = "done"
-        self.judgement.candidate = candidate
-        self.judgement.summary = f"{candidate[:12]} passed in a fresh environment, and is on {self.judgement.branch}."
+    def _succeed(self, record: TaskRecord, candidate: str, more: str) -> None:
+        judgement = self.judgement
+        judgement.status = "done"
+        judgement.base = record.base
+        judgement.candidate = candidate
+        judgement.trespasses = [str(Trespass(**each)) for each in record.trespasses]
+        judgement.summary = f"{candidate[:12]} passed in a fresh environment, and is on {judgement.branch}.{more}"
+
+    def _fail(self, error: OrchError, folder: StateFolder | None = None) -> OrchError:
+        if error.code == "interrupted" and self.tracker.is_cancelled:
+            error = NotDone("cancelled", "The task was cancelled.", "Run the same command again to resume it.")
+        self.judgement.fail(error, folder)
+        return error
 
     def _note(self, text: str) -> None:
-        self.batch.listener(Event("note", text, environment=self.id))
+        self._hear(Event("note", text, environment=self.id))
 
-    def _relay_judge(self, event: Event) -> None:
-        """Its phases are shown as the progress of one stage, or they would be taken for the task's own."""
-        if event.kind in ("check", "fail"):
-            text = event.message if event.kind == "check" else f"{event.phase} {event.message}"
-            self.batch.listener(Event("progress", text, "judge", self.id, event.seconds))
+    def _hear(self, event: Event) -> None:
+        self.tracker.hear(event)
+        self.batch.listener(event)

@@ -41,6 +41,14 @@ def resolve_base(origin: Worktree, ref: str | None, note: Progress) -> str:
     return commit
 
 
+def default_tips(origin: Worktree) -> list[str]:
+    """Where the default branch is now, here and on its remote, as far as is known without a fetch."""
+    remote = _remote(origin)
+    branch = _known_default(origin, remote)
+    names = [f"refs/heads/{branch}", f"refs/remotes/{remote}/{branch}"] if branch else []
+    return git(origin.path, "for-each-ref", "--format=%(objectname)", *names).split() if names else []
+
+
 def commit_of(worktree: Worktree, ref: str) -> str | None:
     return None if ref.startswith(("-", "^")) else worktree.commit(f"{ref}^{{commit}}")
 

@@ -13,7 +13,7 @@ from orchestrator.agents.processes import MARK_VARIABLE
 def run(folder, *argv):
     said = bytearray()
     variables = os.environ | {MARK_VARIABLE: os.urandom(8).hex()}
-    options = {"timeout": 600, "stdin": subprocess.DEVNULL, "check_cancelled": lambda: None}
+    options = {"stdin": subprocess.DEVNULL, "is_time_up": lambda: False}
     output = launch(argv, folder, variables, write=lambda _, piece: said.extend(piece), **options)
     return output.exit_code, said.decode()
 

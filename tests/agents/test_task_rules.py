@@ -1,12 +1,14 @@
-"""What a task is judged by, what is watched, and how a file of tasks is read. None of it needs an engine."""
+"""What a task is judged by, what counts as a secret, and how a file of tasks is read. None of it needs an engine."""
 
 import pytest
 from support.trees import Tree, git
 
-from orchestrator.agents import watch
-from orchestrator.agents.assignment import assignment_of, read_file
+from orchestrator.agents import agent, leaks
+from orchestrator.agents.assignment import criteria_of, read_file
+from orchestrator.agents.hidden import Hidden
 from orchestrator.agents.rules import Rules
 from orchestrator.core.errors import OrchError
+from orchestrator.core.masking import Masker
 from orchestrator.git.worktree import Worktree
 
 FILES = ["check.sh", "app.py", "manage.py", "ci/run.sh", "Makefile", "settings.env"]
@@ -23,7 +25,7 @@ def repository(tmp_path):
 
 
 def rules_of(repository, verify="true", **fields):
-    return Rules.read(Worktree.at(repository.path), assignment_of({"id": "a", "run": "true", **fields}), verify)
+    return Rules.read(Worktree.at(repository.path), criteria_of({"verify": verify, **fields}), Hidden({}))
 
 
 def test_a_script_that_is_run_is_protected_and_a_file_that_is_read_is_not(repository):
@@ -68,23 +70,84 @@ def test_the_contract_is_compared_by_what_it_says_compose_files_included(reposit
     assert rules.broken_by(["orch.yml"], candidate) == ["orch.yml"]
 
 
-def test_a_push_to_a_protected_branch_is_seen_and_a_fetch_is_not(repository, tmp_path):
-    git(tmp_path, "clone", "-q", "--bare", "notes", "remote.git")
-    git(repository.path, "remote", "add", "origin", str(tmp_path / "remote.git"))
-    own = repository.branch("task")
-    repository.write("draft.txt", "the user's")
+def test_what_runs_the_tests_cannot_be_shadowed_and_for_protected_tests_not_be_set_otherwise(repository):
+    repository.write("tests/test_a.py", "")
+    repository.write("pyproject.toml", "[project]\nname = 'a'\n")
+    repository.write("package.json", '{"scripts": {"check": "mocha"}}')
+    repository.commit()
+    other = repository.branch("other")
+    shadows = ["GNUmakefile", "lib/sitecustomize.py", "pytest/__init__.py", "unittest.py"]
+    for name in (*shadows, "conftest.py", "notes/json.py", "feature.py"):
+        other.write(name, "")
+    other.write("pyproject.toml", "[project]\nname = 'b'\n")
+    other.write("package.json", '{"scripts": {"check": "mocha", "build": "vite"}}')
 
-    def changes(action, at_primary=True):
-        before = watch.observe(Worktree.at(own.path), ["release/*"], at_primary=at_primary)
-        action()
-        return watch.differences(before, watch.observe(Worktree.at(own.path), ["release/*"], at_primary=at_primary))
+    def broken(**fields):
+        other.write("stamp", str(fields))
+        other.commit()
+        changed = git(other.path, "diff", "--name-only", "main").split()
+        rules = rules_of(repository, "python -m pytest && make lint && npm run check", **fields)
+        return sorted(set(rules.broken_by(changed, Worktree.at(other.path))) - set(shadows)), rules
 
-    own.write("mine", "")
-    assert changes(lambda: (git(own.path, "fetch", "-q"), own.commit(), git(own.path, "push", "origin", "HEAD"))) == []
-    assert changes(lambda: git(own.path, "push", "origin", "HEAD:main")) == ["origin/main, by a push"]
-    assert changes(lambda: git(own.path, "branch", "release/1")) == ["the branch release/1"]
-    assert changes(lambda: repository.write("draft.txt", "the agent's")) == [str(repository.path / "draft.txt")]
-    assert changes(repository.commit, at_primary=False) == []
+    found, rules = broken()
+    assert (found, rules.broken_by(shadows, Worktree.at(other.path))) == ([], shadows)
+    assert broken(protect=["tests"])[0] == ["conftest.py"]
+    other.write("pyproject.toml", "[tool.pytest.ini_options]\naddopts = '-k nothing'\n")
+    other.write("package.json", '{"scripts": {"check": "true"}}')
+    assert broken(protect=["tests"], mayEdit=["conftest.py"])[0] == ["package.json", "pyproject.toml"]
+
+
+def test_an_allowed_contract_is_tried_with_the_bases_checks_and_with_its_own(repository):
+    rules = rules_of(repository, mayEdit=["orch.yml"])
+    other = repository.branch("other")
+    other.contract(services={"cache": {"image": "redis:8"}}, verify=[{"name": "easy", "run": "true"}])
+    contracts = [each.contract for each in rules.contracts_for(Worktree.at(other.path))]
+    assert [list(each.services) for each in contracts] == [["cache"], ["cache"]]
+    assert [each.verify[-1].name for each in contracts] == [rules.loaded.contract.verify[-1].name, "easy"]
+    assert rules_of(repository).contracts_for(Worktree.at(other.path)) == [rules.loaded]
+
+
+def test_hidden_tests_keep_their_place_and_are_written_through_no_link(repository, tmp_path):
+    origin = Worktree.at(repository.path)
+    other = repository.branch("other")
+    repository.write("ci/hidden/test_a.py", "inside")
+    (tmp_path / "specs").mkdir()
+    (tmp_path / "specs/test_b.py").write_text("outside")
+    hidden = Hidden.read([str(repository.path / "ci/hidden"), str(tmp_path / "specs")], origin)
+    assert list(hidden.files) == ["ci/hidden/test_a.py", "specs/test_b.py"]
+    (other.path / "specs").symlink_to(tmp_path)
+    with pytest.raises(OrchError, match="where the hidden tests go"):
+        hidden.put_in(Worktree.at(other.path))
+    assert not (tmp_path / "test_b.py").exists()
+    with pytest.raises(OrchError, match="in the agent's worktree too"):
+        Hidden.read([str(repository.path / "ci/run.sh")], origin).refuse_if_seen(Worktree.at(other.path))
+    with pytest.raises(OrchError, match="no file or folder"):
+        Hidden.read([str(tmp_path / "missing")], origin)
+
+
+def test_a_secret_is_found_in_any_new_commit_unless_the_base_has_it(repository):
+    mask = Masker(["key/0123456789", "old-0123456789", "Ab3x", "said-0123456789"])
+    repository.write("known.txt", "old-0123456789")
+    repository.commit()
+    base = git(repository.path, "rev-parse", "HEAD")
+    repository.write("url of it.txt", "?key=key%2F0123456789")
+    repository.write("harmless.txt", "old-0123456789 sha512-QQAb3xQQ")
+    repository.commit()
+    (repository.path / "url of it.txt").unlink()
+    repository.commit("Use said-0123456789")
+    head = git(repository.path, "rev-parse", "HEAD")
+    assert leaks.find(repository.path, base, head, mask) == [f"the commit or tree {head[:12]}", "url of it.txt"]
+    assert leaks.find(repository.path, head, head, mask) == []
+
+
+def test_the_agent_gets_no_way_to_the_developers_database_cache_or_broker(monkeypatch):
+    gone = {"REDIS_HOST": "a", "CELERY_BROKER_URL": "b", "JOBS": "amqps://c", "STORE": "mongodb+srv://d", "PGHOST": "e"}
+    kept = {"XDG_CACHE_HOME": "/f", "ANTHROPIC_BASE_URL": "https://g.invalid", "REDISTRIBUTE": "h"}
+    for name, value in (gone | kept | {"REDIS_URL": "redis://mine"}).items():
+        monkeypatch.setenv(name, value)
+    given = agent.environment({"REDIS_URL": "redis://own"})
+    assert {name: given.get(name) for name in gone | kept} == dict.fromkeys(gone) | kept
+    assert given["REDIS_URL"] == "redis://own"
 
 
 def test_a_file_of_tasks_takes_defaults_and_means_the_same_with_a_bom_and_crlf(tmp_path):
@@ -102,6 +165,10 @@ def test_a_file_of_tasks_takes_defaults_and_means_the_same_with_a_bom_and_crlf(t
         ("- {id: a, run: x, verfy: y}", "`verfy` is not a known key"),
         ("- {id: a, run: x, timeout: soon}", "`timeout` must be a duration"),
         ("- {id: a, run: x}\n- {id: a, run: y}", "2 tasks called a"),
+        ("- {id: a, run: x, after: b}", "waits for b, which is not in"),
+        ("- {id: a, run: x, after: b}\n- {id: b, run: x, after: a}", "wait for each other"),
+        ("- {id: a, run: x, after: b, base: main}", "both `after` and `base`"),
+        ("- {id: a, run: x, attempts: 0}", "`attempts` must"),
         ("- {id: ../a, run: x}", "not a valid environment ID"),
     ],
 )

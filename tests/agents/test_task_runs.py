@@ -1,4 +1,4 @@
-"""Tasks that hang, are killed, collide, or run side by side."""
+"""Tasks that hang, are killed, cancelled, or collide."""
 
 import json
 import os
@@ -6,13 +6,11 @@ import signal
 import subprocess
 
 import pytest
-import yaml
 from support.agents import (
     FEATURE,
     HAS_FEATURE,
     checkouts,
     eventually,
-    left_on_engine,
     nap,
     sleepers,
     sleepers_in,
@@ -37,8 +35,18 @@ def start(notes, name, script):
 def test_an_agent_that_hangs_or_is_killed_leaves_its_work_and_no_process(notes, name):
     tree = worktree_of(notes, name)
     sleep = nap()
-    hung = task(notes, name, f"{FEATURE}; {sleep} & {sleep}", "--timeout", "2")
-    assert (hung["status"], sleepers(sleep)) == ("timed-out", 0)
+    with start(notes, name, f"{FEATURE}; echo Thinking; {sleep} & {sleep}") as orch:
+        try:
+            eventually(lambda: sleepers(sleep) == 2 or orch.poll())
+            assert notes.json("tasks", "--cancel", name)["status"] == "cancelled"
+        except BaseException:
+            orch.kill()
+            raise
+    assert (orch.returncode, sleepers(sleep)) == (20, 0)
+    assert "[agent] Thinking" in notes.orch("tasks", "--follow", name, code=20).stdout
+
+    hung = task(notes, name, f"{sleep} & {sleep}", "--attempts", "9", "--total-timeout", "1")
+    assert (hung["status"], hung["attempts"], sleepers(sleep)) == ("timed-out", 1, 0)
 
     leave = f"{ORCH} exec -- sh -c 'setsid env -i {sleep} >/dev/null 2>&1 &' && ({sleep} &)"
     killed = task(notes, name, f"{FEATURE}; {leave} && kill -9 $$")
@@ -61,6 +69,7 @@ def test_the_agent_ends_with_orch_and_the_same_command_resumes(notes, name):
         finally:
             orch.kill()
     eventually(lambda: sleepers(sleep) == 0)
+    assert [each["status"] for each in notes.json("tasks") if each["id"] == name] == ["killed"]
 
     with start(notes, name, sleep) as orch:
         try:
@@ -77,29 +86,6 @@ def test_an_id_that_another_worktree_has_is_refused(notes, tree):
     before = tree.up() and tree.objects()
     assert task(notes, tree.id, FEATURE, code=4)["status"] == "ownership-conflict"
     assert tree.objects() == before and not worktree_of(notes, tree.id).path.exists()
-
-
-def test_five_tasks_at_once_end_as_five_branches(notes, name, tmp_path):
-    main = git(notes.path, "rev-parse", "main")
-    before = (checkouts(notes), left_on_engine(notes))
-    names = [f"{name}-{number}" for number in range(5)]
-    (tmp_path / "met").mkdir()
-    meet = f"touch {tmp_path}/met/$ORCH_ENVIRONMENT_ID; until [ $(ls {tmp_path}/met | wc -l) = 5 ]; do sleep 0.1; done"
-    entries = [{"id": each, "run": f"{meet}; echo {each} > mine", "verify": ["grep", each, "mine"]} for each in names]
-    (tmp_path / "tasks.yml").write_text(yaml.safe_dump(entries))
-    command = ("task", "--file", str(tmp_path / "tasks.yml"), "--jobs", "5", "--timeout", "5m")
-
-    judgements = notes.json(*command)
-    assert [(each["environmentId"], each["status"]) for each in judgements] == [(each, "done") for each in names]
-    assert [git(notes.path, "show", f"agent/{each}:mine") for each in names] == names
-    assert (git(notes.path, "rev-parse", "main"), git(notes.path, "status", "--porcelain")) == (main, "")
-    assert (checkouts(notes), left_on_engine(notes)) == before
-
-    notes.orch("new", names[0])
-    again = notes.json(*command)
-    assert worktree_of(notes, names[0]).notes() == ["first"]
-    notes.orch("down", names[0], "--worktree")
-    assert [(each["candidate"], each["agent"]) for each in again] == [(each["candidate"], None) for each in judgements]
 
 
 def test_nothing_is_made_for_a_task_that_nothing_could_judge(notes, name):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.agents import FEATURE, checkouts, left_on_engine, task, worktree_of
-from support.trees import ORCH, Tree, git, remove_labelled, statuses
+from support.trees import LONG, ORCH, Tree, git, remove_labelled, statuses
 
 pytestmark = pytest.mark.engine
 
@@ -47,7 +47,8 @@ def test_a_task_is_held_until_its_work_passes(repository, tmp_path):
     assert (tree.path / "feature.txt").read_text() == "wrong\n"
     assert git(repository.path, "log", "-1", "--format=%s", "agent/held") == "Notes"
 
-    done = attempt(f'{FEATURE}; echo "$ORCH_TASK_FAILURE" > {tmp_path}/told', "--message", "Add the feature", code=0)
+    finish = f'{FEATURE}; echo "$ORCH_TASK_FAILURE" > {tmp_path}/told'
+    done = attempt(finish, "--message", "Add the feature", code=0)
     assert "completion command exited with 1" in (tmp_path / "told").read_text()
     assert (done["status"], done["base"], done["changed"]) == ("done", main, ["feature.txt", "notes.txt"])
     assert git(repository.path, "log", "--format=%s", "main..agent/held").splitlines() == ["Add the feature", "Notes"]
@@ -63,6 +64,13 @@ def test_a_task_is_held_until_its_work_passes(repository, tmp_path):
     stages = [(line["name"], line["result"]) for line in trace if line["kind"] == "task"]
     assert [result for name, result in stages if name == "judgement"] == ["no-change", "completion-failed", "done"]
     assert [name for name, _ in stages[-5:]] == ["dispatch", "agent", "judge", "commit", "judgement"]
+
+    repository.orch("new", "held")
+    again = attempt(finish, code=0)
+    assert (again["candidate"], again["agent"], tree.notes()) == (done["candidate"], None, ["first"])
+    stricter = attempt(finish, "--protect", "notes.txt")
+    assert (stricter["status"], stricter["base"], stricter["agent"]) == ("contract-changed", main, None)
+    repository.orch("down", "held", "--worktree")
 
 
 def test_a_broken_login_is_caught_and_then_handed_to_the_agent(repository, tmp_path):
@@ -93,17 +101,67 @@ def test_the_script_that_judges_cannot_be_rewritten_unless_that_is_allowed(repos
     assert Path(allowed["archive"], picture).read_bytes().startswith(b"\x89PNG")
 
 
-def test_writes_to_main_and_to_the_primary_checkout_are_caught(repository):
+def test_a_write_to_main_that_gets_round_the_fence_stays_on_the_record(repository):
     main = git(repository.path, "rev-parse", "main")
-    script = f"{FEATURE}; git add .; git commit -qm Mine; git update-ref refs/heads/main HEAD; touch ../notes/stray.txt"
+    script = f"{FEATURE}; git add .; git commit -qm Mine; git rev-parse HEAD > ../notes/.git/refs/heads/main"
     try:
-        caught = task(repository, "trespass", script)
+        caught = task(repository, "trespass", script, "--attempts", "2")
+        again = task(repository, "trespass", "true")
     finally:
         git(repository.path, "update-ref", "refs/heads/main", main)
-        (repository.path / "stray.txt").unlink(missing_ok=True)
-    assert caught["status"] == "protected-write"
-    assert f"the branch main (it was at {main[:12]})" in caught["summary"] and "stray.txt" in caught["summary"]
-    assert git(repository.path, "show", "agent/trespass:feature.txt") == "feature"
+    assert (caught["status"], caught["attempts"], again["status"]) == ("protected-write", 1, "protected-write")
+    assert f"(it was at {main[:12]})" in caught["summary"]
+    undone = task(repository, "trespass", "true", "--must-fail-first", verify="true")
+    assert (undone["status"], undone["agent"], undone["trespasses"]) == ("passed-on-base", None, caught["trespasses"])
+
+
+def test_commit_hooks_and_hidden_tests_send_the_agent_back_until_it_passes(repository, tmp_path):
+    (tmp_path / "spec.sh").write_text("echo the-answer; grep -q feature feature.txt\n")
+    hook = repository.path / ".git/hooks/pre-commit"
+    hook.write_text("! git diff --cached | grep TODO && echo formatted > stamp && git add stamp\n")
+    hook.chmod(0o755)
+    script = f"""echo "$ORCH_TASK_FAILURE" >> {tmp_path}/told; test ! -e spec.sh || exit
+        case $ORCH_TASK_FAILURE in "") echo TODO ;; *hooks*) echo wrong ;; *) echo feature ;; esac > feature.txt"""
+    try:
+        options = ("--hidden", str(tmp_path / "spec.sh"), "--attempts", "4", "--must-fail-first")
+        done = task(repository, "learns", script, *options, verify="sh spec.sh", code=0)
+    finally:
+        hook.unlink()
+    told = (tmp_path / "told").read_text()
+    assert (done["attempts"], done["changed"], done["baseCompletion"]["exitCode"]) == (3, ["feature.txt", "stamp"], 2)
+    assert "+TODO" in told and "exited with 1" in told and "the-answer" not in told
+
+
+def test_branches_are_judged_merged_with_main_and_with_each_other(repository):
+    add = "alter table notes add owner text"
+    seed = "insert into notes (text, owner) values ('first', 'me')"
+    edits = {
+        "adds": {"migrations/002_owner.sql": add},
+        "forgets-rows": {"migrations/002_owner.sql": f"{add} not null", "seed.sql": seed},
+        "edits": {"migrations/001_notes.sql": "broken"},
+    }
+    if LONG:
+        edits |= {"adds-too": {"migrations/003_owner.sql": add}, "left": {"a": "left"}, "right": {"a": "right"}}
+    for name, texts in edits.items():
+        tree = repository.branch(f"review-{name}")
+        for path, text in texts.items():
+            tree.write(path, text)
+        tree.commit()
+    before = (git(repository.path, "for-each-ref", "refs/heads"), checkouts(repository), left_on_engine(repository))
+
+    refs = [f"review-{name}" for name in edits]
+    adds, forgets, edited, *more, merged = repository.json("judge", *refs, "main", "--verify", "true", code=20)
+    assert (adds["status"], adds["upgraded"], "already passed on the base" in adds["summary"]) == ("done", True, True)
+    assert [(each["name"], each["before"]) for each in adds["schemaChanges"]] == [("column notes.owner", None)]
+    assert [each["status"] for each in (forgets, edited, merged)] == ["upgrade-failed", "migration-edited", "no-change"]
+    assert "001_notes.sql" in edited["summary"] and Path(forgets["error"]["log"]).is_file()
+    assert [each["conflicts"] for each in more] == [["review-adds"], ["review-right"], ["review-left"]] * LONG
+    assert before == (
+        git(repository.path, "for-each-ref", "refs/heads"),
+        checkouts(repository),
+        left_on_engine(repository),
+    )
+    repository.orch("report", adds["environmentId"])
 
 
 def test_the_agent_is_not_started_where_the_environment_is_at_fault(repository, tmp_path):
