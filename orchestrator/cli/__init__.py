@@ -14,7 +14,12 @@ COMMANDS = {
     "Life cycle": {"lifecycle": ["up", "health", "repair", "restart", "stop", "down", "new", "ls"]},
     "Daily use": {"daily": ["exec", "shell", "attach", "run", "psql", "env", "logs", "open", "screenshot", "cp"]},
     "Data": {"data": ["migrate", "seed", "reset", "checkpoint", "restore", "import", "export"]},
-    "Coding agents": {"agents": ["guard", "task", "mcp"], "hooks": ["hooks"], "report": ["report"], "board": ["ui"]},
+    "Coding agents": {
+        "agents": ["guard", "task", "tasks", "judge", "mcp"],
+        "hooks": ["hooks"],
+        "report": ["report"],
+        "board": ["ui"],
+    },
     "Set-up and upkeep": {"setup": ["init", "images", "schema", "completion"], "upkeep": ["gc", "doctor", "drill"]},
 }
 """By heading, the commands in each module. A module is loaded only when one of them is called."""
