@@ -27,6 +27,7 @@ _PROGRAM = re.compile(
     (?P<program>[\w./-]+) (?=[\s;]|$)""",
     re.VERBOSE,
 )
+_TRAP = re.compile(r"\btrap\s")
 _KEYWORDS = ("done", "esac", "exec", "fi", "time")
 
 
@@ -56,7 +57,7 @@ def with_pipefail(arguments: Sequence[str]) -> list[str]:
 def _last_program(script: str) -> re.Match[str] | None:
     """The start of the last command, if that is a simple one and the shell has nothing left to do after it."""
     tokens = list(_TOKEN.finditer(script))
-    if "".join(token[0] for token in tokens) != script or _OTHER_GRAMMAR.search(script) or "trap " in script:
+    if "".join(token[0] for token in tokens) != script or _OTHER_GRAMMAR.search(script) or _TRAP.search(script):
         return None
     while tokens and (tokens[-1][0].strip() in ("", ";") or tokens[-1][0].startswith("#")):
         tokens.pop()

@@ -40,6 +40,11 @@ def mounts(worktree: Worktree, workspace: str) -> dict[str, Path]:
     return found
 
 
+def is_place(target: str) -> bool:
+    """Whether a path in a container is one that `mounts` may give."""
+    return target.startswith(_INSIDE) or ".git" in target.split("/")
+
+
 def refresh(worktree: Worktree) -> None:
     """Links in the files that git replaces whole, and that a mount would therefore leave out of date."""
     for each, inside in _repositories(worktree):

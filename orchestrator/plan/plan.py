@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from orchestrator.contract.checks import BUILT_IN
 from orchestrator.contract.compose.syntax import server_settings
@@ -28,6 +28,7 @@ from orchestrator.plan.variables import APP_DATABASE, DATABASE_PORT, PGDATA, Cre
 
 _FOR_CLIENTS = ("PGHOST", "PGHOSTADDR", "PGSERVICE", "PGSSLMODE")
 """From an env file that the app shares. They would lead `psql` in the database's container away from its socket."""
+_DATABASE_URL = re.compile(r"[\w+:]+://(?:[^/]*@)?(?P<host>[\w.-]+)(?::\d+)?/(?P<name>[^?#]+)")
 _DATABASE_SETTING = re.compile(r"(?:^|_)(?:DB|DATABASE|PG|POSTGRES|SQL)")
 
 
@@ -92,9 +93,9 @@ class Plan:
         callers = [self.services[role] for role in self.serving if role in (APP, *self.app.spec.depends_on)]
         for service in callers:
             given = self.real.variables(service)
-            url = urlsplit(given.get("DATABASE_URL", ""))
-            if "DATABASE_URL" in service.spec.environment and url.hostname in self.database_hosts and url.path[1:]:
-                return unquote(url.path[1:])
+            url = _DATABASE_URL.match(given.get("DATABASE_URL", ""))
+            if "DATABASE_URL" in service.spec.environment and url and url["host"] in self.database_hosts:
+                return unquote(url["name"])
             if "PGDATABASE" in service.spec.environment and given.get("PGDATABASE"):
                 return given["PGDATABASE"]
         return self.real.credentials.name

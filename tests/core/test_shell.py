@@ -20,7 +20,7 @@ def run(name, script):
     "script",
     [
         f"A=1 {REPORT}",
-        f"cd / && B='a b' A=1 \\\n {REPORT} 2>&1 # the server\n",
+        f": bootstrap && B='a b' A=1 \\\n {REPORT} 2>&1 # the server\n",
         f"export A=1; true | true; {REPORT} $(echo a; echo b) more;",
         f"if true; then export A=1; fi\n{REPORT}",
     ],

@@ -18,7 +18,7 @@ if [ ! -e /tmp/orch-password-set ]; then
 fi
 
 # The signal is repeated, as a background process ignores it until it has set a handler.
-trap 'while kill -INT $! 2>/dev/null; do sleep 0.01; done; gather "$@"; exit' INT TERM
+trap 'while kill -INT $! 2>/dev/null; do sleep 0.01; done; gather "$@"; exit $?' INT TERM
 postgres "$@" &
 wait $!
 status=$?

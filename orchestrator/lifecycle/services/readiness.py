@@ -1,6 +1,7 @@
 """Waits for a started container to answer, and says why when it does not."""
 
 import http.client
+import re
 import time
 from collections.abc import Callable
 from ipaddress import ip_address
@@ -13,6 +14,12 @@ from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.inventory import Resource
 
 GREETING = "select current_user, current_database(), version()"
+DATABASE_WAS_NOT_UP = re.compile(
+    "refused|starting up|could not translate|not known|name resolution|no such host|ENOTFOUND|EAI_AGAIN|reach database"
+    "|failed to resolve|UnknownHost|no route to host",
+    re.IGNORECASE,
+)
+"""In the log of an app that was started ahead of its database, and was too quick."""
 _DATABASE_SECONDS = 300
 """Recovery after a crash can take long."""
 _GATEWAY_SECONDS = 10

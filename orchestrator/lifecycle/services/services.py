@@ -2,7 +2,6 @@
 
 import re
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from orchestrator.core import concurrency, paths
@@ -27,15 +26,11 @@ from orchestrator.runtime.provisioner import Provisioner
 from orchestrator.runtime.states import ContainerState
 
 PHASE = "start"
-_DATABASE_WAS_NOT_UP = re.compile(
-    "refused|starting up|could not translate|not known|name resolution|no such host|ENOTFOUND|EAI_AGAIN|reach database"
-    "|failed to resolve|UnknownHost|no route to host",
-    re.IGNORECASE,
-)
 _TOO_EARLY = re.compile(
-    f"{_DATABASE_WAS_NOT_UP.pattern}|does not exist|(?:not|unable to|failed to) connect", re.IGNORECASE
+    f"{readiness.DATABASE_WAS_NOT_UP.pattern}|does not exist|(?:not|unable to|failed to) connect", re.IGNORECASE
 )
 _RESTART_PAUSES = (0.5, 2, 4, 8)
+_WORKER_SECONDS = 2
 
 
 @dataclass
@@ -83,33 +78,39 @@ class Services:
                 self.run.log(PHASE, f"{role} may have been too early for the database, and is started again.")
                 self._start(container, afresh=True)
         try:
-            if service.conduct.restarts:
-                self._restart_while_too_early(service, container)
+            for pause in _RESTART_PAUSES if service.conduct.restarts else ():
+                if self._outlives_start(service, container):
+                    return container
+                self.run.log(PHASE, f"{role} may have been too early, and is started again, as its `restart` says.")
+                self.run.background.pause(pause)
+                self._start(container, afresh=True)
             return self._until_started(service, container, is_early=False)
         except readiness.Exited as error:
             error.message += crlf_hint(self._plan, service.spec.command, error.output)
             raise
 
-    def _restart_while_too_early(self, service: ServicePlan, container: Resource) -> None:
-        """Compose files use `restart` in place of waiting for a server, or for the app to have migrated."""
+    def _outlives_start(self, service: ServicePlan, container: Resource) -> bool:
+        """False if it has failed for want of a server or a table. Compose files use `restart` to wait for those."""
         runtime = self.run.runtime
+        try:
+            self._until_started(service, container, is_early=False)
+        except readiness.Exited as error:
+            if _TOO_EARLY.search(error.output):
+                return False
+            raise
         is_needed = any(service.role in each.spec.depends_on for each in self._plan.services.values())
-        if service.is_code and not (service.ports or is_needed):  # A worker has no answer to wait for.
-            self.ready(APP)
-        for seconds in _RESTART_PAUSES:
-            with suppress(readiness.Exited):
-                self._until_started(service, container, is_early=False)
-            state = runtime.existing(container.id)
-            if state.is_alive or state.has_succeeded or not _TOO_EARLY.search(readiness.recent_logs(runtime, state.id)):
-                return
-            self.run.log(PHASE, f"{service.role} may have been too early, and is started again, as its `restart` says.")
-            self.run.background.pause(seconds)
-            self._start(container, afresh=True)
+        if service.ports or is_needed or not service.is_code:
+            return True
+        self.ready(APP)  # A worker has no answer to wait for. It is judged once the app may have migrated.
+        age = (self.drift.now() - runtime.existing(container.id).started) / 10**9
+        self.run.background.pause(max(_WORKER_SECONDS - age, 0))
+        state = runtime.existing(container.id)
+        return state.is_alive or state.has_succeeded or not _TOO_EARLY.search(readiness.recent_logs(runtime, state.id))
 
     def _until_started(self, service: ServicePlan, container: Resource, *, is_early: bool) -> Resource:
         def refuse_early_failure() -> None:
             """An app that found no database may live on, broken. That counts as an exit."""
-            if is_early and _DATABASE_WAS_NOT_UP.search(self.run.runtime.logs(container.id, tail=400)):
+            if is_early and readiness.DATABASE_WAS_NOT_UP.search(self.run.runtime.logs(container.id, tail=400)):
                 raise readiness.Exited("start-failed", "", "")
 
         if service.role == APP and service.scheme == "http" and not service.spec.once:
@@ -167,8 +168,9 @@ class Services:
         """Submodules and borrowed objects come and go, and each has mounts of its own."""
         roots = [bind.target for bind in service.binds if bind.source == "." and self._plan.mode == "mount"]
         wanted = {target for root in roots for target in view.mounts(self._plan.worktree, root)}
-        declared = {volume.target for volume in service.spec.volumes} | {bind.target for bind in service.binds}
-        return not roots or wanted == {mount.target for mount in state.spec.mounts if mount.kind == "bind"} - declared
+        declared = {bind.target for bind in service.binds}
+        present = {mount.target for mount in state.spec.mounts if view.is_place(mount.target)}
+        return present - declared == wanted - declared
 
     def _await_dependencies(self, service: ServicePlan) -> bool:
         """Returns whether the service goes ahead of the database. Only the app does, and only ahead of a new one."""
