@@ -5,7 +5,6 @@ import shlex
 import signal
 import sys
 import time
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from typing import TextIO
 
@@ -13,9 +12,8 @@ import click
 
 from benchmarks import lab, machine, tables
 from benchmarks.figures import Row
-from benchmarks.own_engine import own_engine
 from benchmarks.projects import FULL, QUICK, Projects
-from benchmarks.scenarios import SCENARIOS
+from benchmarks.scenarios import SCENARIOS, USUAL
 
 PROGRAM = "python -m benchmarks"
 
@@ -36,29 +34,26 @@ class Results:
         return json.dumps(asdict(self) | {"rows": rows}, indent=2)
 
 
-@click.command(epilog=f"Scenarios: {', '.join(SCENARIOS)}. The default is all.")
+@click.command(epilog=f"Scenarios: {', '.join(SCENARIOS)}. The default is all but fleet.")
 @click.argument("names", nargs=-1, type=click.Choice(list(SCENARIOS)), metavar="[SCENARIO]...")
 @click.option("--rounds", type=click.IntRange(1), help="Rounds of each scenario, in place of its own number.")
 @click.option("--quick", is_flag=True, help="The smallest sizes and one round: shows only that the scenarios work.")
 @click.option("--json", "file", type=click.File("w", lazy=False), help="Also save every sample here.")
-@click.option("--own-engine", "is_own", is_flag=True, help="Run on a second dockerd with overlay2. Needs root.")
-def main(names: tuple[str, ...], rounds: int | None, quick: bool, file: TextIO | None, is_own: bool) -> None:
+def main(names: tuple[str, ...], rounds: int | None, quick: bool, file: TextIO | None) -> None:
     """Time orch against Compose, testcontainers and bare Engine calls."""
     for sign in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(sign, signal.default_int_handler)
-    names, results = names or tuple(SCENARIOS), Results()
-    with lab.opened() as place:
+    results = Results()
+    with lab.opened() as place, lab.swept(place):
         projects = Projects(place, QUICK if quick else FULL)
-        images = projects.fetch(with_wagtail="wagtail" in names)
-        with own_engine(images) if is_own else nullcontext(), lab.swept(place):
-            results.setting = {"Command": f"`{shlex.join([*PROGRAM.split(), *sys.argv[1:]])}`"} | machine.describe()
-            try:
-                for name in names:
-                    _run(name, projects, rounds or (1 if quick else SCENARIOS[name].rounds), results)
-            finally:
-                click.echo(results.markdown())
-                if file:
-                    file.write(results.json())
+        results.setting = {"Command": f"`{shlex.join([*PROGRAM.split(), *sys.argv[1:]])}`"} | machine.describe()
+        try:
+            for name in names or USUAL:
+                _run(name, projects, rounds or (1 if quick else SCENARIOS[name].rounds), results)
+        finally:
+            click.echo(results.markdown())
+            if file:
+                file.write(results.json())
     sys.exit(1 if results.errors else 0)
 
 

@@ -2,7 +2,7 @@
 
 import http.client
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import NamedTuple
 
@@ -18,10 +18,19 @@ class Answer(NamedTuple):
     path: str
     text: str
     """Something that the page can only have from the database."""
+    headers: Mapping[str, str] = {}
+
+    def as_check(self) -> dict[str, object]:
+        """For a contract's `verify`."""
+        return {
+            "name": "answer",
+            "http": {"path": self.path, "headers": dict(self.headers)},
+            "expect": {"text": self.text},
+        }
 
     def check(self, port: int) -> None:
         with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
-            connection.request("GET", self.path)
+            connection.request("GET", self.path, headers=self.headers)
             response = connection.getresponse()
             page = response.read().decode(errors="replace")
         if response.status != 200 or self.text not in page:

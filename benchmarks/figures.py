@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-FLOOR = "Floor"
-
 
 @dataclass(frozen=True)
 class Figure:
@@ -31,7 +29,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Row:
-    """The first figure is the one judged. Its baseline is the best of the others, leaving out the floor."""
+    """The first figure is the one judged. Its baseline is the best of the others."""
 
     what: str
     figures: Mapping[str, Figure]
@@ -44,7 +42,7 @@ class Row:
     @property
     def ratio(self) -> float | None:
         """How many times faster, for a `faster` target; otherwise how many times as long."""
-        others = [figure.median for name, figure in list(self.figures.items())[1:] if name != FLOOR]
+        others = [figure.median for figure in list(self.figures.values())[1:]]
         if not others:
             return None
         is_speedup = self.target and self.target.kind == "faster"

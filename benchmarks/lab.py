@@ -47,7 +47,12 @@ class Lab:
         for label in (f"orch.home={self.home}", f"{RUN_LABEL}={self.token}"):
             remove_objects(label)
 
-    def remove_images(self) -> None:
+    def mark(self) -> str:
+        """A word that no file has had, and that can name a module or a table."""
+        return self.name().replace("-", "_")
+
+    def remove_caches(self) -> None:
+        remove_objects(f"orch.cache.home={self.home}")
         with engine() as api:
             for label in (f"orch.cache.home={self.home}", f"{RUN_LABEL}={self.token}"):
                 # Only images without children are listed, so a parent shows once its child has gone.
@@ -78,7 +83,7 @@ def swept(lab: Lab) -> Iterator[None]:
         for sign in (signal.SIGINT, signal.SIGTERM):
             signal.signal(sign, signal.SIG_IGN)
         lab.remove_environments()
-        lab.remove_images()
+        lab.remove_caches()
 
 
 def engine() -> closing[docker.APIClient]:

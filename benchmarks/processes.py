@@ -2,10 +2,13 @@
 
 import shlex
 import subprocess
+import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
+
+ORCH = Path(sys.executable).with_name("orch")
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

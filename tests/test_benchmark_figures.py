@@ -6,17 +6,17 @@ import pytest
 
 with pytest.MonkeyPatch.context() as importing:
     importing.syspath_prepend(Path(__file__).parents[1])
-    from benchmarks.figures import FLOOR, Figure, Row, Target
+    from benchmarks.figures import Figure, Row, Target
     from benchmarks.tables import markdown
     from benchmarks.timing import Watch, interleave
 
 
-def test_the_baseline_is_the_faster_peer_and_never_the_floor():
-    figures = {"orch": Figure([1, 9, 0.5]), "slow": Figure([8]), "fast": Figure([2]), FLOOR: Figure([0.25])}
+def test_the_baseline_is_the_faster_peer():
+    figures = {"orch": Figure([1, 9, 0.5]), "slow": Figure([8]), "fast": Figure([2])}
     assert markdown([Row("up", figures, Target("faster", 2.5))]).splitlines() == [
-        "| What | orch | slow | fast | Floor | Samples | Ratio | Target |",
-        "|---|---|---|---|---|---|---|---|",
-        "| up | 1.00 s (0.50 to 9.00) | 8.00 s | 2.00 s | 250 ms | 3 | 2.00x as fast | 2.5x as fast: **missed** |",
+        "| What | orch | slow | fast | Samples | Ratio | Target |",
+        "|---|---|---|---|---|---|---|",
+        "| up | 1.00 s (0.50 to 9.00) | 8.00 s | 2.00 s | 3 | 2.00x as fast | 2.5x as fast: **missed** |",
     ]
 
 

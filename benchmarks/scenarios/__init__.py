@@ -5,31 +5,32 @@ from typing import NamedTuple
 
 from benchmarks.figures import Row
 from benchmarks.projects import Projects
-from benchmarks.scenarios import commands, daily, living, scale, starting
+from benchmarks.scenarios import branches, commands, data, files, fleet, installing, living, starting
 
 
 class Scenario(NamedTuple):
     run: Callable[[Projects, int], Iterable[Row]]
     rounds: int
-    """The default. The slow ones have few, so that a whole run takes 20 to 30 minutes on two cores."""
+    """The default. The slow ones have few, so that a usual run takes about a quarter of an hour on two cores."""
 
 
 SCENARIOS = {
-    "small": Scenario(starting.small, 15),
-    "ready": Scenario(living.ready, 7),
-    "reset": Scenario(living.reset, 7),
-    "down": Scenario(living.down, 7),
-    "cold": Scenario(starting.cold, 9),
-    "commands": Scenario(commands.quick, 15),
-    "api": Scenario(commands.through_api, 31),
-    "mcp": Scenario(commands.through_mcp, 31),
-    "files": Scenario(scale.files, 15),
-    "big": Scenario(starting.big, 3),
-    "big-read": Scenario(starting.big_read, 2),
-    "wagtail": Scenario(starting.wagtail, 2),
+    "wagtail": Scenario(branches.wagtail, 3),
+    "flask": Scenario(branches.flask, 3),
+    "dependency": Scenario(installing.dependency, 2),
+    "variable": Scenario(installing.variable, 3),
+    "small": Scenario(starting.small, 5),
     "browser": Scenario(starting.browser, 3),
-    "copy": Scenario(daily.copy, 2),
-    "daily": Scenario(daily.commands, 2),
-    "burst": Scenario(scale.burst, 2),
-    "fleet": Scenario(scale.fleet, 5),
+    "task": Scenario(starting.task, 3),
+    "data": Scenario(data.checkpoints, 3),
+    "copy": Scenario(files.copied, 3),
+    "files": Scenario(files.mounted, 3),
+    "big": Scenario(data.big, 1),
+    "living": Scenario(living.against_compose, 3),
+    "cold": Scenario(starting.cold, 2),
+    "commands": Scenario(commands.every_front, 9),
+    "daily": Scenario(living.daily, 2),
+    "fleet": Scenario(fleet.fleet, 5),
 }
+USUAL = [name for name in SCENARIOS if name != "fleet"]
+"""The fleet takes five minutes and 6 GB of memory, so it runs only when it is named."""

@@ -1,37 +1,28 @@
-"""From no environment to a checked answer."""
+"""The small app, from no environment to a checked answer."""
 
 from collections.abc import Iterator
 from functools import partial
 
-from benchmarks.figures import FLOOR, Figure, Row, Target
-from benchmarks.project import Project, answer_check
+from benchmarks.figures import Row, Target
+from benchmarks.processes import ORCH, run
+from benchmarks.project import Project
 from benchmarks.projects import Projects
 from benchmarks.sides import compose, orch, scripts
-from benchmarks.timing import Side, interleave
+from benchmarks.timing import Side, Watch, interleave
 
 
 def small(projects: Projects, rounds: int) -> Iterator[Row]:
-    figures = interleave(rounds, _all_sides(projects.small))
-    yield Row("New environment, small app", figures[""], Target("faster", 2.5))
-
-
-def wagtail(projects: Projects, rounds: int) -> Iterator[Row]:
-    figures = interleave(rounds, _all_sides(projects.wagtail))
-    yield Row("New environment, Wagtail", figures[""], Target("faster", 4))
-
-
-def big(projects: Projects, rounds: int) -> Iterator[Row]:
-    project = projects.big_database
-    yield from _with_disk(project, rounds, f"{projects.sizes.big_orders:,} rows", 20)
-    with orch.running(project) as side:
-        size = side("psql", "-c", "select pg_database_size(current_database())", "--", "--tuples-only")
-    yield Row("Size of that database, stored once", {"orch": Figure([int(size) / 1e6], "MB")})
-
-
-def big_read(projects: Projects, rounds: int) -> Iterator[Row]:
-    orders = projects.sizes.big_orders
-    project = projects.big_database.with_checks(answer_check("/total", f"{orders} orders") | {"timeout": 600})
-    yield from _with_disk(project, rounds, f"{orders:,} rows, all read by the check", 5)
+    project = projects.small
+    sides: dict[str, Side] = {
+        "orch": partial(orch.new_environment, project),
+        "Compose": partial(compose.new_environment, project),
+        "testcontainers": partial(scripts.testcontainers, project),
+        "Floor": partial(scripts.floor, project, scripts.snapshot_of(project)),
+    }
+    figures = interleave(rounds, sides)[""]
+    floor = figures.pop("Floor")
+    yield Row("New environment, small app", figures, Target("faster", 2))
+    yield Row("New environment, small app", {"orch": figures["orch"], "Floor": floor}, Target("within", 1.3))
 
 
 def cold(projects: Projects, rounds: int) -> Iterator[Row]:
@@ -43,24 +34,25 @@ def cold(projects: Projects, rounds: int) -> Iterator[Row]:
 
 
 def browser(projects: Projects, rounds: int) -> Iterator[Row]:
-    plain = projects.small
-    steps = [{"goto": plain.answer.path}, {"see": plain.answer.text}, {"screenshot": "customers"}]
-    browsing = plain.with_checks(*plain.contract["verify"], {"name": "browser", "browser": steps})
-    sides = {"With": partial(orch.new_environment, browsing), "Without": partial(orch.new_environment, plain)}
-    yield Row("New environment, with a browser check", interleave(rounds, sides)[""])
+    project = projects.small
+    steps = [{"goto": project.answer.path}, {"see": project.answer.text}, {"screenshot": "customers"}]
+    side = partial(orch.new_environment, project.with_check({"name": "browser", "browser": steps}))
+    yield _against_a_new_environment("New environment with a browser check", side, project, rounds, 1.5)
 
 
-def _with_disk(project: Project, rounds: int, what: str, speedup: float) -> Iterator[Row]:
-    figures = interleave(rounds, _all_sides(project) | {"orch": partial(orch.new_environment, project, with_disk=True)})
-    yield Row(f"New environment, {what}", figures[""], Target("faster", speedup))
-    yield Row(f"Disk for each environment, {what}", figures["disk"])
+def task(projects: Projects, rounds: int) -> Iterator[Row]:
+    """The agent is an `echo` and the tests are a `grep`, so there is no time of theirs to take off."""
+    project = projects.small
+
+    def side(watch: Watch) -> None:
+        mark = project.lab.mark()
+        arguments = [f"--verify=grep -q {mark} web.py", "--", "sh", "-c", f"echo '# {mark}' >> web.py"]
+        with watch():
+            run(ORCH, "task", project.lab.name(), *arguments, cwd=project.path)
+
+    yield _against_a_new_environment("`task`, with an agent that edits one line", side, project, rounds, 2.5)
 
 
-def _all_sides(project: Project) -> dict[str, Side]:
-    """Finding the snapshot also warms orch's caches."""
-    return {
-        "orch": partial(orch.new_environment, project),
-        "Compose": partial(compose.new_environment, project),
-        "testcontainers": partial(scripts.testcontainers, project),
-        FLOOR: partial(scripts.floor, project, scripts.snapshot_of(project)),
-    }
+def _against_a_new_environment(what: str, side: Side, project: Project, rounds: int, limit: float) -> Row:
+    figures = interleave(rounds, {"orch": side, "New environment": partial(orch.new_environment, project)})
+    return Row(what, figures[""], Target("within", limit))

@@ -12,10 +12,8 @@ install:
   inputs: [requirements.lock]
 migrate:
   run: python manage.py migrate
-  inputs: [manage.py, migrations]
 seed:
   run: python manage.py seed 200
-  inputs: [manage.py]
 verify:
   - name: answer
     http: /customers

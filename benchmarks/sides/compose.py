@@ -4,13 +4,14 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from benchmarks.processes import Failure, run
 from benchmarks.project import Project
+from benchmarks.sides import images
 from benchmarks.sides.stack import Stack
 from benchmarks.timing import Watch
 
@@ -39,15 +40,18 @@ class Compose:
     stack: Stack
 
     @classmethod
-    def fresh(cls, project: Project, *, builds: bool = False) -> "Compose":
-        """With `builds`, there is no image yet, and `up` has to make it."""
-        stack = Stack.fresh(project, app_image=f"localhost/{project.lab.name()}" if builds else None)
-        document = _document(stack)
-        if builds:
-            build = {"context": str(project.build_context), "no_cache": True, "network": "none"}
-            document["services"]["app"] |= {"build": build, "pull_policy": "build"}
-        Path(stack.worktree, "compose.yaml").write_text(json.dumps(document).replace("$", "$$"))
-        return cls(project, stack)
+    def fresh(cls, project: Project) -> "Compose":
+        side = cls(project, Stack.fresh(project))
+        side._write(_document(side.stack))
+        return side
+
+    def build_from_now(self, *, with_cache: bool, script: str | None = None) -> None:
+        """From now on `up` builds the app's image, from the worktree's requirements as they are at this moment."""
+        document = _document(replace(self.stack, script=script or self.stack.script))
+        build = {"context": str(images.context(self.project, Path(self.stack.worktree))), "no_cache": not with_cache}
+        image = f"localhost/{self.project.lab.name()}"
+        document["services"]["app"] |= {"image": image, "build": build, "pull_policy": "build"}
+        self._write(document)
 
     def up(self) -> None:
         self._run("up", "--wait")
@@ -55,6 +59,9 @@ class Compose:
 
     def down(self) -> None:
         self._run("down", "--volumes")
+
+    def _write(self, document: dict[str, Any]) -> None:
+        Path(self.stack.worktree, "compose.yaml").write_text(json.dumps(document).replace("$", "$$"))
 
     def _run(self, *arguments: str) -> None:
         run(*program(), "--progress=quiet", "--file=compose.yaml", *arguments, cwd=Path(self.stack.worktree))
@@ -70,7 +77,9 @@ def running(project: Project) -> Iterator[Compose]:
 
 
 def new_environment(project: Project, watch: Watch, *, builds: bool = False) -> None:
-    side = Compose.fresh(project, builds=builds)
+    side = Compose.fresh(project)
+    if builds:
+        side.build_from_now(with_cache=False)
     with watch():
         side.up()
     side.down()

@@ -1,19 +1,19 @@
 """orch, run as its users run it."""
 
-import re
-import sys
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
+from benchmarks.answer import Answer
+from benchmarks.edits import Edit
 from benchmarks.lab import engine
-from benchmarks.processes import Failure, run
-from benchmarks.project import Project
+from benchmarks.processes import ORCH, run
+from benchmarks.project import Project, commit
 from benchmarks.timing import Watch
-
-PROGRAM = Path(sys.executable).with_name("orch")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Orch:
     project: Project
     id: str
     path: Path
+    program: tuple[str | Path, ...] = (ORCH,)
 
     @classmethod
     def fresh(cls, project: Project) -> "Orch":
@@ -30,23 +31,32 @@ class Orch:
         return cls(project, name, project.worktree(name))
 
     def __call__(self, *arguments: str | Path) -> str:
-        return run(PROGRAM, *arguments, cwd=self.path)
+        return run(*self.program, *arguments, cwd=self.path)
 
-    def ready(self, command: str = "up", *more: str) -> None:
+    def ready(self, command: str = "up", *more: str) -> dict[str, Any]:
         """Runs a command that ends with a ready environment, and checks the answer as for any other side."""
-        output = self(command, self.id, *more)
-        if not (found := re.search(r"^app http://\S+:(\d+)$", output, re.MULTILINE)):
-            raise Failure(f"`orch {command}` gave no address:\n{output}")
-        self.project.answer.check(int(found[1]))
+        receipt: dict[str, Any] = json.loads(self(command, self.id, *more, "--json"))
+        self.project.answer.check(_port(receipt))
+        return receipt
+
+    def sql(self, query: str) -> str:
+        return self("psql", self.id, "-c", query, "--", "--tuples-only").strip()
+
+    def require(self, edit: Edit, mark: str, receipt: dict[str, Any]) -> None:
+        """A time counts only if the environment has the edit."""
+        if edit.page:
+            Answer(edit.page, mark).check(_port(receipt))
+        else:
+            self.sql(f"select from {mark}")
 
     def down(self) -> None:
         self("down", self.id)
 
-    def containers(self, *, size: bool = False) -> dict[str, dict[str, Any]]:
+    def containers(self) -> dict[str, dict[str, Any]]:
         """The engine's listing, by role."""
         labels = [f"orch.home={self.project.lab.home}", f"orch.environment={self.id}"]
         with engine() as api:
-            found = api.containers(all=True, size=size, filters={"label": labels})
+            found = api.containers(all=True, filters={"label": labels})
         return {each["Labels"]["orch.role"]: each for each in found}
 
 
@@ -64,10 +74,19 @@ def warmed(project: Project) -> Project:
         return project
 
 
-def new_environment(project: Project, watch: Watch, *, with_disk: bool = False) -> None:
+def new_environment(project: Project, watch: Watch, edit: Edit | None = None) -> None:
+    """On a new branch, which has the edit as a commit."""
     side = Orch.fresh(project)
+    mark = project.lab.mark()
+    if edit:
+        edit.apply(side.path, mark)
+        commit(side.path)
     with watch():
-        side.ready()
-    if with_disk:
-        watch.note("disk", sum(each.get("SizeRw", 0) for each in side.containers(size=True).values()) / 1e6, "MB")
+        receipt = side.ready()
+    if edit:
+        side.require(edit, mark, receipt)
     side.down()
+
+
+def _port(receipt: dict[str, Any]) -> int:
+    return int(urlsplit(receipt["resources"]["urls"]["app"]).port)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from string import Template
 from typing import Any
 
+from benchmarks.answer import Answer
 from benchmarks.lab import free_port
 from benchmarks.project import Project
+from benchmarks.sides import images
 
 DATA = "/var/lib/postgresql/data"
 _SETTINGS = dict.fromkeys(("fsync", "synchronous_commit", "full_page_writes", "autovacuum"), "off") | {
@@ -25,7 +27,7 @@ class Stack:
     worktree: str
     port: int
     app_port: int
-    answer: tuple[str, str]
+    answer: Answer
     db: dict[str, Any]
     app: dict[str, Any]
     script: str
@@ -33,7 +35,7 @@ class Stack:
     tmpfs: str = DATA
 
     @classmethod
-    def fresh(cls, project: Project, *, app_image: str | None = None, password: str = "fixture") -> "Stack":
+    def fresh(cls, project: Project, *, password: str = "fixture") -> "Stack":
         name, port, declared = project.lab.name(), free_port(), project.contract["app"]
         app_port = declared.get("port", 8000)
         variables = {"PGHOST": "db", "PGPORT": "5432", "PGUSER": "app", "PGDATABASE": "app", "PGPASSWORD": password}
@@ -50,12 +52,11 @@ class Stack:
             "shm_size": "512m",
         }
         app = {
-            "image": app_image or project.app_image,
+            "image": images.built(project),
             "environment": variables | own,
             "init": True,
             "user": f"{os.getuid()}:{os.getgid()}",
             "working_dir": "/workspace",
         }
-        steps = [project.command("migrate"), project.command("seed"), f"exec {project.command('app', 'command')}"]
         worktree, labels = str(project.worktree(name)), project.lab.labels(name)
-        return cls(name, labels, worktree, port, app_port, project.answer, db, app, " && ".join(steps))
+        return cls(name, labels, worktree, port, app_port, project.answer, db, app, project.script("migrate", "seed"))

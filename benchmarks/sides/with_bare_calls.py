@@ -2,35 +2,48 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any
 
+import docker
+
 from benchmarks.answer import Answer
-from orchestrator.core import concurrency
-from orchestrator.runtime.docker.endpoint import Endpoint
-from orchestrator.runtime.docker.engine import Engine
 
 
 def main(stack: SimpleNamespace) -> None:
-    engine = Engine(Endpoint.current())
-    with engine.connection.api("make a network") as api:
-        api.create_network(stack.name, labels=stack.labels)
+    api = docker.from_env().api
 
-    def start(alias: str, body: dict[str, Any], **host: object) -> str:
-        body |= {"Labels": stack.labels, "HostConfig": {"NetworkMode": stack.name, **host}}
-        body |= {"NetworkingConfig": {"EndpointsConfig": {stack.name: {"Aliases": [alias]}}}}
-        engine.start(container := engine.create_container(f"{stack.name}-{alias}", body))
-        return container
+    def volume(role: str, **options: str) -> dict[str, str]:
+        return dict(api.create_volume(f"{stack.name}-{role}", "local", options, stack.labels))
 
-    db = {"Image": stack.db["image"], "User": stack.db["user"], "Entrypoint": stack.db["entrypoint"]}
-    starting = concurrency.spawn(lambda: start("db", db, Tmpfs={stack.tmpfs: ""}))
-    port, variables = f"{stack.app_port}/tcp", [f"{name}={value}" for name, value in stack.app["environment"].items()]
-    app = {"Image": stack.app["image"], "User": stack.app["user"], "WorkingDir": stack.app["working_dir"]}
-    app |= {"Cmd": ["sh", "-c", stack.script], "Env": variables, "ExposedPorts": {port: {}}}
-    published = {port: [{"HostIp": "127.0.0.1", "HostPort": str(stack.port)}]}
-    both = start("app", app, Binds=[f"{stack.worktree}:/workspace"], PortBindings=published), starting.result()
+    def start(alias: str, host: dict[str, Any], **container: Any) -> str:
+        container["host_config"] = api.create_host_config(network_mode=stack.name, **host)
+        container["networking_config"] = {"EndpointsConfig": {stack.name: {"Aliases": [alias]}}}
+        made = api.create_container(labels=stack.labels, **container)["Id"]
+        api.start(made)
+        return str(made)
+
+    def start_database() -> str:
+        layers = f"lowerdir={':'.join(stack.db['layers'])}"
+        own = f"upperdir={volume('top')['Mountpoint']},workdir={volume('work')['Mountpoint']}"
+        overlay = volume("overlay", type="overlay", device="overlay", o=f"index=off,{layers},{own}")
+        host = {"binds": [f"{overlay['Name']}:{stack.db['folder']}"], "tmpfs": {stack.tmpfs: ""}}
+        network.result()
+        return start("db", host, image=stack.db["image"], entrypoint=stack.db["entrypoint"], user="postgres")
+
+    def start_app() -> str:
+        app = {key: stack.app[key] for key in ("image", "user", "working_dir", "environment")}
+        host = {"binds": [f"{stack.worktree}:/workspace"], "port_bindings": {stack.app_port: ("127.0.0.1", stack.port)}}
+        network.result()
+        return start("app", host, command=["sh", "-c", stack.script], ports=[stack.app_port], **app)
+
+    with ThreadPoolExecutor() as pool:
+        network = pool.submit(api.create_network, stack.name, labels=stack.labels)
+        starting = [pool.submit(start_database), pool.submit(start_app)]
+    both = [each.result() for each in starting]
     Answer(*stack.answer).wait(
-        stack.port, lambda: all(engine.existing("container", each)["State"]["Running"] for each in both)
+        stack.port, lambda: all(api.inspect_container(each)["State"]["Running"] for each in both)
     )
 
 

@@ -28,12 +28,17 @@ INSTALLED_APPS += ["django.contrib.postgres"]  # Django refuses Wagtail's Postgr
 """
 
 
-def write_project(folder: Path) -> Path:
-    """Makes `folder` a git repository on `main`. Only the database setting is added to what Wagtail writes."""
+def write_site(folder: Path) -> None:
+    """Only the database setting is added to what Wagtail writes."""
     folder.mkdir(parents=True, exist_ok=True)
     subprocess.run(["tar", "-x", "--no-same-owner", "-C", folder], input=_generate(), check=True)
     with (folder / "mysite/settings/base.py").open("a") as settings:
         settings.write(DATABASE_SETTING)
+
+
+def write_project(folder: Path) -> Path:
+    """Makes `folder` a git repository on `main`, with the site and a contract."""
+    write_site(folder)
     shutil.copy(LOCK, folder / "requirements.lock")
     shutil.copy(CONTRACT, folder / "orch.yml")
     (folder / ".gitignore").write_text("__pycache__/\n")

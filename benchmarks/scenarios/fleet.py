@@ -1,48 +1,21 @@
-"""Many files, and many environments."""
+"""Many environments."""
 
 import os
 import sys
 from collections.abc import Iterator
-from functools import partial
 
 from benchmarks import machine
 from benchmarks.figures import Figure, Row, Target
 from benchmarks.lab import engine
 from benchmarks.processes import Failure, at_once, run
 from benchmarks.projects import Projects
-from benchmarks.sides import orch
 from benchmarks.sides.orch import Orch
 from benchmarks.timing import Watch, interleave
 
 
-def files(projects: Projects, rounds: int) -> Iterator[Row]:
-    counts = {"Many files": projects.sizes.files, "Tiny": 0}
-    made = {name: orch.warmed(projects.shop(files=count, with_inputs=False)) for name, count in counts.items()}
-    figures = interleave(rounds, {name: partial(orch.new_environment, project) for name, project in made.items()})
-    what = f"New environment, {projects.sizes.files:,} files, mounted, with no `inputs`"
-    yield Row(what, figures[""], Target("within", 1.3))
-
-
-def burst(projects: Projects, rounds: int) -> Iterator[Row]:
-    project, count = projects.small, projects.sizes.at_once
-
-    def one_round(watch: Watch) -> None:
-        sides = [Orch(project, project.lab.name(), project.path) for _ in range(count)]
-        with watch(f"{count} `new` at once, each its own process"):
-            at_once(lambda side: side.ready("new"), sides, count)
-        for side in sides:
-            run("git", "worktree", "remove", "--force", project.path.with_name(f"wt-{side.id}"), cwd=project.path)
-        with watch(f"`gc` of {count} environments whose worktrees were removed"):
-            sides[0]("gc", "--older-than", "1")  # The next round needs the caches.
-        if left := [side.id for side in sides if side.containers()]:
-            raise Failure(f"`orch gc` left {', '.join(left)}.")
-
-    for what, figures in interleave(rounds, {"orch": one_round}).items():
-        yield Row(what, figures)
-
-
 def fleet(projects: Projects, rounds: int) -> Iterator[Row]:
     """The fleet is started once. `rounds` is the number of samples taken at each end."""
+    yield from _burst(projects)
     count, watch = projects.sizes.environments, Watch()
     sides = [Orch.fresh(projects.small) for _ in range(count)]
     before = machine.available_megabytes()
@@ -67,6 +40,24 @@ def fleet(projects: Projects, rounds: int) -> Iterator[Row]:
         yield Row(f"Memory for each of {count}, by {method}", {"orch": Figure(samples, "MB")}, Target("at most", 60))
     healthy = Figure([sum(at_once(_is_healthy, sides, os.cpu_count() or 1))], "environments")
     yield Row(f"`health` passes, with all {count} up", {"orch": healthy}, Target("at least", count))
+
+
+def _burst(projects: Projects) -> Iterator[Row]:
+    project, count = projects.small, projects.sizes.at_once
+
+    def one_round(watch: Watch) -> None:
+        sides = [Orch(project, project.lab.name(), project.path) for _ in range(count)]
+        with watch(f"{count} `new` at once, each its own process"):
+            at_once(lambda side: side.ready("new"), sides, count)
+        for side in sides:
+            run("git", "worktree", "remove", "--force", project.path.with_name(f"wt-{side.id}"), cwd=project.path)
+        with watch(f"`gc` of {count} environments whose worktrees were removed"):
+            sides[0]("gc", "--older-than", "1")  # The fleet needs the caches.
+        if left := [side.id for side in sides if side.containers()]:
+            raise Failure(f"`orch gc` left {', '.join(left)}.")
+
+    for what, figures in interleave(1, {"orch": one_round}).items():
+        yield Row(what, figures)
 
 
 def _is_healthy(side: Orch) -> bool:

@@ -1,0 +1,1 @@
+"""Real apps, which others wrote. They are fetched for each run, and only their database setting is changed."""
