@@ -16,8 +16,8 @@ from orchestrator.runtime.docker.endpoint import Endpoint
 from orchestrator.runtime.specs import BuildSpec
 
 ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH")
-_FRONTEND = re.compile(rb"(?im)^\s*#\s*syntax\s*=\s*(docker\.io/)?docker/dockerfile\b.*\n")
-_NO_FRONTEND = re.compile(r"resolve image config for \S*docker/dockerfile[^\n]*\n(#\d+ .*\n|\n)*?#\d+ ERROR")
+_FRONTEND = re.compile(rb"(?i)\A#\s*syntax\s*=\s*(docker\.io/)?docker/dockerfile([:@]\S*)?\s*?\n")
+_NOT_UNDERSTOOD = re.compile(r"parse error|unknown (flag|instruction)|unsupported modifier", re.IGNORECASE)
 
 
 def is_available() -> bool:
@@ -36,11 +36,13 @@ def build(endpoint: Endpoint, spec: BuildSpec, transcript: Transcript) -> str:
         context = Path(folder, "context")
         with tarfile.open(fileobj=spec.context, mode="r|") as tar:
             tar.extractall(context, filter="tar")
+        # The engine's own reader of Dockerfiles comes first: `# syntax` takes a registry, and a working login helper.
+        dockerfile = context / spec.dockerfile
+        written = dockerfile.read_bytes()
+        dockerfile.write_bytes(_FRONTEND.sub(b"", written))
         exit_code = _run(endpoint, spec, context, transcript)
-        if exit_code and _NO_FRONTEND.search(transcript.finish()):
-            # With no registry or a broken credential helper, the engine's own reader of Dockerfiles has to do.
-            dockerfile = context / spec.dockerfile
-            dockerfile.write_bytes(_FRONTEND.sub(b"", dockerfile.read_bytes()))
+        if exit_code and _FRONTEND.search(written) and _NOT_UNDERSTOOD.search(transcript.finish()):
+            dockerfile.write_bytes(written)
             exit_code = _run(endpoint, spec, context, transcript)
     if not exit_code:
         return ""

@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 from support.company import INDEX, PASSWORD, company
@@ -8,6 +9,8 @@ from support.trees import LONG, engine
 
 from orchestrator.core.settings import Settings
 
+BUILDX = Path(__file__).parents[3] / ".tools/buildx/usr/libexec/docker/cli-plugins"
+SYNTAX = "# syntax=docker/dockerfile:1\n"
 PIP = f"pip install --disable-pip-version-check --index-url {INDEX}"
 
 
@@ -70,17 +73,26 @@ def test_an_install_starts_from_nothing_where_an_earlier_one_would_show(network,
     assert pins("lib_twin", "lib_b")[1] == "whole"
 
 
-def test_a_build_and_an_install_get_the_ca_and_the_proxy_and_keep_no_password(tree, network, tmp_path):
+@pytest.mark.parametrize("builder", ["classic", "buildkit"] if LONG else ["buildkit"])
+def test_a_build_and_an_install_get_the_ca_and_the_proxy_and_keep_no_password(
+    builder, tree, network, tmp_path, monkeypatch
+):
+    """The credential helper is broken, too, and the Dockerfile's `syntax` must call for no registry."""
+    configuration = {"credsStore": "absent", "cliPluginsExtraDirs": [str(BUILDX)]}
+    (tmp_path / "config.json").write_text(json.dumps(configuration))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("DOCKER_BUILDKIT", "0" if builder == "classic" else "")
     network.publish("built")
     network.publish("installed")
     keep = "RUN true\nWORKDIR /copied\nCOPY *.py .\nCOPY . .\n"
-    tree.write("Dockerfile", f"FROM python:3.13-slim AS base\nRUN {PIP} --retries 0 built\nFROM base\n{keep}")
+    tree.write("Dockerfile", f"{SYNTAX}FROM python:3.13-slim AS base\nRUN {PIP} --retries 0 built\nFROM base\n{keep}")
     tree.edit("orch.yml", "image: python:3.13-slim", "build: .")
     tree.contract(install={"run": f"{PIP} installed", "inputs": ["pg.py"]})
 
     error = tree.up(code=None, env={"HTTPS_PROXY": network.proxy})["error"]
     assert "certificate was not trusted" in error["message"]
     assert "`certificates`" in error["repair"]
+    assert ("failed to solve" in error["message"]) == (builder == "buildkit")
 
     settings = {"images": Settings.load().images, "proxy": network.proxy, "certificates": network.authority.name}
     (tmp_path / "settings.json").write_text(json.dumps(settings))
