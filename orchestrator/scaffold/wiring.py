@@ -10,6 +10,8 @@ _READ = (
     r"""(?:environ(?:\.get)?|[gG]et_?env\w*|\benv\w*(?:\.\w+)?|\bconfig|ENV(?:\.fetch)?)[(\[]\s*["']([A-Z][A-Z0-9_]+)["']"""
     r"|process\.env\.([A-Z][A-Z0-9_]+)"
 )
+_REQUIRED = r"""(?:environ\[|\benv(?:\.\w+)?\(|\bconfig\()["']([A-Z][A-Z0-9_]+)["'][)\]]"""
+_DEVELOPMENT_DOTENV = r"(?!.*(prod|test|stag))(.*/)?(\.env[^/]*(/.*)?|[^/]*\.env)"
 _OF_ANOTHER = r"(?!\w*(?:REDIS|MONGO|MYSQL|MARIA|INFLUX|CLICKHOUSE|ELASTIC|CACHE|TEST|GEO|SQLITE))"
 _DB = rf"{_OF_ANOTHER}(?:[A-Z]+_+)?(?:DB|DATABASE|POSTGRES|POSTGRESQL|PG|SQL|RDS)_{{0,2}}"
 DATABASE_URL = rf"{_DB}(?:URL|URI|DSN)|DIRECT_URL"
@@ -24,6 +26,7 @@ _VALUES = {
     r"(?:DJANGO_)?CSRF_TRUSTED_ORIGINS|(?:NEXT|BETTER_)?AUTH_URL": "${APP_URL}",
     r"(?:BASE|SITE|PUBLIC)_URL|SITE_ROOT|ORIGIN": "${APP_URL}",
     r"HOST": "0.0.0.0",
+    r"FASTAPI_ENV": "development",  # As `fastapi dev` has it.
 }
 _SECRET = r"(?:DJANGO_|FLASK_|APP_)?SECRET_KEY(?:_BASE)?|(?:SESSION|JWT|(?:NEXT|BETTER_)?AUTH)_SECRET(?:_KEY)?"
 _MAIL = r"(?:SMTP|EMAIL|MAIL)_"
@@ -79,6 +82,10 @@ def connect(draft: Draft) -> None:
             draft.given = given
             draft.template.set("app.env_file", [folder.from_root(name)], "orch's own variables beat it")
             break
+    for _, required in draft.code.search(_REQUIRED, r"(?!.*prod).*(settings|config).*\.py"):
+        name = required[1]
+        if name not in {*draft.given, "DATABASE_URL", "REDIS_URL"} and not usual_value(draft, name):
+            load_file_with(draft, name)
     read = names(draft)
     url = draft.database_url or "${DATABASE_URL}"
     chosen = {"DATABASE_URL": url} | {name: usual_value(draft, name) for name in sorted(read)}
@@ -94,6 +101,18 @@ def connect(draft: Draft) -> None:
         is_dormant = sidecar == "s3" and not re.search("boto|minio|aws|s3", draft.dependencies)
         if re.search(sign, " ".join([draft.dependencies, *(draft.given if is_dormant else read)])):
             _add_sidecar(draft, sidecar, {name: _lookup(variables, name) for name in sorted(read)})
+
+
+def load_file_with(draft: Draft, name: str) -> bool:
+    """Adds the repository's dotenv file for development that sets the variable. Returns whether that is new."""
+    loaded = draft.template.get("app.env_file") or []
+    root = draft.folder.to(".")
+    for file in root.matching(_DEVELOPMENT_DOTENV):
+        if file not in loaded and envfiles.read(root, file).get(name):
+            draft.template.set("app.env_file", [file, *loaded])
+            draft.given = envfiles.read(root, file) | draft.given
+            return True
+    return False
 
 
 def _add_sidecar(draft: Draft, sidecar: str, variables: dict[str, str | None]) -> None:

@@ -360,6 +360,11 @@ def test_an_app_that_nothing_switches_to_postgres_gets_no_contract(init, tmp_pat
     assert not list(tmp_path.glob("orch*"))
 
 
+def test_a_variable_that_has_no_default_brings_in_the_file_that_sets_it(init):
+    files = {"shop/settings.py": "A = env('REGION')", "envs/dev.env": "REGION=a", "envs/a-prod.env": "REGION=b"}
+    assert init(DJANGO | files)[0].app.env_file == ["envs/dev.env"]
+
+
 def test_a_synchronous_app_gets_no_asynchronous_driver(init):
     files = {"requirements.txt": "fastapi\nsqlalchemy\nasyncpg\npsycopg2-binary", "main.py": "create_engine(url)"}
     assert init(files)[0].app.environment["DATABASE_URL"].startswith("postgresql+psycopg2://")

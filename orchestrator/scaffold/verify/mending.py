@@ -5,7 +5,7 @@ import re
 from orchestrator.core.diagnosis import Cause, diagnose
 from orchestrator.core.errors import OrchError
 from orchestrator.core.settings import Settings
-from orchestrator.scaffold import accounts, database, django_settings, envfiles, python, python_install, wiring
+from orchestrator.scaffold import accounts, database, django_settings, python, python_install, wiring
 from orchestrator.scaffold.additions import Additions
 from orchestrator.scaffold.draft import Draft
 
@@ -95,11 +95,8 @@ def _supply(draft: Draft, name: str) -> bool:
     if value := wiring.usual_value(draft, name):
         draft.set_variable(name, value)
         return True
-    loaded = draft.template.get("app.env_file") or []
-    root = draft.folder.to(".")
-    for file in root.matching(r"(?!.*(prod|test|stag))(.*/)?(\.env[^/]*(/.*)?|[^/]*\.env)"):
-        if draft.starter != "compose" and file not in loaded and envfiles.read(root, file).get(name):
-            return _set(draft, "app.env_file", [file, *loaded])
+    if draft.starter != "compose" and wiring.load_file_with(draft, name):
+        return True
     for pattern, stand_in in _STAND_INS.items():
         if re.fullmatch(pattern, name):
             draft.set_variable(name, stand_in)
