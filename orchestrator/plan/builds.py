@@ -13,6 +13,7 @@ from orchestrator.contract.services import Build
 from orchestrator.core import paths, secrets
 from orchestrator.core.errors import OrchError
 from orchestrator.core.identity import digest
+from orchestrator.core.roles import DATABASE
 from orchestrator.git.source import Selection
 from orchestrator.plan import dockerfile
 from orchestrator.plan.plan import Plan
@@ -35,6 +36,8 @@ class ImageBuild:
     plan: Plan
     build: Build
     platform: str | None = None
+    only_copied: bool = False
+    """Its context is cut down to what the Dockerfile takes. An edit to the app must not replace the database."""
 
     @cached_property
     def text(self) -> str:
@@ -70,6 +73,9 @@ class ImageBuild:
 
         context = self.build.context
         found = self.plan.source.select([context], also=self._ignored, without=[self.plan.loaded.path.name])
+        if self.only_copied:
+            is_copied = paths.matcher([each.source for each in self._copies])
+            found = Selection.of({name: facts for name, facts in found.manifest.items() if is_copied(name)})
         lists = [self.plan.path(f"{context}/{name}.dockerignore") for name in (self.build.dockerfile, "")]
         rules = next((path.read_text(encoding="utf-8-sig", errors="replace") for path in lists if path.is_file()), "")
         if not (patterns := [line.strip() for line in rules.splitlines() if line.strip() and line[0] != "#"]):
@@ -147,7 +153,15 @@ def of(plan: Plan) -> dict[str, ImageBuild]:
     specs = {role: service.spec for role, service in plan.services.items()}
     declared = {role: (spec.build, spec.platform) for role, spec in specs.items() if spec.build}
     shared = {repr(each): ImageBuild(plan, *each) for each in declared.values()}
-    return {role: shared[repr(each)] for role, each in declared.items()}
+    found = {role: shared[repr(each)] for role, each in declared.items()}
+    database = plan.contract.database
+    if database.build:
+        found[DATABASE] = ImageBuild(plan, database.build, database.platform, only_copied=True)
+        if not found[DATABASE].bases:
+            raise OrchError(
+                "invalid-contract", "The database's Dockerfile starts from no image.", "Start from `postgres`."
+            )
+    return found
 
 
 def _lands_in(copy: dockerfile.Copy, folders: Iterable[str]) -> Callable[[str], object]:

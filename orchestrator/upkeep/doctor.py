@@ -17,6 +17,7 @@ from orchestrator.contract.compose.project import compose_program
 from orchestrator.contract.loader import load
 from orchestrator.contract.locate import NAMES
 from orchestrator.contract.model import Contract
+from orchestrator.contract.services import Database, Service
 from orchestrator.core import egress, settings
 from orchestrator.core.egress import Egress
 from orchestrator.core.errors import Code, OrchError
@@ -299,8 +300,8 @@ def _room(folder: Path) -> str | _Warning:
 
 
 def _image_names(contract: Contract, root: Path) -> Iterator[str]:
-    yield contract.database.image
-    for service in (contract.app, *contract.services.values()):
+    services: list[Database | Service] = [contract.database, contract.app, *contract.services.values()]
+    for service in services:
         if build := service.build:
             yield from dockerfile.base_images(builds.read_dockerfile(root.joinpath, build), build.args)
         elif service.image:

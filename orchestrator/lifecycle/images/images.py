@@ -8,7 +8,7 @@ from orchestrator.core import cache, egress
 from orchestrator.core.concurrency import Once
 from orchestrator.core.egress import Egress
 from orchestrator.core.errors import OrchError
-from orchestrator.core.roles import APP
+from orchestrator.core.roles import APP, DATABASE
 from orchestrator.lifecycle.images import retention, way_out
 from orchestrator.lifecycle.images.installer import PHASE, Installer
 from orchestrator.lifecycle.run import Run
@@ -32,7 +32,6 @@ class Images:
 
     def __post_init__(self) -> None:
         self.plan = self.keys.plan
-        self.database = self.bases[self.plan.contract.database.image]
         self.of = Once(self.run.background, self._of)
         """The image that the service with some role runs, built if need be."""
         self.check_requirements = Once(self.run.background, self._check_requirements)
@@ -40,6 +39,11 @@ class Images:
         """Comes before a run looks for an image, so that no other run removes the one that it finds."""
         self._built = Once(self.run.background, self._build)
         self._installed = Once(self.run.background, self._install)
+
+    @property
+    def database(self) -> Image:
+        """The database's image, built if need be."""
+        return self._built(DATABASE) if DATABASE in self.keys.builds else self.bases[self.plan.contract.database.image]
 
     def is_up_to_date(self, role: str) -> bool:
         """Whether the service's container was made from the image and the settings that it would get now."""
@@ -94,8 +98,12 @@ class Images:
                 self.run.runtime.build(spec, self.run.progress(PHASE))
 
         build = self.keys.builds[role]
-        service = self.plan.services[role]
-        return self._obtain(f"build {service.image_owner}", self._cached("build", self.keys.base_key(service)), make)
+        owner = role if role == DATABASE else self.plan.services[role].image_owner
+        return self._obtain(f"build {owner}", self._cached_build(role), make)
+
+    def _cached_build(self, role: str) -> CachedImage:
+        key = self.keys.database_key if role == DATABASE else self.keys.base_key(self.plan.services[role])
+        return self._cached("build", key)
 
     def _way_out_of(self, build: ImageBuild) -> Egress:
         """A Dockerfile that names a proxy variable has its value recorded in the image, so it gets no password."""
@@ -151,7 +159,7 @@ class Images:
         return CachedImage(self.run.runtime, self.provisioner.cache_entry(kind, key))
 
     def _tags(self) -> list[str]:
-        tags = {self._cached("build", self.keys.base_key(self.plan.services[role])).tag for role in self.keys.builds}
+        tags = {self._cached_build(role).tag for role in self.keys.builds}
         if self.plan.has_install:
             tags.add(self._cached("install", self.keys.image_key(self.plan.app)).tag)
         return sorted(tags)

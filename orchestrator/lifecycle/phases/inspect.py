@@ -127,9 +127,8 @@ def choose_mode(run: Run, plan: Plan, owned: Inventory) -> Mode:
 def keys_of(run: Run, plan: Plan, *, pull: bool) -> tuple[CacheKeys, dict[str, Image]]:
     built = builds.of(plan)
     named = {role: each.spec.image for role, each in plan.services.items() if each.spec.image and role not in built}
-    names = sorted(
-        {plan.contract.database.image, *named.values(), *(base for each in built.values() for base in each.bases)}
-    )
+    database = [] if DATABASE in built else [plan.contract.database.image]
+    names = sorted({*database, *named.values(), *(base for each in built.values() for base in each.bases)})
     required = platforms.of_named_images(plan)
     preferred = {base: each.platform for each in built.values() for base in each.bases if each.platform}
 
