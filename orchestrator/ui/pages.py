@@ -1,5 +1,6 @@
 """The board's addresses. Each but the first answers with a piece of the page, which board.js puts in its place."""
 
+import os
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +13,7 @@ from starlette.routing import Route
 
 from orchestrator.agents import board
 from orchestrator.core.errors import OrchError
-from orchestrator.core.failures import failure_of
+from orchestrator.core.failures import failure_of, masked
 from orchestrator.core.masking import Masker
 from orchestrator.core.records import Json
 from orchestrator.core.roles import APP
@@ -33,6 +34,8 @@ class Pages:
         self._overview = overview
         self._templates = formats.html_templates("orchestrator.ui")
         self._templates.finalize = _shown
+        prose = self._templates.filters["prose"]
+        self._templates.filters["prose"] = lambda text: prose(_shown(text))
         self._templates.filters |= {"size": _size, "ago": _ago, "folder": _folder}
         self.routes = [
             Route("/", lambda _: self._render("board.html")),
@@ -45,7 +48,8 @@ class Pages:
         ]
 
     def failed(self, _: Request, error: Exception) -> Response:
-        assert isinstance(error, OrchError)
+        if not isinstance(error, OrchError):  # `down` has moved a file between a look at it and its reading.
+            error = OrchError("not-found", "Its files have just been moved.", "Look again.")
         return self._render("failure.html", 404 if error.code == "not-found" else 409, failure=failure_of(error))
 
     def _list(self, request: Request) -> Response:
@@ -69,7 +73,8 @@ class Pages:
                 values["report"] = _report_of(row, with_edits=True)
             return self._render("panel.html", row=row, tabs=TABS, tab=tab, **values)
         except OrchError as error:
-            return self._render("panel.html", row=row, tabs=TABS, tab=tab, report=None, failure=failure_of(error))
+            failure = failure_of(masked(error, row.evidence.mask))
+            return self._render("panel.html", row=row, tabs=TABS, tab=tab, report=None, failure=failure)
 
     def _screenshot(self, request: Request) -> Response:
         if path := self._overview.row(request.path_params["key"]).evidence.last_screenshot():
@@ -89,6 +94,7 @@ class Pages:
 
 
 def _report_of(row: Row, *, with_edits: bool) -> Report:
+    row.evidence.mask.learn(os.environ)  # An agent at work may have written one down, and has not been judged yet.
     return model.read(row.evidence, row.git_dir, with_edits=with_edits)
 
 

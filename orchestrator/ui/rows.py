@@ -122,7 +122,8 @@ class Row:
             return ["cancel"]
         if not (self.listed and self.owned) or self.doing or self.status == "busy":
             return []
-        if (self.owned.owner.purpose, self.owned.owner.home) != ("work", str(settings.home())):
+        owner = self.owned.owner
+        if (owner.purpose, owner.home) != ("work", str(settings.home())) or Path(owner.path).is_relative_to(owner.home):
             return []
         can_start = self.status != "ready" and self.listed.summary.worktree_state == "present"
         can_stop = self.status != "stopped"

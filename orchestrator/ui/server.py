@@ -31,7 +31,7 @@ class Server:
         app = Starlette(
             routes=[Mount(f"/{token}", routes=pages.routes)],
             middleware=[Middleware(BaseHTTPMiddleware, dispatch=partial(gate.admit, token))],
-            exception_handlers={OrchError: pages.failed},
+            exception_handlers=dict.fromkeys((OrchError, FileNotFoundError), pages.failed),
         )
         # An access log would hold the token.
         config = uvicorn.Config(app, access_log=False, log_level="warning", proxy_headers=False, ws="none")
