@@ -13,7 +13,7 @@ from orchestrator.core.settings import Settings
 from orchestrator.core.state import StateFolder
 from orchestrator.git.source import Source
 from orchestrator.git.worktree import Worktree
-from orchestrator.plan import platforms
+from orchestrator.plan import builds, platforms
 from orchestrator.plan.plan import Plan
 
 HEAD = "version: 1\nverify: [{name: home, http: /}]\n"
@@ -113,6 +113,15 @@ def test_the_database_images_own_settings_are_kept(plan_of):
     assert plan.database_arguments({}, command) == ["-c", "shared_preload_libraries=vectors.so", "-c", "work_mem=8MB"]
     with pytest.raises(OrchError, match="not `-D`"):
         plan_of(own="app: {image: x}").database_arguments({}, ["postgres", "-D", "/etc/postgresql"])
+
+
+def test_the_databases_build_depends_only_on_what_it_copies(plan_of):
+    def key(files):
+        compose = "services: {web: {image: x}, db: {build: ., volumes: ['/var/lib/postgresql/data']}}"
+        return builds.of(plan_of(compose, {"Dockerfile": "FROM postgres\nCOPY tools /bin", **files}))["db"].digest
+
+    first = key({"tools/backup": "1", "app.py": "1"})
+    assert key({"app.py": "2"}) == first != key({"tools/backup": "2"})
 
 
 def test_a_platform_is_asked_of_the_image_and_is_in_no_hash(plan_of):

@@ -60,8 +60,6 @@ class DatabaseTranslation(Translation):
         match key:
             case "environment" | "env_file" | "ports" | "expose" | "healthcheck" | "user" | "init":
                 pass
-            case "build":
-                raise ValueError("orch does not build the database's image; name one in `database.image`")
             case "image" if "bitnami" in value:
                 raise ValueError("it does not follow the official Postgres image; name one in `database.image`")
             case "command":
