@@ -247,7 +247,7 @@ class Environment:
 
         worktree = self._bound_worktree()
         with self.handle.locked():
-            return restore(self.handle, worktree, self._contract, self._aside, name, with_files=files, force=force)
+            return restore(self.handle, worktree, lambda: self._request(worktree), name, with_files=files, force=force)
 
     # Daily use
 

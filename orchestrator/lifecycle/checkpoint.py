@@ -9,7 +9,7 @@ from orchestrator.git import checkpoints
 from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle.data import datasets, files, server, upgrade
 from orchestrator.lifecycle.data.recovery import recover
-from orchestrator.lifecycle.data.replacement import database_bytes
+from orchestrator.lifecycle.data.size import database_bytes
 from orchestrator.lifecycle.services import pausing
 from orchestrator.runtime.cached_layers import are_whole
 from orchestrator.runtime.handle import Handle

@@ -1,38 +1,34 @@
 """`restore`: `up` on a checkpoint's data and files. The caller holds the lock."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
-from orchestrator.contract import loader
-from orchestrator.contract.loader import Loaded
 from orchestrator.core.errors import OrchError
-from orchestrator.core.receipt import Receipt
 from orchestrator.git import checkpoints
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle.components import Components
 from orchestrator.lifecycle.data import datasets, files
 from orchestrator.lifecycle.data.recovery import recover
 from orchestrator.lifecycle.data.replacement import replacing, state_limits
 from orchestrator.lifecycle.guard import protected_branch
-from orchestrator.lifecycle.request import Request
-from orchestrator.lifecycle.up import up
 from orchestrator.runtime.cached_layers import are_whole
 from orchestrator.runtime.handle import Handle
 from orchestrator.runtime.labels import Checkpoint
 from orchestrator.runtime.provisioner import Provisioner
 
+if TYPE_CHECKING:
+    from orchestrator.core.receipt import Receipt
+    from orchestrator.lifecycle.components import Components
+    from orchestrator.lifecycle.request import Request
+
 
 def restore(
-    handle: Handle,
-    worktree: Worktree,
-    contract: Loaded | None,
-    aside: bool,
-    name: str,
-    *,
-    with_files: bool,
-    force: bool,
+    handle: Handle, worktree: Worktree, request: Callable[[], Request], name: str, *, with_files: bool, force: bool
 ) -> Receipt:
-    """With no `contract`, that among the restored files is used."""
+    """`request` is called once the files are restored, as the contract is among them."""
 
     def load(source: Checkpoint, parts: Components) -> None:
         if source.layers:
@@ -55,8 +51,11 @@ def restore(
             if wanted.commit:
                 files.restore(provisioner, worktree, wanted)
             source = wanted if wanted.layers else before
-            request = Request(contract or loader.load(worktree.path), aside, notes=notes)
-            receipt = up(handle, worktree, request, replace_data=partial(load, source))
+            from orchestrator.lifecycle.up import up  # It loads while the database stops.
+
+            asked = replace(request(), notes=notes)
+            replacement.await_stop()
+            receipt = up(handle, worktree, asked, replace_data=partial(load, source))
     except OrchError:
         handle.folder.trace("checkpoint", f"restore {name}", "failed")
         raise

@@ -1,8 +1,12 @@
 """Puts the services on other data, on trial. The data that they had is untouched, and comes back if that fails."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from orchestrator.core import concurrency, state
 from orchestrator.core.errors import OrchError
@@ -11,16 +15,17 @@ from orchestrator.git import checkpoints
 from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle import guard
 from orchestrator.lifecycle.data import datasets, files, server
-from orchestrator.lifecycle.run import Run
+from orchestrator.lifecycle.data.size import database_bytes
 from orchestrator.lifecycle.services import pausing
-from orchestrator.lifecycle.services.retiring import retire
-from orchestrator.plan.plan import Plan
-from orchestrator.runtime.access import Access
 from orchestrator.runtime.handle import Handle
 from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.labels import Checkpoint, Dataset, Transaction, Verb
 from orchestrator.runtime.provisioner import Provisioner
 from orchestrator.runtime.states import ContainerState
+
+if TYPE_CHECKING:
+    from orchestrator.lifecycle.run import Run
+    from orchestrator.plan.plan import Plan
 
 REPLACING: tuple[Verb, ...] = ("reset", "restore", "import", "seed")
 _NOT_THE_DATAS_FAULT = ("start", "verify-user-path")
@@ -33,18 +38,21 @@ class Replacement:
     transaction: Transaction | None = None
     _states: dict[str, ContainerState] = field(default_factory=dict)
     _running: list[str] | None = None
+    _stopping: Future[None] | None = None
 
     def begin(
         self, provisioner: Provisioner, worktree: Worktree | None = None, commit: str | None = None
     ) -> Checkpoint:
-        """Sets the data aside as a checkpoint, and with it the files if `commit` is to replace those."""
+        """Sets the data aside as a checkpoint, and with it the files if `commit` is to replace those.
+
+        The database may still be stopping when this returns.
+        """
         old = provisioner.inventory.dataset
         name = f"before-{self.verb}"
         size = concurrency.spawn(lambda: database_bytes(provisioner))
         self._states = provisioner.states()
         self._running = pausing.running(provisioner)
-        pausing.halt(provisioner, meanwhile=size)
-        server.stop(provisioner)
+        self._stopping = pausing.halt_code(provisioner, meanwhile=size)
         self.transaction = datasets.begin(provisioner, self.verb, commit=commit)
         before = Checkpoint(
             id=self.transaction.id,
@@ -58,7 +66,11 @@ class Replacement:
 
     def switch(self, run: Run, provisioner: Provisioner, frozen: Sequence[str], *, is_fixture: bool = False) -> Dataset:
         """Makes the dataset that the run goes on with. The plan has the old containers' password and ports by now."""
+        from orchestrator.lifecycle.services.retiring import retire
+
         assert self.transaction
+        self.await_stop()
+        server.stop(provisioner)
         old = provisioner.inventory.dataset
         for resource in _bound_to(provisioner, provisioner.inventory.of("volume", old.prefix) if old else []):
             if resource.role == DATABASE:
@@ -68,6 +80,10 @@ class Replacement:
         id = self.transaction.id
         return datasets.create(provisioner, id, frozen, datasets.new_prefix(id), is_fixture=is_fixture)
 
+    def await_stop(self) -> None:
+        if self._stopping:
+            self._stopping.result()
+
     def keep(self) -> None:
         if self.transaction:
             datasets.commit(Provisioner.of(self.handle), self.transaction)
@@ -76,6 +92,8 @@ class Replacement:
         """As far as can be, the services run again as they did, whatever the contract now says."""
         if self._running is None:
             return
+        with suppress(OrchError):
+            self.await_stop()
         provisioner = Provisioner.of(self.handle)
         if self.transaction:
             roll_back(provisioner, self.transaction)
@@ -120,20 +138,6 @@ def roll_back(provisioner: Provisioner, transaction: Transaction) -> None:
     if worktree and before and transaction.commit and not guard.protected_branch(worktree, provisioner.inventory):
         files.restore(provisioner, worktree, before, leave=checkpoints.edited_since(worktree, transaction.commit))
     datasets.abort(provisioner, transaction)
-
-
-def database_bytes(provisioner: Provisioner) -> int:
-    """Zero if the server is not there to ask."""
-    import psycopg
-
-    resource = provisioner.get("container", DATABASE)
-    if resource and resource.running:
-        with (
-            suppress(psycopg.Error, OrchError),
-            closing(Access(provisioner.runtime, lambda: provisioner.inventory)) as access,
-        ):
-            return int(access.query("select sum(pg_database_size(oid)) from pg_database")[0][0])
-    return 0
 
 
 def state_limits(run: Run, plan: Plan, done: str) -> None:
