@@ -19,6 +19,11 @@ def restarting(request: Request, owned: Inventory, roles: Sequence[str]) -> Requ
     return replace(request, restart=roles or code)
 
 
+def migrating(request: Request) -> Request:
+    require_step(request, "migrate")
+    return replace(request, migrate=True)
+
+
 def require_step(request: Request, name: str) -> None:
     if not getattr(request.contract.contract, name):
         raise OrchError("usage", f"The contract has no `{name}` step.", f"Add one to {request.contract.path.name}.")
