@@ -157,6 +157,12 @@ def test_copies_of_layers_hide_only_what_a_device_marks_as_deleted():
 
 if LONG:
 
+    def test_an_app_that_needs_its_database_to_start_runs_again_after_a_checkpoint(tree):
+        tree.edit("app.py", 'print("notes is starting"', 'notes()\nprint("notes is starting"')
+        tree.up()
+        assert "note:" not in tree.orch("checkpoint", "one").stderr
+        tree.health()
+
     @pytest.mark.parametrize("is_remade", [False, True])
     def test_a_fork_of_a_stopped_parent_has_no_file_of_a_folder_that_was_made_again(tree, is_remade):
         tree.up()

@@ -83,6 +83,20 @@ def test_restore(live):
 
 if LONG:
 
+    def test_import(live, tmp_path):
+        def prepare():
+            if live.notes() != KEPT:
+                live.orch("restore", live.id, "before-import")
+
+        def recover():
+            live.up()
+            assert live.notes() in (KEPT, [*KEPT, "dumped"])
+
+        live.add_note("dumped")
+        live.orch("export", live.id, str(tmp_path / "dump"))
+        live.sql("delete from notes where text = 'dumped'")
+        at_each(live, "import", live.id, str(tmp_path / "dump"), prepare=prepare, recover=recover)
+
     def test_up_with_an_added_migration(live):
         numbers, notes = count(100), list(KEPT)
 
