@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from orchestrator.contract.services import Database, Service
 from orchestrator.core.errors import EXIT_CODES, Code
 from orchestrator.core.receipt import Checkout, ResourceMap
 from orchestrator.core.records import Record
+from orchestrator.core.roles import DATABASE
 from orchestrator.git.source import Source
 from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle.phases import inspect
@@ -56,8 +58,10 @@ def _phases(plan: Plan) -> list[PhasePreview]:
     name = plan.folder.environment
     services = plan.services
     downloads = [each.name for each in contract.downloads]
-    images = {contract.database.image, *(each.spec.image for each in services.values() if each.spec.image)}
-    builds = [f"build {role}" for role, each in services.items() if each.spec.build]
+    specs: dict[str, Database | Service] = {DATABASE: contract.database}
+    specs |= {role: each.spec for role, each in services.items()}
+    images = {spec.image for spec in specs.values() if spec.image and not spec.build}
+    builds = [f"build {role}" for role, spec in specs.items() if spec.build]
     down = f"`orch down {name}`"
 
     def commands(*steps: object) -> list[str]:
