@@ -7,7 +7,7 @@ import ssl
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import certifi
 
@@ -32,7 +32,7 @@ _BUNDLE_VARIABLES = (
 _CONFIGURATIONS = {"APT_CONFIG": f'Acquire::https::CaInfo "{BUNDLE}";\n', "WGETRC": f"ca_certificate = {BUNDLE}\n"}
 """For the tools that take a bundle only from a file of settings, by the variable that names that file."""
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----")
-_LOGIN = re.compile(r"(?:^|(?<=://))[^/]*@")
+_LOGIN = re.compile(r"^(?P<scheme>\w+://)?[^:]*(?::(?P<password>.*))?@")
 _LOOPBACK = re.compile(r"(?:^|(?<=[/@]))(?:localhost|127(?:\.\d+){3}|\[::1\])(?=:\d+/?$|/?$)")
 
 
@@ -67,7 +67,7 @@ class Egress:
 
     @property
     def passwords(self) -> set[str]:
-        written = filter(None, (urlsplit(url).password for url in self.addresses))
+        written = filter(None, (login["password"] for login in map(_LOGIN.match, self.addresses) if login))
         return {form for password in written for form in (password, unquote(password))}
 
     @property
@@ -98,7 +98,7 @@ class Egress:
 
 
 def without_login(url: str) -> str:
-    return _LOGIN.sub("", url)
+    return _LOGIN.sub(r"\g<scheme>", url)
 
 
 def bundles(settings: Settings) -> list[Path]:

@@ -202,6 +202,14 @@ def trusting(text: str, image: str, folder: str, variables: Mapping[str, str]) -
     return "\n".join(lines)
 
 
+def with_first_stage(text: str, start: str) -> str:
+    """The Dockerfile with a FROM line ahead of its own. The stages that it names by number keep their meaning."""
+    lines = _lines(re.sub(r"(?<=[-,=]from=)\d+(?![\w.:/-])", lambda number: str(int(number[0]) + 1), text))
+    first = next(each for each in _instructions(lines) if each.keyword == "FROM")
+    lines.insert(first.lines.start, start)
+    return "\n".join(lines)
+
+
 def with_plain_folders(text: str) -> str:
     """The Dockerfile with `./` where it copies to `.`. Only BuildKit takes `COPY package*.json .` as it is."""
     lines = _lines(text)

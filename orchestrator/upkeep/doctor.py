@@ -219,15 +219,14 @@ class _Machine:
         if way.unusable:
             message = f"Containers cannot reach {way.unusable[0]} on this machine's loopback, so they go without it."
             return _Warning(message, repair)
-        for address in sorted(way.addresses):
-            parts = urlsplit(address)
-            host = "localhost" if parts.hostname == self._engine.info.name_of_host else parts.hostname
+        shown = sorted(set(map(egress.without_login, way.addresses)))
+        for address in shown:
             try:
+                parts = urlsplit(address)
+                host = "localhost" if parts.hostname == self._engine.info.name_of_host else parts.hostname
                 socket.create_connection((host, parts.port or _PROXY_PORTS.get(parts.scheme, 1080)), 5).close()
             except (OSError, ValueError) as error:
-                reason = getattr(error, "strerror", None) or type(error).__name__
-                return _Warning(f"The proxy {egress.without_login(address)} does not answer: {reason}.", repair)
-        shown = sorted(map(egress.without_login, way.addresses))
+                return _Warning(f"The proxy {address} does not answer: {error}", repair)
         return f"Installs and builds go through {', '.join(shown)}." if shown else None
 
     def _read_contract(self) -> str | _Warning:

@@ -77,3 +77,11 @@ def test_a_proxy_on_loopback_is_given_only_where_containers_reach_it(host):
     found = Egress.find(settings, {})
     assert (found.proxy_variables(), found.unusable) == ({}, [f"http://{host}:3128/"])
     assert Egress.find(settings, {}, "host.test").addresses == {"http://me:secret1@host.test:3128/"}
+
+
+@pytest.mark.parametrize("login", ["me:a/b#c@d@", "me:[x]@", "me@example.test:word@", "me@", ""])
+@pytest.mark.parametrize("scheme", ["http://", ""])
+def test_a_login_is_taken_off_however_it_is_written(scheme, login):
+    found = Egress.find(Settings(proxy=f"{scheme}{login}proxy.test:3128"), {})
+    assert found.anonymous().addresses == {"http://proxy.test:3128"}
+    assert found.passwords == {login.partition(":")[2].removesuffix("@")} - {""}

@@ -1,6 +1,14 @@
 import pytest
 
-from orchestrator.plan.dockerfile import base_images, copies, needs_buildkit, substitute, trusting, with_plain_folders
+from orchestrator.plan.dockerfile import (
+    base_images,
+    copies,
+    needs_buildkit,
+    substitute,
+    trusting,
+    with_first_stage,
+    with_plain_folders,
+)
 
 
 @pytest.mark.parametrize(
@@ -104,3 +112,9 @@ def test_a_copy_to_the_working_folder_suits_the_classic_builder():
     text = 'FROM a\nCOPY package*.json .\nCOPY ["a", "b", "."]\nADD a b \\\n.\nCOPY . /srv\nRUN pip install .'
     expected = 'FROM a\nCOPY package*.json ./\nCOPY ["a", "b", "./"]\nADD a b \\\n./\nCOPY . /srv\nRUN pip install .'
     assert with_plain_folders(text) == expected
+
+
+def test_stages_keep_their_meaning_behind_a_new_first_one():
+    text = "ARG A\nFROM a\nFROM b\nCOPY --from=0 / /\nRUN --mount=type=bind,from=0 true\nCOPY --from=0.example/c / /"
+    expected = text.replace("FROM a", "FROM t AS t\nFROM a").replace("from=0 ", "from=1 ")
+    assert with_first_stage(text, "FROM t AS t") == expected

@@ -1,12 +1,10 @@
 """The image that each service runs: named, built from a Dockerfile, or with the install on top."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from orchestrator.core import cache, egress
+from orchestrator.core import cache
 from orchestrator.core.concurrency import Once
-from orchestrator.core.egress import Egress
 from orchestrator.core.errors import OrchError
 from orchestrator.core.roles import APP, DATABASE
 from orchestrator.lifecycle.images import retention, way_out
@@ -14,7 +12,6 @@ from orchestrator.lifecycle.images.installer import PHASE, Installer
 from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.step_runner import StepRunner, failed, shown
 from orchestrator.plan import builds, dockerfile, foreign
-from orchestrator.plan.builds import ImageBuild
 from orchestrator.plan.keys import CacheKeys
 from orchestrator.runtime.cached_images import STAGE, CachedImage
 from orchestrator.runtime.provisioner import Provisioner
@@ -77,11 +74,8 @@ class Images:
             # The classic builder spends a step on each label that it is given, and only one on a LABEL line.
             inline = {name: value for name, value in labels.items() if value.isprintable()}
             of_stages = {name: replace(cached.entry, kind=STAGE).labels()[name] for name in inline}
-            way = self._way_out_of(build)
-            text = build.text
-            if way.authorities:
-                image = way_out.trust_image(self.provisioner, way)
-                text = dockerfile.trusting(text, image, egress.FOLDER, way.trust_variables)
+            way = way_out.of(self.run, self.plan.settings, build.text)
+            text = way_out.trusting(build, self.provisioner, way)
             with build.context(text, inline, of_stages) as context:
                 spec = BuildSpec(
                     context,
@@ -104,18 +98,6 @@ class Images:
     def _cached_build(self, role: str) -> CachedImage:
         key = self.keys.database_key if role == DATABASE else self.keys.base_key(self.plan.services[role])
         return self._cached("build", key)
-
-    def _way_out_of(self, build: ImageBuild) -> Egress:
-        """A Dockerfile that names a proxy variable has its value recorded in the image, so it gets no password."""
-        way = way_out.of(self.run, self.plan.settings)
-        instructions = re.sub(r"(?m)^\s*#.*", "", build.text)
-        if not (way.passwords and (named := egress.PROXY_VARIABLE.search(instructions))):
-            return way
-        self.run.note(
-            f"The Dockerfile names {named[0]}, which would keep the proxy's password in the image, so its build gets "
-            "the proxy without a login. Take that line out: every RUN has the variable anyway."
-        )
-        return way.anonymous()
 
     def _install(self) -> Image:
         def make(cached: CachedImage) -> None:

@@ -117,7 +117,10 @@ class Installer:
                 container, PHASE, command, install.scope, step.timeout, user="0", variables=variables
             )
 
-        variables = _tool_variables(install.commands) | way_out.provide(self.run, self._plan.settings, container.id)
+        script = "\n".join(install.commands)
+        variables = _tool_variables(script) | way_out.provide(
+            self.run, self._plan.settings, container.id, script=script
+        )
         if step.check:
             output = attempt(step.check)
             if output.exit_code:
@@ -167,11 +170,12 @@ class Installer:
         return failed(code, command, output, repair, hint)
 
 
-def _tool_variables(commands: list[str]) -> dict[str, str]:
+def _tool_variables(script: str) -> dict[str, str]:
     """Only a cache that nothing installed goes on reading, and that two installs may use at once, can be kept apart."""
     caches = {"PIP_CACHE_DIR": "pip", "UV_CACHE_DIR": "uv", "npm_config_cache": "npm", "COMPOSER_CACHE_DIR": "composer"}
-    if any("POETRY_VIRTUALENVS_CREATE=false" in command for command in commands):  # Or they would be in its cache.
+    if "POETRY_VIRTUALENVS_CREATE=false" in script:  # Or they would be in its cache.
         caches["POETRY_CACHE_DIR"] = "poetry"
     variables = {name: f"{CACHE}/{folder}" for name, folder in caches.items()}
+    variables["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"
     # No container keeps bytecode for the next, so what uv does not compile is compiled at every start.
     return variables | {"UV_LINK_MODE": "copy", "UV_COMPILE_BYTECODE": "1"}

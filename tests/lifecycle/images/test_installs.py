@@ -7,6 +7,7 @@ from support.company import INDEX, PASSWORD, company
 from support.strangers import state_folder
 from support.trees import LONG, engine
 
+from orchestrator.core.egress import BUNDLE
 from orchestrator.core.settings import Settings
 
 BUILDX = Path(__file__).parents[3] / ".tools/buildx/usr/libexec/docker/cli-plugins"
@@ -110,3 +111,28 @@ def test_a_build_and_an_install_get_the_ca_and_the_proxy_and_keep_no_password(
         history = api.history(image)
         images = [api.inspect_image(each["Id"]) for each in history if each["Id"] != "<missing>"]
     assert PASSWORD not in json.dumps([history, images])
+
+
+def test_a_dockerfile_that_would_record_the_proxy_gets_no_password(tree, network):
+    start = "FROM --platform=linux python:3.13-slim"
+    tree.write("Dockerfile", f"{start}\nARG https_proxy\nENV KEPT=$https_proxy\nRUN echo $KEPT; ls $PIP_CERT; exit 7\n")
+    tree.edit("orch.yml", "image: python:3.13-slim", "build: .")
+    receipt = tree.up(code=12, env={"https_proxy": network.proxy, "SSL_CERT_FILE": str(network.authority)})
+    assert f"http://{network.proxy.rpartition('@')[2]}\n" in receipt["error"]["output"]
+    assert f"{BUNDLE}\n" in receipt["error"]["output"]
+    assert "without a login" in " ".join(receipt["notes"])
+
+
+def test_doctor_checks_the_ca_and_the_proxy(tree, network):
+    def checks(proxy):
+        found = tree.json("doctor", code=None, env={"https_proxy": proxy, "SSL_CERT_FILE": str(network.authority)})
+        assert PASSWORD not in json.dumps(found)
+        return {each["name"]: each for each in found["checks"]}
+
+    sound = checks(network.proxy)
+    assert str(network.authority) in sound["certificates"]["message"]
+    assert sound["proxy"]["status"] == "ok"
+    assert "loopback" in checks(f"http://worker:{PASSWORD}@127.0.0.1:{network.server_port}")["proxy"]["message"]
+    network.shutdown()
+    network.server_close()
+    assert "does not answer" in checks(network.proxy)["proxy"]["message"]
