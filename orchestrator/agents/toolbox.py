@@ -213,7 +213,8 @@ class Toolbox:
     def _rebuild(self, work: Callable[[], Receipt]) -> str:
         assert_writable(cwd=self._root)
         self._check_variables()
-        self._exploration.close()  # Its page has the old code, and its login may not outlive the app or the data.
+        with self.handle.locked():
+            self._exploration.close()  # Its page has the old code, and its login may not outlive the app or the data.
         return self._verdict(work)
 
     def _verdict(self, work: Callable[[], Receipt]) -> str:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from orchestrator.checks.client import Client
 
 _SNAPSHOT_CHARACTERS = 12_000
-_NO_EFFECT = "The click had no effect: no request was answered, and the page reads as it did."
+_NO_EFFECT = "The click had no effect: no request was sent, and the page reads as it did."
 
 
 class Explorer(Checker):
@@ -98,23 +98,25 @@ class Explorer(Checker):
 
     def _enter(self, kind: Kind) -> None:
         """Logs in once, by a check of this kind, or else with the other kind's cookies."""
-        if kind not in self._entered:
-            self._entered.add(kind)
-            other: Kind = "http" if kind == "browser" else "browser"
+        if kind in self._entered:
+            return
+        other: Kind = "http" if kind == "browser" else "browser"
+        try:
             if own := logins.replay(self._checks, kind):
                 self._log_in(own)
             elif logins.replay(self._checks, other):
                 self._borrow_cookies(other)
             elif self._checks:
                 self._notices.append("Not logged in, as no `http` or `browser` check logs in.")
+        except Failed as failure:  # It does not stop the caller, who may be looking for its cause.
+            self._notices.append(f"Perhaps not logged in, as {failure}.")
+        self._entered.add(kind)
 
     def _log_in(self, checks: Sequence[Check]) -> None:
-        """A failure does not stop the caller, who may be looking for its cause."""
         for check in checks:
             outcome = self.run(check)
             if not outcome.passed:
-                self._notices.append(f"Perhaps not logged in, as the check {check.name} failed: {outcome.summary}.")
-                return
+                raise Failed(f"the check {check.name} failed: {outcome.summary}")
         if checks[-1].browser:
             self._look(settle=True)  # A script may still be storing the login.
             self._browser().log.take()

@@ -67,7 +67,9 @@ class PageLog:
             async with asyncio.timeout(_SETTLE_SECONDS):
                 while self._pending:
                     await asyncio.sleep(0.01)
-        self._pending.clear()
+        while self._pending:
+            request = self._pending.pop()
+            self.activity.requests.add(f"{request.method} {request.url} has not ended")
 
     def _on_console(self, message: ConsoleMessage) -> None:
         # Chromium also logs each failed request, and the lack of a /favicon.ico that no page asked for.

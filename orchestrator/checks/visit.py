@@ -133,9 +133,10 @@ class Visit:
 
     async def _click(self, name: str) -> None:
         element = await locators.clickable(self._page, name)
+        left = self._attempt.remaining()
         try:
-            # Playwright says what was in the way only when its own time runs out.
-            await element.click(timeout=max(self._attempt.remaining() - 0.5, 0.1) * 1000)
+            # Playwright says what was in the way only when its own time runs out, so that must come first.
+            await element.click(timeout=max(left - 2, left / 2) * 1000)
         except NotActionable as error:
             obstacles = [found[0] for found in _OBSTACLE.finditer(error.message)]
             raise Failed(obstacles[-1] if obstacles else self._out_of_time()) from error

@@ -105,9 +105,10 @@ class TestInOneBrowser:
         assert not last_step.passed and "/api answered 404" in last_step.evidence
         assert run("browser: [{goto: /clean}]\nexpect: {consoleErrors: 0, failedRequests: 0}").passed
 
-    def test_a_rejected_login_or_host_name_gets_its_own_next_step(self, shared):
+    def test_a_rejected_login_or_host_name_gets_its_own_next_step(self, shared, monkeypatch):
         site, run = shared
-        outcome = run(f"browser: [{FILL % 'wrong'}, {{click: Sign in}}]\ntimeout: 8s")
+        monkeypatch.setattr("orchestrator.checks.visit._LOGIN_SECONDS", 0.2)
+        outcome = run(f"browser: [{FILL % 'wrong'}, {{click: Sign in}}]")
         assert not outcome.passed and "expect" not in outcome.summary
         assert outcome.next_step.startswith("The login was rejected")
         site.pages["/"] = (400, "Invalid host header")
@@ -208,6 +209,14 @@ def test_a_corrupt_profile_is_named(tmp_path, name):
     (damaged := tmp_path / "profile" / name).parent.mkdir(parents=True)
     damaged.write_bytes(b"\xff{")
     assert str(damaged) in browser.profile_problem(tmp_path / "profile")
+
+
+def test_a_screenshot_with_a_corrupt_profile_names_the_repair(site, tmp_path):
+    (tmp_path / "profile").mkdir()
+    (tmp_path / "profile/Local State").write_text("{")
+    login = check("http: {path: /login, submit: {password: fixture}}")
+    with Explorer(site.target(tmp_path), [login]) as explorer, pytest.raises(OrchError, match="orch repair"):
+        explorer.screenshot("app", "/", "page")
 
 
 def test_a_screenshot_cannot_leave_its_folder(tmp_path):

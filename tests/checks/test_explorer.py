@@ -46,7 +46,7 @@ class TestInOneBrowser:
         saved = act(click=re.findall(r'button "Save" \[(ref=\w+)', page)[1])
         assert "Saved ${HOME} $$5" in saved and "confirm: Sure?" in saved and "no effect" not in saved
         with pytest.raises(OrchError, match="not enabled"):
-            act(click="Off", timeout=3)
+            act(click="Off", timeout=4)
         with pytest.raises(OrchError, match="no such element"):
             act(click="ref=e999")
         assert "Second tab" in act(click="More")
@@ -68,8 +68,9 @@ class TestInOneBrowser:
 
         assert picture(f"KEY={SECRET}") == picture(f"{SECRET} is the key") != picture("KEY=plain")
 
-    def test_only_the_environment_is_reached(self, shared, tmp_path):
+    def test_only_the_environment_is_reached(self, shared, tmp_path, monkeypatch):
         site, _, act = shared
+        monkeypatch.setattr("orchestrator.checks.chromium._FRAME_SECONDS", 0.2)  # The file's frame never loads.
         (file := tmp_path / "private.txt").write_text("file canary")
         with serve() as neighbour:
             neighbour.pages["/"] = (200, "neighbour canary", {"Access-Control-Allow-Origin": "*"})
