@@ -109,12 +109,16 @@ class _Trial:
         name = f"init-{os.urandom(3).hex()}"
         contract = self.file.load(self.draft.template)
         root = self.additions.root
-        with closing(Environment(name, folder=root, listener=self.listener, aside=True, contract=contract)) as made:
+        with closing(Environment(name, folder=root, listener=self._pass_on, aside=True, contract=contract)) as made:
             try:
                 self._bring_up(made)
             finally:
                 if made.handle.inventory():
                     made.down()
+
+    def _pass_on(self, event: Event) -> None:
+        if event.kind != "note":  # Its notes give advice on an environment that is about to go.
+            self.listener(event)
 
     def _bring_up(self, environment: Environment) -> None:
         try:
@@ -133,6 +137,7 @@ class _Trial:
             raise OrchError("not-ready", "The app has no web address.", "Give it a `port` in the contract.")
         site = Site.of(environment, receipt.resources.urls[APP])
         findings = explore(site, draft, self._routes(environment))
+        remark = ""
         if findings.broken or not findings.checks:
             error = _broken(environment, site, findings)
             self._has_changed = mend(draft, self.additions, error)
@@ -140,13 +145,14 @@ class _Trial:
                 return
             if not findings.checks or (findings.login_page is None and findings.broken):
                 raise error
+            remark = error.message
         if not findings.is_logged_in:
             self._try_another_seed(findings)
         if not self._has_changed and findings.checks != draft.template.get("verify"):
             self._has_changed = True
             routes.set_checks(draft, findings.checks, logs_in=findings.is_logged_in)
         draft.proved_login = findings.login_page if findings.is_logged_in else None
-        draft.login_todo = _what_is_left(findings)
+        draft.login_todo = f"{remark} {_what_is_left(findings)}".strip()
 
     def _try_another_seed(self, findings: Findings) -> None:
         new = [seed for seed in findings.sign_ups if seed not in self._sign_ups]
@@ -181,11 +187,8 @@ def _broken(environment: Environment, site: Site, findings: Findings) -> OrchErr
 
 
 def _what_is_left(findings: Findings) -> str:
-    broken = "".join(
-        f"The app answers {page.status} at {place(page)}: see `orch logs`. " for page in findings.broken[:1]
-    )
     if findings.is_logged_in:
-        return broken.strip()
+        return ""
     if findings.login_page:
-        return f"{broken}No login was proved: add a `seed` that makes an account, and log in at {findings.login_page}."
-    return f"{broken}No login was found, so the checks only open pages. If the app has one, add it to `verify`."
+        return f"No login was proved: add a `seed` that makes an account, and log in at {findings.login_page}."
+    return "No login was found, so the checks only open pages. If the app has one, add it to `verify`."
