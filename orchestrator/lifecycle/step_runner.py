@@ -57,16 +57,20 @@ class StepRunner:
         code: Code = "runtime-missing",
         **options: Unpack[CommandOptions],
     ) -> str:
-        """The output of one of orch's own commands, which must succeed. By default it runs as root."""
+        """The standard output of one of orch's own commands, which must succeed. By default it runs as root.
+
+        A warning on standard error, such as that of Debian's `psql` about a locale, is no part of the answer.
+        """
         options.setdefault("user", "0")
         options.setdefault("timeout", 3600)
-        output = self.run.runtime.capture(container.id, argv, **options)
+        output, answer = self.run.runtime.capture_whole(container.id, argv, **options)
         if output.exit_code:
             self.run.background.pause()
             message = f"Could not {doing or f'run {argv[0]} in the image'}."
             repair = f"Fix what the log shows, then run `orch up {self.run.id}`."
-            raise disk_full(doing or "run a step", output.text) or OrchError(code, message, repair, output=output.text)
-        return output.text
+            text = answer + output.text
+            raise disk_full(doing or "run a step", text) or OrchError(code, message, repair, output=text)
+        return answer
 
     def step(
         self,

@@ -6,10 +6,13 @@ from support.trees import container_ids, engine, image
 
 @pytest.fixture
 def later_layout():
-    """The image, rearranged as Postgres 18's is, and with the uid that it has on Alpine."""
+    """The image, rearranged as Postgres 18's is, with the uid that it has on Alpine and a `psql` that warns."""
     script = """
         find / -xdev -user postgres -exec chown -h 70 {} +
         sed -i -E 's/^(postgres:x):[0-9]+/\\1:70/' /etc/passwd
+        psql=$(command -v psql) && mv "$psql" "$psql.real"
+        printf '#!/bin/sh\\necho "perl: warning: Setting locale failed." >&2\\nexec %s "$@"\\n' "$psql.real" > "$psql"
+        chmod +x "$psql"
     """
     with engine() as api:
         config = api.inspect_image(image("postgres:17"))["Config"]

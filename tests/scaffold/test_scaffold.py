@@ -226,7 +226,7 @@ def test_compose_services_that_cannot_be_isolated_are_left_out(init):
     assert (contract.compose.app, contract.compose.database, contract.compose.exclude) == ("site", "pg", ["proxy"])
     assert contract.app.env_file == contract.services["worker"].env_file == [".env.example"]
     assert [volume.target for volume in contract.app.volumes] == ["/app"]
-    assert (contract.database.image, contract.services["create_buckets"].once) == ("postgres:15", True)
+    assert (contract.database.build.context, contract.services["create_buckets"].once) == ("pg", True)
     assert "manage.py migrate" in contract.migrate.run
     assert any("`proxy` is left out" in line for line in made.guessed)
     assert any("~/.aws is outside" in line for line in made.todo)
