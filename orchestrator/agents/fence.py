@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.git.refs import FORWARDED_HOOKS
+from orchestrator.git.run import attempt
 from orchestrator.git.worktree import Worktree
 
 # Starting Python takes many times as long as git's own work, so the shell rules out all that it can.
@@ -72,7 +73,7 @@ def build(
     stored = facts | {"common_dir": str(worktree.common_dir), "patterns": list(patterns)}
     (folder / "fence.json").write_text(json.dumps(stored))
     hooks = json.dumps(str(folder / "hooks"), ensure_ascii=False)
-    (folder / "config").write_text(f"[core]\nhooksPath = {hooks}\nlogAllRefUpdates = true\n")
+    (folder / "config").write_text(f"[core]\nhooksPath = {hooks}\nlogAllRefUpdates = true\n{_signing_key(worktree)}")
 
     # A login shell's profile may set the PATH anew. Bash reads this file after that.
     theirs = f". {shlex.quote(variables['BASH_ENV'])}\n" if variables.get("BASH_ENV") else ""
@@ -86,6 +87,14 @@ def build(
         fenced[f"GIT_CONFIG_VALUE_{number}"] = str(folder / "config")
         fenced["GIT_CONFIG_COUNT"] = str(number + 1)
     return fenced
+
+
+def _signing_key(worktree: Worktree) -> str:
+    """With none set, git asks GnuPG for the key of the committer's name, which is no longer the user's."""
+    listed = attempt(worktree.path, "config", "--get-regexp", r"^(user\.(email|signingkey)|gpg\.format)$").stdout
+    settings = dict(line.partition(" ")[::2] for line in listed.splitlines())
+    is_by_name = "user.signingkey" not in settings and settings.get("gpg.format") != "ssh"
+    return f"[user]\nsigningKey = <{settings['user.email']}>\n" if is_by_name and "user.email" in settings else ""
 
 
 def _script(path: Path, text: str) -> None:

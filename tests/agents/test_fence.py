@@ -85,6 +85,13 @@ def test_ordinary_work_goes_on_with_the_repositorys_own_hooks(clone, tmp_path):
     clone.must(f"git init -q -b main ../other && cd ../other && {COMMIT} first && git branch -M master")
 
 
+def test_a_commit_is_signed_with_the_users_key_although_its_committer_is_the_task(shared, tmp_path):
+    (tmp_path / "gpg").write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/asked; exit 1\n')
+    (tmp_path / "gpg").chmod(0o755)
+    shared.agent(f"git -c gpg.program={tmp_path}/gpg commit --allow-empty -S -m signed")
+    assert (tmp_path / "asked").read_text().endswith("-bsau <test@example.test>\n")
+
+
 def test_each_worktree_gets_its_own_stash_entry(clone):
     clone.must("echo mine > mine.txt && git stash -qu")
     sh(clone.primary.path, "git stash -q")
