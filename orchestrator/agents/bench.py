@@ -170,9 +170,12 @@ class Bench:
         with locks.held(repository_lock(origin)):
             adding.discard_stumps(origin, self._path)
         if worktree := adding.listed_at(origin, self._path):
-            # Nobody works here: all that differs from the commit was written by its own steps and tests.
+            # Nobody works here: its commit is a scratch one, and all that differs from that is its steps' and tests'.
+            held = f"refs/orch/benches/{self._id}"
             for command in (("reset", "-q", "--hard", "--recurse-submodules"), ("clean", "-qffdx")):
                 attempt(self._path, f"--git-dir={worktree.git_dir}", "--work-tree=.", *NO_HOOKS, *command)
+            attempt(worktree.git_dir, "--git-dir=.", *NO_HOOKS, "update-ref", held, "HEAD")
             target = Target("worktree", str(self._path), worktree.key, self._id)
             destroy.remove_worktree(target, worktree)
+            attempt(origin.path, *NO_HOOKS, "update-ref", "-d", held)
             destroy.require_complete([target], f"git worktree remove --force {self._path}")
