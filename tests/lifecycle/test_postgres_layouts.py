@@ -32,11 +32,13 @@ def later_layout():
 
 
 def test_the_layout_of_postgres_18_and_another_uid(later_layout, tree):
-    tree.contract(database={"image": later_layout}, migrate={"snapshot": False})
+    tree.write("tune.sh", "echo 'work_mem = 7MB' >>/var/lib/postgresql/18/docker/postgresql.conf")
+    tree.contract(database={"image": later_layout, "init": {"1.sh": "tune.sh"}}, migrate={"snapshot": False})
     database = container_ids(tree.up())["db"]
     assert tree.orch("exec", "-s", "db", "--", "id", "-u").stdout == "70\n"
     with engine() as api:
         assert all(each["Name"].startswith("orch") for each in api.inspect_container(database)["Mounts"])
+    assert tree.sql("show work_mem") == ["7MB"]
     tree.add_note("mine")
     tree.orch("stop")
     tree.up()

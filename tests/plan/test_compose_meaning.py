@@ -2,8 +2,10 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
+import yaml
 from support.projects import repository
 
 from orchestrator.contract.compose.project import compose_program
@@ -16,6 +18,7 @@ from orchestrator.git.worktree import Worktree
 from orchestrator.plan import builds, platforms
 from orchestrator.plan.plan import Plan
 
+S3 = Path(__file__).parents[2] / "compose-templates/sidecars/s3.yml"
 HEAD = "version: 1\nverify: [{name: home, http: /}]\n"
 
 
@@ -97,12 +100,13 @@ def test_the_services_of_a_project_with_a_front_end(plan_of):
 
 
 def test_a_sidecar_has_one_address_for_containers_and_one_for_browsers(plan_of):
-    plan = plan_of(
-        own="app: {image: x, environment: {LINK: '${S3_PUBLIC_URL}', ENDPOINT: '${S3_URL}'}}\n"
-        "services: {s3: {image: s3, port: 9090}, site: {port: 80}}"
-    )
+    shipped = yaml.safe_load(S3.read_text())
+    shipped["app"]["image"] = "x"
+    shipped["app"]["environment"]["LINK"] = "${S3_PUBLIC_URL}"
+    shipped["services"]["site"] = {"port": 80}
+    plan = plan_of(own=yaml.safe_dump(shipped))
     found = variables(plan, "app")
-    assert found["S3_URL"] == found["ENDPOINT"] == "http://s3:9090"
+    assert found["S3_URL"] == found["AWS_ENDPOINT_URL"] == "http://s3:9090"
     assert (found["LINK"], found["SITE_URL"]) == (plan.urls()["s3"], plan.urls()["site"])
     assert found["LINK"].startswith("http://id.localhost:")
 

@@ -73,8 +73,12 @@ def test_a_front_end_an_api_helpers_and_a_database_that_scripts_make(tree):
 def test_signals_a_web_sidecar_and_a_submodule_that_borrows_objects(tree, notes):
     handler = 'import signal\nsignal.signal(signal.SIGTERM, lambda *_: (open("stopped", "w"), os._exit(0)))\nPASSWORD ='
     tree.edit("app.py", "PASSWORD =", handler)
-    files = {"image": "redis:8", "command": "cd / && redis-server --port 9000 --protected-mode no", "port": 9000}
-    tree.contract(app={"command": "cd . && python app.py"}, services={"files": files})
+    files = {"image": "python:3.13-slim", "command": "python -m http.server 9000", "port": 9000}
+    checks = [
+        {"name": "files", "http": "${FILES_URL}/etc/", "expect": {"text": "passwd"}},
+        {"name": "login", "http": {"path": "/login", "form": {"password": "fixture"}}, "expect": {"text": "first"}},
+    ]
+    tree.contract(app={"command": "cd . && python app.py"}, services={"files": files}, verify=checks)
     before = container_ids(tree.up())
     add = ["submodule", "add", "--reference", str(notes.path), f"file://{notes.path}", "lib"]
     git(tree.path, "-c", "protocol.file.allow=always", *add)
@@ -82,8 +86,7 @@ def test_signals_a_web_sidecar_and_a_submodule_that_borrows_objects(tree, notes)
 
     assert container_ids(tree.up())["app"] != before["app"]
 
-    reach = "import os, socket, urllib.parse as p; u = p.urlsplit(os.environ['FILES_URL']); "
-    tree.sh(f'python -c "{reach} socket.create_connection((u.hostname, u.port))"')
+    tree.sh("""python -c 'import os, urllib.request; urllib.request.urlopen(os.environ["FILES_URL"])'""")
     for command in ("status --short --ignore-submodules=none", "-C lib status --short", "-C lib log -1 --stat"):
         assert tree.sh(f"git {command}") == git(tree.path, *command.split())
     assert "url" not in tree.sh("git -C lib config --list")
