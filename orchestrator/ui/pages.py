@@ -1,8 +1,9 @@
 """The board's addresses. Each but the first answers with a piece of the page, which board.js puts in its place."""
 
 import os
+import time
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -131,7 +132,7 @@ def _folder(path: str | Path) -> Path:
     return Path("~", Path(path).relative_to(Path.home())) if Path(path).is_relative_to(Path.home()) else Path(path)
 
 
-def _ago(time: str) -> str:
-    seconds = (datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()
+def _ago(then: str | float) -> str:
+    seconds = time.time() - (datetime.fromisoformat(then).timestamp() if isinstance(then, str) else then)
     units = {"d": 86400, "h": 3600, "min": 60}
     return next((f"{seconds // size:.0f} {unit} ago" for unit, size in units.items() if seconds >= size), "just now")

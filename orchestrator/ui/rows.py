@@ -22,6 +22,12 @@ from orchestrator.report.text import visible
 from orchestrator.runtime.inventory import Inventory
 
 GROUPS = {"working": "Working", "trouble": "Needs you", "ready": "Ready", "done": "Done", "stopped": "Stopped"}
+_STAGES = {
+    "dispatch": "Its environment is coming up.",
+    "agent": "The agent is at work.",
+    "judge": "Its work is being judged.",
+    "commit": "Its work is being committed.",
+}
 _TROUBLE = ("failed", "blocked", "degraded", "unreachable")
 
 
@@ -107,7 +113,7 @@ class Row:
         if self.failure:
             text = self.failure.message
         elif self.task:
-            text = self.task.reason or self.task.stage
+            text = f"{_STAGES.get(self.task.stage, '')} {self.task.reason}".strip()
         elif self.status in ("failed", "blocked"):
             error = state.read_json(self.folder.receipt).get("error")
             text = str(error.get("message")) if isinstance(error, dict) else ""

@@ -66,7 +66,7 @@ def test_an_environment_is_followed_stopped_and_started(tree, page, tmp_path):
         tree.up(env={"TOKEN": PASSED})
         tree.orch("screenshot", "--path", "/login")
 
-        line.click()
+        line.locator(".name button").click()
         expect(page.locator("#checks")).to_contain_text("2 migration files are applied")
         expect(page.locator("#picture img")).not_to_have_js_property("naturalWidth", 0)
         shown = {
@@ -119,7 +119,7 @@ def test_tasks_are_shown_as_they_happen_and_cancelled(notes, page, served, tmp_p
     try:
         with started(notes, "task", "--file", str(tmp_path / "tasks.yml"), "--jobs", "1") as batch:
             expect(line_of(page, second).locator(".task")).to_have_text("queued")
-            line_of(page, first).click()
+            line_of(page, first).locator(".name button").click()
             expect(tab(page, "Logs")).to_contain_text(f"thinking {MARKUP}")
             expect(tab(page, "Diff")).to_contain_text("+feature")
             report = page.request.get(served + page.get_by_role("link", name="Report").get_attribute("href"))
@@ -136,8 +136,9 @@ def test_tasks_are_shown_as_they_happen_and_cancelled(notes, page, served, tmp_p
 
 
 @pytest.fixture
-def hundred(tree):
+def hundred(tree, tmp_path, monkeypatch):
     """The least that counts as an environment, a volume each. Some have a container that runs."""
+    monkeypatch.setenv("ORCH_HOME", str(tmp_path / "orch"))  # It remembers no other test's engine.
     worktree = Worktree.at(tree.path)
     where = {"worktree": worktree.key, "path": str(tree.path), "git_dir": str(worktree.common_dir)}
     own = labels.ours() | where | {"created": records.now(), "purpose": "work"}
