@@ -41,6 +41,8 @@ def add_seed(draft: Draft) -> None:
 def next_seed(draft: Draft) -> bool:
     """Puts the next command to try in the contract. With none left, the last one is taken out."""
     if draft.seeds:
+        if not draft.has_account:
+            draft.own_seed = draft.template.get("seed.run")
         draft.template.set("seed.run", draft.seeds.pop(0))
         draft.template.keys["seed"].comment = f"  # an account to log in with: {EMAIL}, {PASSWORD}"
         draft.has_account = True
@@ -49,6 +51,8 @@ def next_seed(draft: Draft) -> bool:
     if had_account:
         draft.template.drop("seed")
         draft.has_account = False
+        if draft.own_seed:
+            draft.template.set("seed.run", draft.own_seed)
     return had_account
 
 

@@ -59,7 +59,9 @@ def override(draft: Draft, additions: Additions, part: str) -> bool:
         return False
     name = draft.code.from_root(f"{MODULE}.py")
     text = _HEAD.format(base=base) + "".join([*draft.overrides, part])
-    if not additions.add(name, text) and part not in draft.code.read(f"{MODULE}.py"):
+    there = draft.code.read(f"{MODULE}.py")
+    written = "|".join(map(re.escape, [_HEAD.format(base=base), *_PURPOSES]))
+    if not additions.add(name, text, is_ours=bool(re.fullmatch(f"({written})+", there))) and part not in there:
         return False
     draft.overrides.append(part)
     draft.set_variable(_VARIABLE, MODULE)

@@ -42,6 +42,8 @@ class Draft:
     """What was put on top of Django's settings."""
     seeds: list[str] = field(default_factory=list)
     """Further commands that may make the fixture's account."""
+    own_seed: str | None = None
+    """The project's, which stays if no account can be made."""
     has_account: bool = False
     login_todo: str = ""
     proved_login: str | None = None

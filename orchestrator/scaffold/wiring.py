@@ -12,6 +12,8 @@ _READ = (
 )
 _REQUIRED = r"""(?:environ\[|\benv(?:\.\w+)?\(|\bconfig\()["']([A-Z][A-Z0-9_]+)["'][)\]]"""
 _DEVELOPMENT_DOTENV = r"(?!.*(prod|test|stag))(.*/)?(\.env[^/]*(/.*)?|[^/]*\.env)"
+_BODY = r".*\n(?:[ \t].*\n|\n)*"
+_FIELD = r"(?m)^    (\w+): (\w+)"
 _OF_ANOTHER = r"(?!\w*(?:REDIS|MONGO|MYSQL|MARIA|INFLUX|CLICKHOUSE|ELASTIC|CACHE|TEST|GEO|SQLITE))"
 _DB = rf"{_OF_ANOTHER}(?:[A-Z]+_+)?(?:DB|DATABASE|POSTGRES|POSTGRESQL|PG|SQL|RDS)_{{0,2}}"
 DATABASE_URL = rf"{_DB}(?:URL|URI|DSN)|DIRECT_URL"
@@ -22,7 +24,6 @@ _VALUES = {
     rf"{_DB}(?:PASS|PASSWORD|PASSWD|PWD)": "${PGPASSWORD}",
     rf"{_DB}(?:NAME|DB|DATABASE|DBNAME)": "${PGDATABASE}",
     rf"{_DB}SSL_?MODE": "disable",
-    r"(?:DJANGO_)?ALLOWED_HOSTS": "*",
     r"(?:DJANGO_)?CSRF_TRUSTED_ORIGINS|(?:NEXT|BETTER_)?AUTH_URL": "${APP_URL}",
     r"(?:BASE|SITE|PUBLIC)_URL|SITE_ROOT|ORIGIN": "${APP_URL}",
     r"HOST": "0.0.0.0",
@@ -54,13 +55,23 @@ def names(draft: Draft) -> set[str]:
     """The variables that the app may read."""
     folder = draft.code
     found = {read[1] or read[2] for _, read in folder.search(_READ, SOURCES)}
-    for _, settings in folder.search(r"^class \w+\(.*BaseSettings.*\n(?:[ \t].*\n|\n)*", r".*\.py"):
-        prefix = re.search(r"""env_prefix\s*=\s*["'](\w+)""", settings[0])
-        fields = re.findall(r"(?m)^    (\w+): ", settings[0])
-        found |= {f"{prefix[1] if prefix else ''}{name}".upper() for name in fields}
+    found |= _settings_fields(draft).keys()
     if re.search(r"(?m)^rq\b", draft.dependencies):
         found.add("RQ_REDIS_URL")  # Its worker's command reads it.
     return found | draft.given.keys() | _private(draft).keys() | devcontainer.variables(folder)
+
+
+def _settings_fields(draft: Draft) -> dict[str, str]:
+    """The variables of pydantic's settings classes and of the models nested in them, with their types."""
+    variables: dict[str, str] = {}
+    for file, settings in draft.code.search(rf"^class \w+\(.*BaseSettings{_BODY}", r".*\.py"):
+        options = dict(re.findall(r"""env_(prefix|nested_delimiter)\s*=\s*["'](\w+)""", settings[0]))
+        models = dict(re.findall(rf"(?m)^class (\w+)({_BODY})", draft.code.read(file)))
+        for field, kind in re.findall(_FIELD, settings[0]):
+            name = options.get("prefix", "") + field
+            nested = re.findall(_FIELD, models.get(kind, "")) if "nested_delimiter" in options else []
+            variables |= {name + options["nested_delimiter"] + inner: its for inner, its in nested} or {name: kind}
+    return {name.upper(): kind for name, kind in variables.items()}
 
 
 def usual_value(draft: Draft, name: str) -> str | None:
@@ -69,6 +80,8 @@ def usual_value(draft: Draft, name: str) -> str | None:
         return draft.database_url or "${DATABASE_URL}"
     if re.fullmatch(_SECRET, name) and not draft.given.get(name):
         return PLACEHOLDER
+    if re.fullmatch(r"(?!\w*CORS)(\w+_)?(ALLOWED|TRUSTED)_HOSTS", name):
+        return '["*"]' if _settings_fields(draft).get(name, "").lower() in ("list", "set") else "*"
     if draft.framework == "Django" and re.fullmatch(r"(DJANGO_)?DEBUG", name):
         return "1" if draft.code.first(rf"""\bint\(.*["']{name}["']""", r".*\.py") else "True"
     return _lookup(_VALUES, name)

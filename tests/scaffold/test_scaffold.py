@@ -365,6 +365,19 @@ def test_a_variable_that_has_no_default_brings_in_the_file_that_sets_it(init):
     assert init(DJANGO | files)[0].app.env_file == ["envs/dev.env"]
 
 
+def test_nested_pydantic_settings_are_set_in_the_form_that_they_take(init):
+    settings = """
+        class Web(BaseModel):
+            allowed_hosts: list[str] = ["localhost"]
+        class Settings(BaseSettings):
+            web: Web
+            db_host: str
+            model_config = dict(env_prefix="shop_", env_nested_delimiter="__")
+        """
+    variables = init(FASTAPI | {"src/shop/config.py": settings})[0].app.environment
+    assert (variables["SHOP_WEB__ALLOWED_HOSTS"], variables["SHOP_DB_HOST"]) == ('["*"]', "${PGHOST}")
+
+
 def test_a_synchronous_app_gets_no_asynchronous_driver(init):
     files = {"requirements.txt": "fastapi\nsqlalchemy\nasyncpg\npsycopg2-binary", "main.py": "create_engine(url)"}
     assert init(files)[0].app.environment["DATABASE_URL"].startswith("postgresql+psycopg2://")

@@ -145,6 +145,14 @@ def test_fixed_django_settings_are_overridden_by_a_module_that_can_be_taken_back
     assert settings["ALLOWED_HOSTS"] == [".localhost"]
     assert (database["ENGINE"], database["HOST"], database["NAME"]) == ("postgis", "", "app")
     assert draft.template.get("app.environment.DJANGO_SETTINGS_MODULE") == "orch_settings"
+
+    again, later = drafted(tmp_path, {})
+    assert mend(again, later, OrchError("not-ready", "", "", output="Location: https://a.localhost/"))
+    assert "SECURE_SSL_REDIRECT" in (tmp_path / "orch_settings.py").read_text()
+    later.undo()
+    assert (tmp_path / "orch_settings.py").read_text() == text
+    (tmp_path / "orch_settings.py").write_text(text + "MINE = 1\n")
+    assert not mend(*drafted(tmp_path, {}), OrchError("not-ready", "", "", output="Location: https://a.localhost/"))
     additions.undo()
     assert not (tmp_path / "orch_settings.py").exists()
 

@@ -52,6 +52,9 @@ def best_of(
     """The first that gets ready, or else the one that got furthest and its failure."""
     failed: list[tuple[Draft, OrchError, dict[str, str]]] = []
     for draft in drafts:
+        if draft.starter == "blank":
+            message = "No Compose file, Dockerfile or known framework runs the app, so there is nothing to try."
+            raise OrchError("usage", message, "Run `orch init` for a contract to fill in.")
         listener(Event("note", f"Trying the `{draft.starter}` starter."))
         error = _Trial(draft, file, additions, listener).run()
         if not error:
@@ -62,7 +65,7 @@ def best_of(
     draft, error, texts = max(reversed(failed), key=lambda each: _STAGES.index(each[1].code))
     additions.undo()
     for name, text in texts.items():
-        additions.add(name, text)
+        additions.add(name, text, is_ours=True)
     return draft, _for_the_user(error)
 
 
