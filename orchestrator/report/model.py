@@ -184,6 +184,7 @@ def read(evidence: Evidence, folder: Path, *, with_edits: bool = False) -> Repor
         lock = running_lock(evidence.owner.environment, evidence.owner.repository)
         if evidence.is_archive or not locks.is_held(lock):
             judgement.status = "killed"
+            judgement.summary = "The same command resumes the task."
     return Report(evidence, receipt, judgement, changes.clone_of(evidence, folder), with_edits)
 
 
