@@ -25,6 +25,8 @@ _FILES_PER_REQUEST = 250
 """Reading this many in one tar takes about as long as asking for one by name."""
 _SMALL = 2 * _FILES_PER_REQUEST
 """A copy with no more files is read whole sooner than it is listed."""
+_FRESH_SECONDS = 2
+"""An older listing is made again, as the app may have made files since."""
 _TICK_NS = 20_000_000
 """File times come from a coarser clock than `date`."""
 
@@ -50,6 +52,8 @@ class Workspace:
         self._provisioner = self.files.provisioner
         self._stamp_path = self.run.folder.path / "cache" / "copy.json"
         self._clean_path = self.run.folder.path / "cache" / "copy-clean.json"
+        self._listing = Once(self.run.background, self._list)
+        self._listed = 0.0
         self.copy = Once(self.run.background, self._refresh)
         """The volume with the worktree's present files."""
         self.edits = Once(self.run.background, self._stop_edited)
@@ -70,9 +74,15 @@ class Workspace:
             self._provisioner.remove([volume])
 
     def _stop_edited(self) -> list[str]:
+        # A refresh will need the listing, and the two searches go through the same files.
+        listing = self._listing.start() if self.plan.mode == "copy" and not self.is_current() else None
         edits = copy_edits.find(self.plan, self.files)
+        if listing:
+            listing.result()
+            self._listed = time.monotonic()
         if edits:
             self._provisioner.stop(copy_edits.users(self._provisioner))
+            self._listing.forget()  # They may write as they stop.
         return edits
 
     def _refresh(self) -> Resource:
@@ -83,26 +93,31 @@ class Workspace:
             return old
         self._stamp_path.unlink(missing_ok=True)
         volume = self._provisioner.volume(WORKSPACE)
-        is_large = len(wanted) > _SMALL
-        listing = self.run.background.spawn(lambda: self._list(old) if old and is_large else None)
+        if time.monotonic() - self._listed > _FRESH_SECONDS:
+            self._listing.forget()
+        if old:
+            self._listing.start()
         with self._provisioner.reader([Mount(volume.name, ROOT)]) as reader:
             found = Changes({})
             if old:
                 folders = volume_files.folders_of(wanted).union(self._bound_folders())
                 is_leaving = partial(volume_files.is_in_the_way, files={*wanted, *edits}, folders=folders)
-                found = _save(self._provisioner, reader, self.run.note, wanted, is_leaving, listing.result)
+                found = _save(self._provisioner, reader, self.run.note, wanted, is_leaving, self._listing)
             stale = {*found.outdated, *found.edited, *found.missing} if old else wanted.keys()
             self.files.delete(volume, {*found.given, *edits} - wanted.keys())
             self._send(reader, [name for name in wanted if name in stale], found.given)
-        if listed := listing.result():
+        if old and (listed := self._listing()):
             state.write_json(self._clean_path, {"time": listed.time - _TICK_NS})
-        elif is_large and not old:
+        elif not old and len(wanted) > _SMALL:
             state.write_json(self._clean_path, {"time": self.run.runtime.clock_offset() + time.time_ns()})
         state.write_json(self._stamp_path, self._stamp())
         return volume
 
-    def _list(self, volume: Resource) -> Listing | None:
+    def _list(self) -> Listing | None:
         """A file that has not been touched since the time on record is as the copy was given it."""
+        volume = self._provisioner.get("volume", WORKSPACE)
+        if not volume or len(self.plan.copied.manifest) <= _SMALL:
+            return None
         since = state.read_json(self._clean_path).get("time", 0)
         return self.files.listing(volume, self.files.uses(WORKSPACE)[volume.name], since)
 
