@@ -24,6 +24,7 @@ Kind = Literal[
     "system-library",
     "new-python",
     "static-files",
+    "folder",
     "no-route",
 ]
 
@@ -189,6 +190,12 @@ _SIGNS = [
         [r"Missing staticfiles manifest entry"],
         "The app's static files have not been collected.",
         "Run `collectstatic` before the server in `app.command`, or switch DEBUG on",
+    ),
+    _Sign(
+        "folder",
+        [r"unable to open database file", r"Unable to configure handler", r"[Dd]irectory '[^']*' does not exist"],
+        "The app expects a folder that is not there. One that git ignores is missing from a new checkout.",
+        "Give it a volume at that path under `app.volumes`, or commit a .gitkeep in it",
     ),
     _Sign(
         "no-route",

@@ -9,7 +9,7 @@ from orchestrator.scaffold.draft import SOURCES, Draft
 
 DRIVER = re.compile(r"\bpgx?\b|postg|psycopg|asyncpg|pg8000|lib/pq|@neondatabase")
 _OTHERS = {"MySQL": "mysql|mariadb", "SQLite": "sqlite"}
-_SWITCH = r"(\w+_)?(DB|DATABASE|SQL)(_?(ENGINE|BACKEND|TYPE|VENDOR|DRIVER|ADAPTER|CONNECTION|DIALECT|CLIENT))?"
+_SWITCH = r"DB|DATABASE|(\w+_)?(DB|DATABASE|SQL)_?(ENGINE|BACKEND|TYPE|VENDOR|DRIVER|ADAPTER|CONNECTION|DIALECT|CLIENT)"
 _COMPARED = (
     r"""(?i)(?:engine|db|database|backend|type|vendor)["')\]]*(?:\.lower\(\))? +(?:==|in) +\W{1,2}(postg\w*|pg)["']"""
 )
@@ -28,7 +28,7 @@ def switch(draft: Draft) -> None:
 
 
 def _choice(draft: Draft, name: str) -> str | None:
-    for file, line in draft.code.search(rf""".*["']{name}["'].*""", SOURCES):
+    for file, line in draft.code.search(rf"""^.*["']{name}["'].*""", SOURCES):
         if compared := re.search(_COMPARED, draft.code.read(file)):
             return compared[1]
         if draft.framework == "Django" and re.search("ENGINE|BACKEND", name):

@@ -60,7 +60,7 @@ def pages(folder: Folder) -> list[str]:
 
 def _blueprints(folder: Folder) -> list[str]:
     """A prefix is taken to be that of the blueprint whose file or folder its line names."""
-    prefixes = list(folder.search(r""".*url_prefix=["']([\w/-]*)["'].*""", r".*\.py"))
+    prefixes = list(folder.search(r"""^.*url_prefix=["']([\w/-]*)["'].*""", r".*\.py"))
     paths = []
     for file, route in folder.search(
         r"""@\w+\.route\(\s*["'](/[\w/-]*)["'](?!\s*,\s*methods=\[["']POST["']\])""", r".*\.py"

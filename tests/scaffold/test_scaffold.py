@@ -341,7 +341,7 @@ def test_a_guess_is_replaced_until_it_is_edited(init, tmp_path, kept):
     ],
 )
 def test_the_variables_that_lead_to_postgres_are_set(init, settings, name, value):
-    contract, _ = init(DJANGO | {"shop/settings.py": settings})
+    contract, _ = init(DJANGO | {"shop/settings.py": settings, "minified.js": "a;" * 200_000})
     assert contract.app.environment[name] == value
     assert contract.app.environment.get("REDIS_DB_HOST") != "${PGHOST}"
 

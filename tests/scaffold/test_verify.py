@@ -115,11 +115,13 @@ def test_an_api_gives_its_login_or_a_way_to_sign_up(found, has_account):
         ("Set the REGION environment variable", "app.env_file", "config/dev.env"),
         ("MissingGreenlet", "app.environment.DATABASE_URL", "postgresql+psycopg://"),
         ("No module named 'psycopg2'", "install.run", "psycopg2-binary"),
+        ("unable to open database file", "app.volumes", "data:/workspace/data"),
         ("pg_config executable not found", "app.image", "python:3.13"),
     ],
 )
 def test_a_cause_is_mended_once_and_the_checks_stay(tmp_path, output, key, part):
-    draft, additions = drafted(tmp_path, FASTAPI | {"config/dev.env": "REGION=north"})
+    more = {"config/dev.env": "REGION=north", ".gitignore": "/data\nbuild/", "config.py": "QUEUE = 'data/queue'"}
+    draft, additions = drafted(tmp_path, FASTAPI | more)
     checks = draft.template.get("verify")
     error = OrchError("migration-failed", "", "", output=output)
     assert mend(draft, additions, error)

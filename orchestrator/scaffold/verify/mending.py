@@ -5,6 +5,7 @@ import re
 from orchestrator.core.diagnosis import Cause, diagnose
 from orchestrator.core.errors import OrchError
 from orchestrator.core.settings import Settings
+from orchestrator.plan.services import WORKSPACE_PATH
 from orchestrator.scaffold import accounts, database, django_settings, python, python_install, wiring
 from orchestrator.scaffold.additions import Additions
 from orchestrator.scaffold.draft import Draft
@@ -76,6 +77,8 @@ def _mend_cause(draft: Draft, additions: Additions, cause: Cause) -> bool:
             return _full_image(draft)
         case "new-python":
             return _earlier_python(draft)
+        case "folder":
+            return _add_data_folders(draft)
         case "static-files" if draft.starter == "django":
             collect = "python manage.py collectstatic --noinput && "
             return _set(draft, "app.command", collect + draft.template.get("app.command").removeprefix(collect))
@@ -110,6 +113,21 @@ def _override_database(draft: Draft, additions: Additions) -> bool:
     if is_new:
         accounts.add_seed(draft)  # Those tried so far wrote to another database.
     return is_new
+
+
+def _add_data_folders(draft: Draft) -> bool:
+    """Gives a volume to each folder that git ignores, the checkout lacks and the app's settings name."""
+    folder = draft.folder
+    ignored = re.findall(
+        r"(?m)^/?([a-z]\w*)/?\*?\s*$", folder.read(".gitignore") + "\n" + folder.to(".").read(".gitignore")
+    )
+    volumes = [
+        f"{name}:{WORKSPACE_PATH}/{folder.from_root(name)}"
+        for name in dict.fromkeys(ignored)
+        if not folder.matching(f"{name}/.*")
+        and folder.first(rf"""["']{name}["'/]""", r".*(settings|config|main).*\.py")
+    ]
+    return bool(volumes) and draft.starter not in ("compose", "dockerfile") and _set(draft, "app.volumes", volumes)
 
 
 def _use_driver(draft: Draft, driver: str) -> bool:
