@@ -62,28 +62,36 @@ class Bench:
         self._path = state.root("judges" if role == "judge" else "bases").resolve() / folder.path.name
         self._receipt: Receipt | None = None
         self._removal: Future[None] | None = None
+        self._unused: str | None = None
+        """The commit of a checkout that has only been read."""
+
+    def prepare(self, commit: str) -> Worktree:
+        """The commit as a new worktree would have it. Ignored files come from the primary checkout."""
+        if self._unused == commit:
+            return Worktree.at(self._path)
+        self.clear()
+        self._removal = None
+        origin = self._origin
+        source = adding.primary_of(origin) or origin
+        with locks.held(repository_lock(origin)):
+            adding.discard_stumps(origin, self._path)
+            options = ("-q", "--force", "--detach", "--no-checkout")
+            git(origin.path, *NO_HOOKS, "worktree", "add", *options, "--", str(self._path), commit)
+        worktree = Worktree.at(self._path)
+        filling.check_out(worktree)
+        copy_included(source, worktree)
+        filling.init_submodules(worktree, source, ignore)
+        filling.run_post_checkout(worktree, ignore)
+        self._unused = commit
+        return worktree
 
     @contextmanager
     def checkout(self, commit: str) -> Iterator[Worktree]:
-        """The commit as a new worktree would have it. Ignored files come from the primary checkout.
-
-        It is removed afterwards with its environment, in the background.
-        """
-        self.clear()
-        origin = self._origin
-        source = adding.primary_of(origin) or origin
+        """To run things in. It is removed afterwards with its environment, in the background."""
         try:
-            with locks.held(repository_lock(origin)):
-                adding.discard_stumps(origin, self._path)
-                options = ("-q", "--force", "--detach", "--no-checkout")
-                git(origin.path, *NO_HOOKS, "worktree", "add", *options, "--", str(self._path), commit)
-            worktree = Worktree.at(self._path)
-            filling.check_out(worktree)
-            copy_included(source, worktree)
-            filling.init_submodules(worktree, source, ignore)
-            filling.run_post_checkout(worktree, ignore)
-            yield worktree
+            yield self.prepare(commit)
         finally:
+            self._unused = None
             self._removal = concurrency.spawn(self._remove)
 
     def switch(self, checkout: Worktree, commit: str) -> None:
@@ -142,6 +150,7 @@ class Bench:
 
     def clear(self) -> None:
         """Waits until nothing of it is left, a killed run's included."""
+        self._unused = None
         if self._removal:
             self._removal.result()
         elif self._path.exists() or adding.listed_at(self._origin, self._path):

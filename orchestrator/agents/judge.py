@@ -71,8 +71,7 @@ class Judge:
         if self._baseline:
             wait([self._baseline])
             self._baseline = None
-        with self._bench.checkout(base) as checkout:
-            self.rules = Rules.read(checkout, self._criteria, self._hidden)
+        self.rules = Rules.read(self._base_bench.prepare(base), self._criteria, self._hidden)
 
     def begin_baseline(self) -> Future[Trial]:
         """Tries the base commit in the background."""
