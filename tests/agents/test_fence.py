@@ -97,9 +97,9 @@ def test_each_worktree_gets_its_own_stash_entry(clone):
     sh(clone.primary.path, "git stash -q")
     for script in ("git stash pop 0", "git stash apply 'stash@{0}'", "git stash clear"):
         assert "another worktree's" in clone.agent(script).stderr
-    assert clone.must("git stash pop -q && git status --porcelain") == "?? mine.txt"
+    assert clone.must("git stash pop >/dev/null && git status --porcelain") == "?? mine.txt"
     assert "no stash entry" in clone.agent("git stash pop").stderr
-    assert sh(clone.primary.path, "git stash pop -q && tail -1 a.txt") == "draft"
+    assert sh(clone.primary.path, "git stash pop >/dev/null && tail -1 a.txt") == "draft"
 
 
 def test_what_gets_round_is_told_from_a_persons_work_and_stands_until_it_is_undone(clone):
