@@ -74,8 +74,8 @@ def test_a_dump_of_another_server_is_imported_and_migrated_and_nothing_is_lost(t
         return
     tree.orch("import", "-", "--seed", stdin=tree.orch("export", "-").stdout)
     assert tree.notes() == ["first", AWKWARD, "first", "first"]
-    tree.orch("restore", "before-import-1")
-    assert tree.notes() == ["first", "mine"]
+    tree.orch("restore", "before-import")
+    assert tree.notes() == ["first", AWKWARD, "first"]
 
 
 def test_a_dump_as_the_fixture_is_loaded_once_for_all_worktrees(branch):
