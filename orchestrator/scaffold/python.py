@@ -116,7 +116,10 @@ def _driver(folder: Folder, dependencies: str) -> str | None:
 
 def _entry_point(folder: Folder, name: str) -> tuple[str | None, bool]:
     """`module:attribute`, and whether that is a factory."""
-    patterns = [rf"^(\w+)(?::[^=\n]+)? *= *(?:(?:\w+\.)?{name}|create_app)\(", r"^def (create_app|make_app)\("]
+    patterns = [
+        rf"^(\w+)(?::[^=\n]+)? *= *(?:(?:\w+\.)?{name}|(?:create|make|get|build)_app\w*)\(",
+        r"^def (create_app|make_app)\(",
+    ]
     for is_factory, pattern in zip((False, True), patterns, strict=True):
         for file, found in folder.search(pattern, r"[\w/]+\.py"):
             return f"{folder.module(file)}:{found[1]}", is_factory
