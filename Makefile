@@ -1,14 +1,17 @@
 # Each target does its own set-up. A fresh machine needs only Docker, git and Python 3.11 or later.
-.PHONY: demo check test test-long lint bench tools
+.PHONY: demo check test test-no-engine test-long lint bench tools
 
 VENV := .venv/.installed
 
 demo: $(VENV)
 	@scripts/demo.sh
 
+check: $(VENV)
+	@$(MAKE) --no-print-directory --jobs=2 lint test-no-engine
+
 # With no engine in reach, a test that needs one and does not say so fails.
-check: export ORCH_TEST_NO_ENGINE = 1
-check: lint
+test-no-engine: export ORCH_TEST_NO_ENGINE = 1
+test-no-engine: $(VENV)
 	@scripts/with-tools.sh .venv/bin/pytest -n auto --dist loadfile -m "not engine"
 
 test: $(VENV)

@@ -153,9 +153,13 @@ def prune(tree):
 def remove_all_of(home):
     """Every object and cached image that was made with this ORCH_HOME."""
     remove_labelled(f"orch.home={home}")
-    remove_labelled(f"orch.cache.home={home}")
+    remove_cached(f"orch.cache.home={home}")
+
+
+def remove_cached(label):
+    remove_labelled(label)
     with engine() as api:
-        while images := api.images(filters={"label": f"orch.cache.home={home}"}):
+        while images := api.images(filters={"label": label}):
             api.remove_image(max(images, key=lambda each: (each["Created"], each["Size"]))["Id"], force=True)
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 from support.crashes import at_every_point, down_leaves_nothing, up_with
-from support.trees import LONG, Tree, engine, git
+from support.trees import LONG, Tree, git, remove_cached
 
 SIDECAR = {"cache": {"image": "redis:8", "port": 6379}}
 
@@ -28,9 +28,7 @@ def sidecar(tree):
 
 def cold(tree):
     def forget_caches():
-        with engine() as api:
-            while images := api.images(filters={"label": f"orch.cache.git-dir={own.path / '.git'}"}):
-                api.remove_image(max(images, key=lambda each: (each["Created"], each["Size"]))["Id"], force=True)
+        remove_cached(f"orch.cache.git-dir={own.path / '.git'}")
 
     own = tree.at(Tree.repository(tree.path.with_name(f"cold-{os.urandom(3).hex()}")).path, tree.id)
     git(own.path, "switch", "-qc", "feature")

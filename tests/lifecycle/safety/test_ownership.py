@@ -184,8 +184,10 @@ def test_down_removes_what_its_dry_run_lists_and_no_neighbour(tree, strangers, m
     strangers.look_alikes(tree)
     heir = strangers.container(name_for(tree, "app-copy"), source=strangers.commit(ids["app"]))
     assert api.inspect_container(heir)["Config"]["Labels"] == api.inspect_container(ids["app"])["Config"]["Labels"]
-    snapshot = api.inspect_container(ids["db"])["Image"]
-    strangers.container(name_for(tree, "db-2"), source=snapshot, tmpfs={"/var/lib/postgresql/data": ""})
+    mounted = [each["Name"] for each in api.inspect_container(ids["db"])["Mounts"] if each["Type"] == "volume"]
+    snapshot = next(name for name in mounted if ("volume", name) not in own)
+    strangers.container(name_for(tree, "db-2"), binds=[f"{snapshot}:/snapshot:ro"])
+    strangers.watch("volume", snapshot)
     monkeypatch.setattr(testcontainers_config, "ryuk_disabled", True)
     neighbour = DockerContainer(image("python:3.13-slim"), command="sleep 86400", network_mode="none")
     with neighbour.with_name(name_for(tree, "cache")):
