@@ -27,7 +27,7 @@ def context(project: Project, worktree: Path) -> Path:
     if "wheels" in install:
         for wheel in _wheels(project):
             shutil.copy(wheel, folder)
-        command = f"export PIP_NO_INDEX=1 PIP_FIND_LINKS=/build PIP_NO_CACHE_DIR=1 && {command}"
+        command = f"export PIP_NO_INDEX=1 PIP_FIND_LINKS=/build && {command}"
     (folder / "Dockerfile").write_text(f"FROM {_base(project)}\nCOPY . /build\nRUN cd /build && {command}")
     return folder
 
@@ -37,6 +37,7 @@ def _base(project: Project) -> str:
     """Every layer inherits the label from here, so those of an interrupted build are found too."""
     folder = _new_folder(project)
     steps = [f"FROM {project.image('app')}", f"LABEL {RUN_LABEL}={project.lab.token}"]
+    steps += ["ENV PIP_NO_CACHE_DIR=1"]  # It would only make the layer larger.
     if authorities := ssl.get_default_verify_paths().cafile:  # The index may be behind a private one.
         shutil.copy(authorities, folder / "ca.pem")
         steps += ["COPY ca.pem /", "ENV PIP_CERT=/ca.pem SSL_CERT_FILE=/ca.pem"]
