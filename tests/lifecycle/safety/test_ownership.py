@@ -5,6 +5,7 @@ import os
 import shutil
 from contextlib import closing
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
@@ -201,7 +202,9 @@ def test_down_removes_what_its_dry_run_lists_and_no_neighbour(tree, strangers, m
             state = api.inspect_container(container)["State"]
             assert (target["id"], target["pid"], target["startedAt"]) == (container, state["Pid"], state["StartedAt"])
 
-        assert tree.json("down", tree.id)["targets"] == [each | {"result": "removed"} for each in planned]
+        removed = tree.json("down", tree.id)["targets"]
+        by_name = itemgetter("name")  # The engine lists volumes in no fixed order.
+        assert sorted(removed, key=by_name) == [each | {"result": "removed"} for each in sorted(planned, key=by_name)]
         assert remains(tree, strangers) == []
         strangers.assert_untouched()
 
