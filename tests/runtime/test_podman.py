@@ -35,9 +35,10 @@ def test_the_life_cycle(api, tmp_path):
     assert tree.notes() == ["first", "saved"]
 
     if LONG:
-        tree.orch("new", "fork", "--from", tree.id)
-        assert Tree(tmp_path / "wt-fork", "fork").notes() == ["first", "saved"]
-        tree.orch("down", "fork")
+        assert "Podman cannot copy" in tree.orch("new", "fork", "--from", tree.id, code=6).stderr
+        tree.orch("down", "fork", code=None)
+        assert primary.up()["worktree"]["mode"] == "copy"
+        primary.orch("down", primary.id)
         tree.orch("stop", tree.id)
         api.prune_containers()
         tree.up()

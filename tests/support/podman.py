@@ -18,7 +18,8 @@ cgroup_manager = "cgroupfs"
 events_logger = "file"
 runtime = "runc"
 [containers]
-default_ulimits = []
+# A build would ask for more than some machines allow.
+default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
 """
 
 

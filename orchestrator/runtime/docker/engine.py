@@ -5,16 +5,26 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from ipaddress import IPv4Network
 from typing import IO, Unpack, cast
 
+from orchestrator.core.errors import OrchError
 from orchestrator.core.events import Progress
 from orchestrator.core.output import Output
 from orchestrator.core.records import Json, nanoseconds
-from orchestrator.runtime.docker import attaching, buildkit, commands, documents, events, images, podman
+from orchestrator.runtime.docker import (
+    attaching,
+    buildkit,
+    commands,
+    documents,
+    events,
+    images,
+    podman,
+    podman_archives,
+)
 from orchestrator.runtime.docker.connection import Connection, pieces
 from orchestrator.runtime.docker.endpoint import Endpoint, docker_config
 from orchestrator.runtime.docker.frames import Frames
@@ -216,11 +226,28 @@ class Engine(Runtime):
         return tunnel.Tunnel(self.connection, via, host, port, prefer)
 
     def put(self, container: str, folder: str, tar: IO[bytes]) -> None:
+        if mounts := self._hidden_mounts(container, folder):
+            podman_archives.scatter(partial(self._put, container), folder, mounts, tar)
+        else:
+            self._put(container, folder, tar)
+
+    def get(self, container: str, path: str) -> AbstractContextManager[IO[bytes] | None]:
+        if self._hidden_mounts(container, path):  # It also gives every file that it packs one owner.
+            message = "Podman cannot copy one volume to another with the files' owners, which this command needs."
+            raise OrchError("engine-failed", message, "Use a Docker engine for it.")
+        return self._get(container, path)
+
+    def _hidden_mounts(self, container: str, path: str) -> list[str]:
+        state = self.container(container) if self.connection.is_podman else None
+        return podman_archives.hidden_mounts(state, path) if state else []
+
+    def _put(self, container: str, folder: str, tar: IO[bytes]) -> None:
         with self._api(f"copy files to {folder}") as api:
-            api.put_archive(container, folder, pieces(tar))
+            # Unless it is told, Podman gives every file to the container's user.
+            api.ask("PUT", _ARCHIVE, container, params={"path": folder, "copyUIDGID": "false"}, data=pieces(tar))
 
     @contextmanager
-    def get(self, container: str, path: str) -> Iterator[IO[bytes] | None]:
+    def _get(self, container: str, path: str) -> Iterator[IO[bytes] | None]:
         response = None
         with suppress(Missing), self._api(f"read {path}") as api:
             response = api.ask("GET", _ARCHIVE, container, params={"path": path}, stream=True)
