@@ -25,7 +25,7 @@ def scatter(put: Callable[[str, IO[bytes]], None], folder: str, mounts: Sequence
             path = posixpath.normpath(posixpath.join(folder, member.name))
             place = next((mount for mount in mounts if paths.beneath(path, mount) is not None), folder)
             if place not in parts:
-                file = stack.enter_context(tempfile.TemporaryFile())
+                file: IO[bytes] = stack.enter_context(tempfile.TemporaryFile())
                 parts[place] = (file, stack.enter_context(tarfile.open(fileobj=file, mode="w")))
             parts[place][1].addfile(_moved(member, folder, place), content)
         for place, (file, part) in parts.items():
