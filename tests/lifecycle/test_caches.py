@@ -32,8 +32,9 @@ CHANGES = {
     "the seed": (lambda tree: tree.edit("seed.sql", "first", "other"), {"seed"}),
     "the seed's command": (lambda tree: tree.contract(seed={"run": "true"}), {"seed"}),
     "the lockfile": (lambda tree: tree.write("app.lock", "2"), ALL),
-    "a variable": (lambda tree: tree.contract(app={"environment": {"MODE": "b"}}), ALL),
-    "an ignored env file": (lambda tree: tree.write(".env", "MODE=b"), ALL),
+    "a variable": (lambda tree: tree.contract(app={"environment": {"MODE": "b"}}), ALL - {"install"}),
+    "a variable of an installer": (lambda tree: tree.contract(app={"environment": {"PIP_PRE": "1"}}), ALL),
+    "an ignored env file": (lambda tree: tree.write(".env", "MODE=b"), ALL - {"install"}),
     "the app's image": (lambda tree: tree.contract(app={"image": "redis:8"}), ALL),
     "the database's settings": (
         lambda tree: tree.contract(database={"settings": {"work_mem": "9MB"}}),
