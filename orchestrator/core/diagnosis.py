@@ -25,6 +25,7 @@ Kind = Literal[
     "new-python",
     "static-files",
     "folder",
+    "postgres-app",
     "no-route",
 ]
 
@@ -196,6 +197,12 @@ _SIGNS = [
         [r"unable to open database file", r"Unable to configure handler", r"[Dd]irectory '[^']*' does not exist"],
         "The app expects a folder that is not there. One that git ignores is missing from a new checkout.",
         "Give it a volume at that path under `app.volumes`, or commit a .gitkeep in it",
+    ),
+    _Sign(
+        "postgres-app",
+        [r"'django\.contrib\.postgres' must be in INSTALLED_APPS"],
+        "On Postgres, the app's models need Django's `django.contrib.postgres`.",
+        "Add it to INSTALLED_APPS",
     ),
     _Sign(
         "no-route",

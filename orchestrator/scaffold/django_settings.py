@@ -29,7 +29,12 @@ PLAIN_HTTP = """
 # An environment serves HTTP, on loopback only.
 SECURE_SSL_REDIRECT = False
 """
+POSTGRES_APP = """
+# Models that use Postgres's own fields need it.
+INSTALLED_APPS = [*globals()["INSTALLED_APPS"], "django.contrib.postgres"]
+"""
 _PURPOSES = {
+    POSTGRES_APP: "installs django.contrib.postgres",
     PLAIN_HTTP: "switches off the redirect to HTTPS",
     HOSTS: "allows the environment's host name",
     DATABASE: "points Django at the environment's Postgres",
@@ -38,6 +43,15 @@ _PURPOSES = {
 
 def base_module(draft: Draft) -> str | None:
     return draft.given.get(_VARIABLE) or draft.code.first(rf"""{_VARIABLE}["'],\s*["']([\w.]+)["']""", r"manage\.py")
+
+
+def choose_module(draft: Draft) -> None:
+    """Names the settings for development, where neither manage.py nor a variable names any."""
+    names = (rf"\w+/settings/{name}\.py" for name in ("development", "dev", "local"))
+    files = [file for pattern in names for file in draft.code.matching(pattern)]
+    if files and not base_module(draft):
+        draft.given[_VARIABLE] = draft.code.module(files[0])
+        draft.set_variable(_VARIABLE, draft.given[_VARIABLE])
 
 
 def code(draft: Draft) -> str:

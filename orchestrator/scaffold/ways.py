@@ -49,6 +49,8 @@ def drafts(start: Folder, additions: Additions, starter: str | None = None) -> I
             draft.guessed.append("The dev container is not run; its versions and variables' names are used.")
         procfile.add_workers(draft)
         wiring.connect(draft)
+        if draft.framework == "Django":
+            django_settings.choose_module(draft)
         database.switch(draft)
         database.require_postgres(draft, additions)
         if "migrate" not in draft.template.keys:

@@ -378,6 +378,11 @@ def test_nested_pydantic_settings_are_set_in_the_form_that_they_take(init):
     assert (variables["SHOP_WEB__ALLOWED_HOSTS"], variables["SHOP_DB_HOST"]) == ('["*"]', "${PGHOST}")
 
 
+def test_django_with_no_default_settings_gets_those_for_development(init):
+    contract, _ = init(DJANGO | {"shop/settings/production.py": "", "shop/settings/development.py": ""})
+    assert contract.app.environment["DJANGO_SETTINGS_MODULE"] == "shop.settings.development"
+
+
 def test_a_synchronous_app_gets_no_asynchronous_driver(init):
     files = {"requirements.txt": "fastapi\nsqlalchemy\nasyncpg\npsycopg2-binary", "main.py": "create_engine(url)"}
     assert init(files)[0].app.environment["DATABASE_URL"].startswith("postgresql+psycopg2://")

@@ -137,14 +137,19 @@ def test_what_only_the_user_knows_is_not_made_up(tmp_path, output):
 
 def test_fixed_django_settings_are_overridden_by_a_module_that_can_be_taken_back(tmp_path, monkeypatch):
     draft, additions = drafted(tmp_path, DJANGO)
-    for output in ["DisallowedHost", "password authentication failed for user"]:
+    for output in [
+        "DisallowedHost",
+        "'django.contrib.postgres' must be in INSTALLED_APPS",
+        "password authentication failed for user",
+    ]:
         assert mend(draft, additions, OrchError("not-ready", "", "", output=output))
     text = (tmp_path / "orch_settings.py").read_text()
     monkeypatch.setenv("PGDATABASE", "app")
-    settings = {}
+    settings = {"INSTALLED_APPS": ["shop"]}
     exec(text.replace("from shop.settings import *", DJANGO["shop/settings.py"]), settings)
     database = settings["DATABASES"]["default"]
     assert settings["ALLOWED_HOSTS"] == [".localhost"]
+    assert settings["INSTALLED_APPS"] == ["shop", "django.contrib.postgres"]
     assert (database["ENGINE"], database["HOST"], database["NAME"]) == ("postgis", "", "app")
     assert draft.template.get("app.environment.DJANGO_SETTINGS_MODULE") == "orch_settings"
 

@@ -45,7 +45,7 @@ def mend(draft: Draft, additions: Additions, error: OrchError) -> bool:
     if error.code == "runtime-missing":
         return _leave_out_service(draft, error)
     if error.code == "install-failed" and re.search(
-        r"(?i)failed (to build|building)|build wheel|metadata-gen", error.output
+        r"(?i)failed (to build|building)|build wheel|metadata-gen|PEP517 build", error.output
     ):
         return _full_image(draft) or _earlier_python(draft)
     if error.code == "isolation-failed":
@@ -77,6 +77,8 @@ def _mend_cause(draft: Draft, additions: Additions, cause: Cause) -> bool:
             return _full_image(draft)
         case "new-python":
             return _earlier_python(draft)
+        case "postgres-app":
+            return django_settings.override(draft, additions, django_settings.POSTGRES_APP)
         case "folder":
             return _add_data_folders(draft)
         case "static-files" if draft.starter == "django":
