@@ -101,7 +101,7 @@ def test_the_secrets_of_files_reach_the_app_and_nothing_that_orch_keeps(tree, tm
     )
     tree.contract(
         app={"env_file": "app.env", "command": "env; cat .env; exec python app.py"},
-        install={"run": f'python -c "{shapes}" && env >/built', "inputs": ["pg.py"]},
+        install={"run": f'python -c "{shapes}" && : $BROKER_URL $DEBUG $SMTP_PASS && env >/built', "inputs": ["pg.py"]},
     )
     shown = [tree.orch("up", tree.id), tree.orch("logs")]
     assert "STRIPE_SECRET_KEY=********" in shown[1].stdout
