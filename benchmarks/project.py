@@ -49,7 +49,8 @@ class Project:
 
     def script(self, *steps: str) -> str:
         """Runs the steps, and then serves."""
-        return " && ".join([*map(self.command, steps), f"exec {self.command('app', 'command')}"])
+        scripts = [f"({self.command(step)}\n)" for step in steps]  # One may have several lines.
+        return " && ".join([*scripts, f"exec {self.command('app', 'command')}"])
 
 
 def make_repository(path: Path) -> None:
