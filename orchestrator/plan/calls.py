@@ -21,6 +21,8 @@ _MODEL_HOOKS = re.compile(rb"\b(?:pre|post)_(?:save|delete|init)\b|m2m_changed")
 _LOADS_BY_NAME = re.compile(
     rb"importlib|__import__|import_string|runpy|pkgutil|\bexec\(|subprocess|os\.system|call_command|django\.apps"
 )
+_ACTS_ON_LOAD = re.compile(rb"^(?:with |for |(?![\w.]*(?:register\w*|include_router)\()[\w.]+\()", re.MULTILINE)
+"""A statement at a module's top level that is there for its effect."""
 _SCRIPT = re.compile(r"(?:^|/)[^./]+(?:\.(?:ba)?sh)?$")
 
 
@@ -38,13 +40,14 @@ def called_modules(command: str, migrations: Collection[str], opened: Collection
         names = _closure(names | _named_in([command, *scripts]), texts)
     except (SyntaxError, ValueError):  # The app's Python may be newer than this one.
         return None
+    acting = {_module(name) for name, text in texts.items() if _ACTS_ON_LOAD.search(text)}
     called = [name for name in texts if _is_among(name, names) and not is_settings(name)]
-    return None if any(_LOADS_BY_NAME.search(texts[name]) for name in called) else sorted(names)
+    return None if any(_LOADS_BY_NAME.search(texts[name]) for name in called) else sorted(names | acting)
 
 
 def is_called(name: str, text: bytes, modules: Collection[str] | None) -> bool:
     """For a Python file as it is now. One that has gone has no text."""
-    return modules is None or _is_among(name, modules) or _is_root(name, text)
+    return modules is None or _is_among(name, modules) or _is_root(name, text) or bool(_ACTS_ON_LOAD.search(text))
 
 
 def _is_root(name: str, text: bytes) -> bool:

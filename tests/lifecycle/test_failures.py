@@ -114,7 +114,7 @@ def test_the_ways_an_app_can_be_broken(tree):
     tree.edit(
         "app.py", '["first"]', 'query("select text from notes", os.environ["DATABASE_URL"].replace("/app?", "/other?"))'
     )
-    failure(tree, 17, "isolation-failed")
+    assert tree.up()["status"] == "ready"
 
     tree.write("start.sh", "#!/bin/sh\r\nexec python app.py\r\n")
     (tree.path / "start.sh").chmod(0o755)

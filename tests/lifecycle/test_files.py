@@ -157,7 +157,8 @@ def test_outputs_and_downloads_are_the_containers_own(tree):
         tree.contract(
             downloads=[{"url": f"{server.url}/r.csv", "sha256": hashlib.sha256(b"north").hexdigest(), "as": "r.csv"}],
             install={
-                "run": "mkdir .venv node_modules && cp /downloads/r.csv .venv/ && env > node_modules/seen",
+                "run": "mkdir .venv node_modules && cp /downloads/r.csv .venv/"
+                " && : $STRIPE_TEST_KEY $APP_URL && env > node_modules/seen",
                 "inputs": ["seed.sql"],
                 "outputs": [".venv", "node_modules"],
             },

@@ -100,11 +100,13 @@ def test_a_new_migration_runs_on_the_others_unless_their_code_has_changed(shelf)
 
 def test_code_that_turns_out_to_write_as_it_is_loaded_sends_migrate_back_to_nothing(shelf):
     tree = shelf.branch("writes")
-    tree.write("shelf/views.py", "from pg import query\nquery('create table if not exists visits (n int)')")
+    tree.write("shelf/views.py", "from pg import query\nMADE = query('create table if not exists visits (n int)')")
     tree.edit("seed.py", "from pg", "import shelf.views\nfrom pg")
     receipt, data = fixture_of(tree)
     assert receipt.reasons["migrate"].endswith("it started from nothing")
     assert (titles(data), data["rows"]["visits"]) == (["On rivers"], [])
+    tree.write("shelf/views.py", "MADE = None")
+    assert "visits" not in fixture_of(tree)[1]["rows"]
 
 
 def test_a_live_environment_minds_only_the_files_that_made_its_schema_and_rows(shelf):

@@ -53,6 +53,18 @@ class Reuse:
         records = sorted(self._records("migrate"), key=lambda each: -len(each.migrations))
         return self._first("migrate", (each for each in records if not self._why_not_start(each)))
 
+    def refute(self) -> None:
+        """Notes that, with these files, `migrate` has changed a snapshot. So code that it only loads has an effect."""
+        cache.keep_verdict(self._refutation, "it changes the snapshot")
+
+    @property
+    def is_refuted(self) -> bool:
+        return cache.verdict(self._refutation) is not None
+
+    @property
+    def _refutation(self) -> str:
+        return digest("on top", self._keys.snapshot_key("migrate", self._keys.cluster_key))
+
     def last(self, stage: str) -> Reads | None:
         return next(iter(self._records(stage)), None)
 
@@ -89,7 +101,7 @@ class Reuse:
         record = Reads(key, after, self._keys.day, seconds, {name: manifest[name] for name in names}, outline.digest)
         if stage == "migrate":
             is_repeatable = bool(earlier and earlier.is_repeatable)
-            called = reads.called_by(self._keys, stage, names)
+            called = None if self.is_refuted else reads.called_by(self._keys, stage, names)
             record = replace(record, migrations=self._keys.migrations, called=called, is_repeatable=is_repeatable)
         self._folder(stage).mkdir(exist_ok=True)
         (self._folder(stage) / outline.digest).write_bytes(outline.listing)

@@ -11,7 +11,6 @@ from typing import IO
 from orchestrator.core import cache, concurrency, locks
 from orchestrator.core.concurrency import Once
 from orchestrator.core.errors import OrchError
-from orchestrator.core.identity import digest
 from orchestrator.lifecycle.data import route as routes
 from orchestrator.lifecycle.data.builder import Builder
 from orchestrator.lifecycle.data.rehearsal import rehearse
@@ -76,9 +75,7 @@ class Snapshots:
         if self.run.request.no_cache:
             route = routes.from_nothing(self.keys, "--no-cache was given")
         else:
-            is_ruled_out = (
-                "migrate" not in self._plan.steps or self._why_not("migrate") or cache.verdict(self._refutation)
-            )
+            is_ruled_out = "migrate" not in self._plan.steps or self._why_not("migrate") or self._reuse.is_refuted
             route = routes.shortest(self.keys, self._reuse, may_start_early=not is_ruled_out)
         self.run.receipt.reused |= {stage: stage not in route.reasons for stage in ("cluster", *self._plan.steps)}
         self.run.receipt.reasons = dict(route.reasons)
@@ -169,13 +166,8 @@ class Snapshots:
         with self.steps.freeze("migrate") as files:
             holds = self._rehearse(unproved, files)
         if not holds:
-            cache.keep_verdict(self._refutation, "it changes the snapshot")
+            self._reuse.refute()
         return holds
-
-    @property
-    def _refutation(self) -> str:
-        """The key of the verdict that, with these files, `migrate` has to start from nothing."""
-        return digest("on top", self.keys.snapshot_key("migrate", self.keys.cluster_key))
 
     def _may_skip_saving(self, route: Route) -> bool:
         """The long way, through every migration, is always saved."""
