@@ -116,10 +116,10 @@ def test_an_agent_with_only_mcp_finds_and_fixes_a_dead_button(desk):
 
 def test_in_the_drill_each_approves_a_request_and_has_one_audit_row(desk):
     mine = f"orch.home={os.environ['ORCH_HOME']}"
-    before = labelled(mine)
+    before = (labelled(mine), counts(desk))
     lines = desk.orch("drill").stdout.splitlines()
     assert lines[-1] == "PASS he-03 collision-drill"
     logs = Path(lines[-2].removeprefix("report ")).with_name("logs")
     assert "a: login, approve-checkout-api; b: login, approve-search-indexer" in (logs / "change.log").read_text()
     assert (logs / "changes-apart.log").read_text().count("select count(*) from audit_events") == 2
-    assert (labelled(mine), counts(desk)) == (before, [2, 0, 5, 0])
+    assert (labelled(mine), counts(desk)) == before
