@@ -52,6 +52,10 @@ class Background:
         if self._cancelled.wait(seconds):
             raise Cancelled
 
+    @property
+    def is_cancelled(self) -> bool:
+        return self._cancelled.is_set()
+
     def cancel(self) -> None:
         self._cancelled.set()
 

@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 
 from orchestrator.core import paths, state
 from orchestrator.core.concurrency import Background, Cancelled
@@ -71,7 +70,14 @@ class Run:
             self.handle.emit("done" if result.status == "passed" else "fail", result.status, name, result.seconds)
 
     def progress(self, phase: str) -> Progress:
-        return partial(self.handle.emit, "progress", phase=phase)
+        """What a step says as it is cut short is not passed on."""
+        background = self.background
+
+        def tell(line: str) -> None:
+            if not background.is_cancelled:
+                self.handle.emit("progress", line, phase)
+
+        return tell
 
     def log(self, phase: str, text: str) -> None:
         """Adds to the phase's evidence."""

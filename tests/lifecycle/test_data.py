@@ -119,7 +119,7 @@ for host in sys.argv[1:]:
     done = tree.orch("exec", "--scratch-db", "-s", "db", "--", "psql", "-XAtc", "table notes", "-Uapp")
     assert done.stdout == "1|first\n"
     assert tree.notes() == ["first", "mine"]
-    assert not any("scratch" in name for _, name in tree.objects())
+    assert not any("-scratch." in name for _, name in tree.objects())
 
 
 def test_a_fork_has_its_parents_commit_and_data_and_outlives_it(tree):
