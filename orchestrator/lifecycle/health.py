@@ -23,7 +23,8 @@ def health(handle: Handle, worktree: Worktree, request: Request, scan: Scan | No
                 message = f"A {unfinished[0].verb} of the data did not finish."
                 raise OrchError("not-ready", message, f"orch up {handle.id}")
         parts.verifier.status.begin()
-        with parts.verifier.warming() as checker:
+        with parts.verifier.checker() as checker:
+            parts.verifier.warm(checker)
             parts.verifier.verify(checker)
 
     return until_settled(Run(handle, request, (PHASES[0], PHASES[-1])), worktree, attempt, scan)

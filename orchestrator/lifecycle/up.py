@@ -42,12 +42,12 @@ class _Up:
         """The phases overlap in three ways, and in no other.
 
         `install` runs beside `prepare-fixture`, whose steps wait for the app's image when they need it. The
-        checks' libraries and browser load while the engine is busy with those two and with `start`. And an app that
-        is slow to load may be started while the seed runs (`early_start`).
+        checks' libraries and browser load while the engine is busy. And an app that is slow to load
+        may be started while the seed runs (`early_start`).
         """
         parts = Components(run, inspect(run, self.worktree, source))
         installing = run.background.spawn(lambda: install(run, parts.images, parts.volumes))
-        with parts.verifier.warming() as checker:
+        with parts.verifier.checker() as checker:
             replace_data = self.replace_data
             if replace_data:
                 installing.result()
@@ -59,7 +59,7 @@ class _Up:
             if has_run_steps and parts.plan.mode == "mount":
                 self._notice_written_files(source)
             tell_slowest(run, parts.steps.seconds)
-            start(run, parts.services, parts.volumes, parts.images)
+            start(run, parts.services, parts.volumes, parts.images, meanwhile=lambda: parts.verifier.warm(checker))
             try:
                 parts.verifier.verify(checker)
             except SchemaBehind as error:

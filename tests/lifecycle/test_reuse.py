@@ -11,7 +11,7 @@ from support.trees import LONG, NOTES, Tree, git
 
 from orchestrator import Environment
 from orchestrator.core import cache
-from orchestrator.lifecycle.data import early_start, schema
+from orchestrator.lifecycle.data import schema
 from orchestrator.lifecycle.data.early_start import EarlyStart
 from orchestrator.plan.keys import CacheKeys
 
@@ -139,13 +139,13 @@ def test_data_that_an_early_app_has_touched_before_the_seed_ended_is_made_again(
         environment.down()
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(EarlyStart, "_key", "staged")
-            cache.keep_verdict("staged", early_start._LATE)
+            cache.keep_verdict("staged", "1")
             tree.write("pause", "4")
             events.clear()
             environment.up()
             assert "Waiting for app" in before_the_start_phase()
             assert tree.sql("select title from books order by id") == ["On rivers", "app"]
-            assert cache.verdict("staged") != early_start._LATE
+            assert cache.verdict("staged") != "1"
         environment.down()
 
 

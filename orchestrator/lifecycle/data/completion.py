@@ -32,11 +32,15 @@ class Completion:
         """Also has the cluster's record name the present files. Ask `is_sound` afterwards, even after a failure."""
         if snapshot.is_exact and not snapshot.remaining:
             return
-        history = History.read(self._runtime, container.id)
-        is_on_top = "migrate" in snapshot.remaining and history.schema_key != self._keys.cluster_key
+        is_on_top = "migrate" in snapshot.remaining and not snapshot.is_exact
         self.services.status.is_answered = is_on_top or bool(snapshot.rehearsal)
         for name in snapshot.remaining:
             self._opened.start(name)
+        if snapshot.remaining:
+            self.services.ready(DATABASE)
+        history = (
+            History.ask(self.steps.run.access) if snapshot.remaining else History.read(self._runtime, container.id)
+        )
         if "migrate" in snapshot.remaining:
             self.migrate(history)
             history = replace(
@@ -45,8 +49,9 @@ class Completion:
         if self._keys.plan.contract.migrate:
             history = history.migrated(self._keys)
         if "seed" in snapshot.remaining:
-            history.write(self._runtime, container.id)
-            self.seed(container, history, beside_app=snapshot.has_plain_seed)
+            if "migrate" in snapshot.remaining:
+                history.write(self._runtime, container.id)
+            self.seed(container, history, snapshot.seed_seconds)
         else:
             replace(history, seed=self._keys.seed_digest).write(self._runtime, container.id)
 
@@ -59,14 +64,14 @@ class Completion:
     def migrate(self, history: History) -> None:
         self._execute(self._open("migrate"), "migrate", history)
 
-    def seed(self, container: Resource, history: History, *, beside_app: bool = False) -> None:
+    def seed(self, container: Resource, history: History, usual_seconds: float | None = None) -> None:
         step = self._open("seed")
-        if beside_app:
-            self.early_start.begin()
+        if usual_seconds:
+            self.early_start.begin(usual_seconds)
         try:
             self._execute(step, "seed", history)
         finally:
-            self._has_raced = not self.early_start.was_harmless()
+            self._has_raced = not self.early_start.end()
         history.seeded(self._keys, self.snapshots.likely_read_by_seed()).write(self._runtime, container.id)
 
     def _open(self, name: str) -> Resource:

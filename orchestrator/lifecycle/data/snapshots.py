@@ -37,8 +37,8 @@ class Snapshot:
     """It was built from these very files, so its record names them."""
     rehearsal: Future[bool] | None = None
     """Says whether `migrate` leaves it as it is. If not, it is of no use."""
-    has_plain_seed: bool = False
-    """When it last ran, the seed wrote to the database alone."""
+    seed_seconds: float | None = None
+    """How long the remaining seed last took, if it then wrote to the database alone."""
 
 
 @dataclass
@@ -63,8 +63,8 @@ class Snapshots:
             self._tell_if_never_saved(stage, self._why_not(stage))
         rehearsal = self.run.background.spawn(partial(self._confirm, route.unproved)) if route.unproved else None
         seeded = self._reuse.last("seed") if "seed" in route.missing else None
-        is_plain = seeded is not None and not cache.verdict(seeded.key)
-        return Snapshot(route.start.layers, route.missing, is_exact=False, rehearsal=rehearsal, has_plain_seed=is_plain)
+        seconds = seeded.seconds if seeded and not cache.verdict(seeded.key) else None
+        return Snapshot(route.start.layers, route.missing, is_exact=False, rehearsal=rehearsal, seed_seconds=seconds)
 
     def likely_read_by_seed(self) -> Collection[str] | None:
         """In an environment it is not watched. Its last snapshot tells, unless a file has come or gone since."""

@@ -47,14 +47,19 @@ class Verifier:
     status: MigrationStatus
 
     @contextmanager
-    def warming(self) -> Iterator[Checker]:
-        """Loads in the background what the checks will need. That touches no service."""
+    def checker(self) -> Iterator[Checker]:
+        """A browser takes longest to load, so that begins at once. It touches no service."""
         plan = self.keys.plan
         with checker_for(self.run.handle, self.run.access, plan.resource_map().urls, plan.real.known()) as checker:
-            self.run.background.spawn(lambda: import_module("psycopg"))
-            self.run.background.spawn(lambda: checker.warm(plan.contract.verify))
-            self.drift.clock_offset.start()
+            if any(check.browser for check in plan.contract.verify):
+                self.warm(checker)
             yield checker
+
+    def warm(self, checker: Checker) -> None:
+        """Loads in the background what the checks will need. Imports hold up other threads, so it suits a wait."""
+        self.run.background.spawn(lambda: import_module("psycopg"))
+        self.run.background.spawn(lambda: checker.warm(self.keys.plan.contract.verify))
+        self.drift.clock_offset.start()
 
     def verify(self, checker: Checker) -> None:
         with self.run.phase(PHASE):
