@@ -38,14 +38,13 @@ class Completion:
             self._opened.start(name)
         if snapshot.remaining:
             self.services.ready(DATABASE)
-        history = (
-            History.ask(self.steps.run.access) if snapshot.remaining else History.read(self._runtime, container.id)
-        )
+            history = History.ask(self.steps.run.access)
+        else:
+            history = History.read(self._runtime, container.id)
         if "migrate" in snapshot.remaining:
             self.migrate(history)
-            history = replace(
-                history, schema=schema.of_cluster(self._runtime, container.id, self._keys.plan.real.credentials)
-            )
+            made = schema.of_cluster(self._runtime, container.id, self._keys.plan.real.credentials)
+            history = replace(history, schema=made)
         if self._keys.plan.contract.migrate:
             history = history.migrated(self._keys)
         if "seed" in snapshot.remaining:
