@@ -103,9 +103,9 @@ def _worktree_to_remove(handle: Handle, owned: Inventory, worktree: Worktree | N
         worktree = adding.existing(handle.here, handle.id)
     if not worktree:
         return None
+    removing.check_removable(worktree)
     if others := sorted(set(environments_of(worktree)) - {handle.id}):
         raise OrchError("ownership-conflict", f"{worktree.path} also backs {others[0]}.", f"orch down {others[0]}")
-    removing.check_removable(worktree)
     if not worktree.path.exists():  # It may have been moved, and would be no worktree without git's record.
         handle.emit(
             "note", f"{worktree.path} is missing, so git goes on listing it. If it is gone: `git worktree prune`."

@@ -42,8 +42,7 @@ class _Up:
         """The phases overlap in three ways, and in no other.
 
         `install` runs beside `prepare-fixture`, whose steps wait for the app's image when they need it. The
-        checks' libraries and browser load while the engine is busy. And an app that is slow to load
-        may be started while the seed runs (`early_start`).
+        checks' libraries and browser load while the engine is busy. And the app may load while the seed runs.
         """
         parts = Components(run, inspect(run, self.worktree, source))
         installing = run.background.spawn(lambda: install(run, parts.images, parts.volumes))

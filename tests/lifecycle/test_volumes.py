@@ -136,6 +136,12 @@ def test_edits_leave_a_bounded_number_of_images(tree, monkeypatch):
         with engine() as api:
             return api.inspect_container(container)["Image"]
 
+    def all_stages():
+        labels = ["orch.cache.kind=stage", f"orch.cache.home={os.environ['ORCH_HOME']}"]
+        with engine() as api:
+            return set(api.images(quiet=True, filters={"label": labels}))
+
+    of_other_tests = all_stages()
     monkeypatch.setattr("orchestrator.lifecycle.images.retention.SPARE_EDITS", 1)
     built(
         tree, f"{DOCKERFILE.replace('slim', 'slim AS first')}FROM python:3.13-slim\nCOPY --from=first /shipped /s", {}
@@ -147,7 +153,7 @@ def test_edits_leave_a_bounded_number_of_images(tree, monkeypatch):
         api.tag(tagged, f"localhost/{tree.id}")
         old, spare, present = map(up, "123")
         left = set(api.images(quiet=True))
-        stages = api.images(filters={"label": ["orch.cache.kind=stage", f"orch.cache.home={os.environ['ORCH_HOME']}"]})
+        stages = all_stages() - of_other_tests
         api.remove_image(f"localhost/{tree.id}")
 
     assert {of_other_branch, tagged, spare, present} <= left
