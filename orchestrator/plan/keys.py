@@ -43,9 +43,8 @@ class CacheKeys:
     @property
     def database_key(self) -> str:
         """Names the database's image."""
-        if build := self.builds.get(DATABASE):
-            return digest(FORMAT, [self.bases[name] for name in build.bases], build.digest)
-        return self.database_base
+        build = self.builds.get(DATABASE)
+        return self._build_key(build) if build else self.database_base
 
     @property
     def database_base(self) -> str:
@@ -56,8 +55,7 @@ class CacheKeys:
     def base_key(self, service: ServicePlan, *, lasting: bool = False) -> str:
         """Names a service's image before the install. A `lasting` key leaves the code to `freshness`."""
         if build := self.builds.get(service.role):
-            bases = [self.bases[name] for name in build.bases]
-            return digest(FORMAT, bases, build.lasting_digest if lasting and service.binds else build.digest)
+            return self._build_key(build, lasting=lasting and bool(service.binds))
         assert service.spec.image
         return self.bases[service.spec.image]
 
@@ -208,6 +206,10 @@ class CacheKeys:
             "checks": digest([to_jsonable_python(check.dump()) for check in contract.verify]),
             "source": selections.watched(self.plan, self.plan.app).digest,
         }
+
+    def _build_key(self, build: ImageBuild, *, lasting: bool = False) -> str:
+        bases = [self.bases[name] for name in build.bases]
+        return digest(FORMAT, bases, build.lasting_digest if lasting else build.digest)
 
     def _setting(self, step: Step) -> list[object]:
         app = self.plan.app

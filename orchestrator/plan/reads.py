@@ -18,7 +18,7 @@ _DIFFERS_ON_TOP = re.compile(
 )
 """Django leaves content types and permissions after each run, and reorders for the next two. A new enum value cannot
 be used in the transaction that adds it, and from nothing that may hold every migration."""
-_VERSIONED = re.compile(r"(?P<series>(?:.*/)?)(?P<rest>V?\d.*)")
+_VERSIONED = re.compile(r"(?P<series>(?:.*/)?)V?\d")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Reads:
 
     def why_not_start(self, changed: Collection[str], migrations: Mapping[str, str], read: calls.Read) -> str | None:
         """Why `migrate` may not start from this snapshot. `read` gives nothing for a file that has gone."""
-        if altered := [name for name, content in self.migrations.items() if migrations.get(name) != content]:
+        if altered := edited(self.migrations, migrations):
             return f"{paths.summary(altered, 3)} was edited or removed"
         added = sorted(migrations.keys() - self.migrations.keys())
         if needed := [name for name in changed if name not in migrations and self._may_need(name, read)]:

@@ -80,8 +80,10 @@ class History:
     def has_present_seed(self, keys: CacheKeys) -> bool:
         seed = keys.plan.contract.seed
         known = self.seed_sources
-        if self.seed in (keys.seed_digest, UNKNOWN) or not seed or known is None:
-            return self.seed in (keys.seed_digest, UNKNOWN)
+        if self.seed in (keys.seed_digest, UNKNOWN):
+            return True
+        if not seed or known is None:
+            return False
         manifest = keys.plan.source.manifest
         has_new_data = not known.keys() >= set(reads.globbed(known, manifest))
         return self.seed_command == digest(seed.run) and not (has_new_data or reads.edited(known, manifest))

@@ -13,6 +13,7 @@ from orchestrator.lifecycle.data.steps import PHASE, Steps
 from orchestrator.lifecycle.phases import migrations
 from orchestrator.lifecycle.run import PlanAgain, Run
 from orchestrator.lifecycle.services import specs
+from orchestrator.plan import reads
 from orchestrator.plan.keys import CacheKeys
 from orchestrator.runtime import labels
 from orchestrator.runtime.cached_layers import are_whole
@@ -157,8 +158,7 @@ class Fixture:
         )
 
     def _migrate(self, history: History) -> None:
-        altered = [name for name, content in history.migrations.items() if self.keys.migrations.get(name) != content]
-        if altered:
+        if altered := reads.edited(history.migrations, self.keys.migrations):
             self.run.note(f"These migrations were edited or removed after they were applied: {paths.summary(altered)}.")
         try:
             self.completion.migrate(history)
