@@ -103,13 +103,30 @@ unpack_from_sid() {
     mv "$folder.partial" "$folder"
 }
 
-# Docker 28 or later, which uses the machine's runc, buildx and Podman.
+# Makes .tools/NAME an environment of the conda-forge packages that follow.
+unpack_from_conda() {
+    micromamba create --yes --quiet --prefix "$PWD/.tools/$1" --override-channels --channel conda-forge "${@:2}"
+}
+
+# Debian has neither Kubernetes' servers nor CoreDNS.
+need_kubernetes() {
+    unpack_from_sid kubernetes download containerd etcd-server containernetworking-plugins docker-registry catatonit
+    [[ -d .tools/kubernetes && ! -x .tools/kubernetes/conda/bin/kubelet ]] || return 0
+    has micromamba || {
+        echo "Without micromamba there is no Kubernetes, so its tests will fail." >&2
+        return
+    }
+    unpack_from_conda kubernetes/conda kubernetes-{server,node,client}=1.34 coredns
+}
+
+# Docker 28 or later, which uses the machine's runc, buildx, Podman and Kubernetes.
 need_other_engines() {
-    ! has apt-get || need_programs runc:runc
+    ! has apt-get || need_programs runc:runc nft:nftables curl:curl
     unpack_from_sid docker download docker.io containerd tini-static
     unpack_from_sid buildx download docker-buildx
     unpack_from_sid podman install --download-only --no-install-recommends \
         podman netavark aardvark-dns conmon runc catatonit nftables
+    need_kubernetes
     rm -rf .tools/sid
 }
 
@@ -123,6 +140,6 @@ need_compose() {
         return
     fi
     has micromamba || fail "The tests need Compose v2 or later. Install it, or install micromamba, which can get it."
-    micromamba create --yes --quiet --prefix "$PWD/.tools/compose" --override-channels --channel conda-forge docker-compose
+    unpack_from_conda compose docker-compose
     hash -r
 }

@@ -1,0 +1,23 @@
+# All that orch needs in a namespace. Bind it to each user or service account that runs orch there:
+#     kubectl apply --namespace NAMESPACE --filename role.yml
+#     kubectl create rolebinding orch --namespace NAMESPACE --role orch --user USER
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: orch
+rules:
+  - apiGroups: [""]
+    resources: [pods, services, secrets, configmaps, persistentvolumeclaims]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/exec, pods/attach, pods/portforward]
+    verbs: [get, create]
+  - apiGroups: [""]
+    resources: [pods/log, events, resourcequotas]
+    verbs: [get, list]
