@@ -9,15 +9,15 @@ import signal
 from pathlib import Path
 
 from support.cluster import Cluster
-from support.cluster.layout import ENFORCER_SOCKET
+from support.cluster.layout import ENFORCER_SOCKET, KUBECTL
 
 
 def exports(cluster):
     lines = [f"export {name}={shlex.quote(value)}" for name, value in cluster.variables.items()]
     lines += [f"export ORCH_TEST_CLUSTER={shlex.quote(str(cluster.folder))}"]
     functions = {
-        "kubectl": shlex.join([cluster.kubectl_command[0], cluster.kubectl_command[2]]) + ' "$@"',
-        "admin": shlex.join(cluster.kubectl_command) + ' "$@"',
+        "kubectl": f'{shlex.quote(str(KUBECTL))} --cache-dir="$ORCH_TEST_CLUSTER/kubectl" "$@"',
+        "admin": f'{shlex.join(cluster.kubectl_command)} "$@"',
         "policies": f'curl -fs -o /dev/null --unix-socket "$ORCH_TEST_CLUSTER/{ENFORCER_SOCKET}" -X PUT "enforcer/$1"',
     }
     lines += ["# kubectl has orch's rights, and admin is kubectl with all. policies takes `on` or `off`."]

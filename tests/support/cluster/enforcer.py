@@ -7,13 +7,13 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 import traceback
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from socketserver import ThreadingUnixStreamServer
-from threading import Condition, Thread
 
 import requests
 
@@ -36,7 +36,7 @@ class Enforcer:
     def __init__(self, pki, control_plane_pid):
         self._pki = pki
         self._networks = {node: layout.network_of(node, control_plane_pid) for node in layout.NODES}
-        self._changed = Condition()
+        self._changed = threading.Condition()
         self._objects = {kind: {} for kind in PATHS}
         self._sandboxes = {}
         self._inputs = None
@@ -150,10 +150,17 @@ def _pod(sandbox):
     return policies.Pod(sandbox.address, sandbox.node, pod["metadata"]["namespace"], _labels(pod), ports)
 
 
+def _give_up(failure):
+    """Then no pod starts. To go on without a watch would leave old rules in force, unnoticed."""
+    traceback.print_exception(failure.exc_value)
+    os._exit(1)
+
+
 def main(folder, control_plane_pid):
+    threading.excepthook = _give_up
     enforcer = Enforcer(Path(folder, "pki"), control_plane_pid)
     for kind in PATHS:
-        Thread(target=enforcer.follow, args=(kind,), daemon=True).start()
+        threading.Thread(target=enforcer.follow, args=(kind,), daemon=True).start()
     os.chdir(folder)  # A socket's path must be short.
     ThreadingUnixStreamServer.request_queue_size = 256
     with ThreadingUnixStreamServer(layout.ENFORCER_SOCKET, Handler) as server:

@@ -34,9 +34,8 @@ def matches(selector, labels):
 def _holds(term, labels):
     value = labels.get(term["key"])
     listed = value in term.get("values", [])
-    return {"In": listed, "NotIn": not listed, "Exists": value is not None, "DoesNotExist": value is None}[
-        term["operator"]
-    ]
+    outcomes = {"In": listed, "NotIn": not listed, "Exists": value is not None, "DoesNotExist": value is None}
+    return outcomes[term["operator"]]
 
 
 def _chain(direction, node, policies, pods, namespaces):
