@@ -23,7 +23,7 @@ def print_ready(receipt: Receipt, as_json: bool) -> None:
         click.echo(f"{role} {url}")
     click.echo(f"{click.style('PASS', fg='green', bold=True)} {receipt.name} environment-ready")
     click.echo(f"environment={receipt.environment_id} userPathReady=true")
-    click.echo(f"isolation=verified cleanupScope={receipt.cleanup.scope}")
+    click.echo(f"isolation={receipt.isolation} cleanupScope={receipt.cleanup.scope}")
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:

@@ -35,6 +35,7 @@ Code = Literal[
     "cleanup-incomplete",
     "restore-failed",
     "task-failed",
+    "no-room",
     "interrupted",
 ]
 
@@ -57,6 +58,7 @@ _BY_EXIT_CODE: dict[int, list[Code]] = {
     18: ["cleanup-incomplete"],
     19: ["restore-failed"],
     20: ["task-failed"],
+    21: ["no-room"],
     130: ["interrupted"],
 }
 EXIT_CODES = {code: number for number, codes in _BY_EXIT_CODE.items() for code in codes}

@@ -115,6 +115,8 @@ class Receipt(Record):
     status: Status = "failed"
     """`blocked` means that this machine lacks something, so the app was not judged."""
     user_path_ready: bool = False
+    isolation: Literal["verified", "unenforced"] | None = None
+    """`unenforced` means that a cluster lets strangers in, and that the settings accept it."""
     engine: str | None = None
     worktree: Checkout | None = None
     inputs: dict[str, str | dict[str, str] | None] = field(default_factory=dict)

@@ -58,6 +58,8 @@ class EnvironmentRecord(Record):
     engine: Json = field(default_factory=dict)
     """The address of its runtime."""
     engine_identity: str = ""
+    build_engine: Json = field(default_factory=dict)
+    """For one on a cluster: the address of an engine on which a run may have left something."""
     worktree: str = ""
     path: str = ""
     git_dir: str = ""

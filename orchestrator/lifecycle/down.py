@@ -13,7 +13,9 @@ from orchestrator.core.receipt import Cleanup, Receipt, Target
 from orchestrator.core.records import Record
 from orchestrator.core.roles import WORKSPACE
 from orchestrator.git.worktree import Worktree
+from orchestrator.lifecycle import build_engine
 from orchestrator.runtime import destroy
+from orchestrator.runtime.errors import StorageUnreachable
 from orchestrator.runtime.handle import Handle
 from orchestrator.runtime.inventory import Inventory
 
@@ -59,6 +61,7 @@ def down(handle: Handle, *, with_worktree: bool = False, dry_run: bool = False) 
         if doomed:
             result.saved += _save_ignored(handle, owned, doomed)
             destroy.remove_worktree(checkout[0], doomed)  # It looks again first, while a refusal still costs no data.
+        build_engine.clear(handle)
         removal.carry_out("container")
         result.saved += _save_copy(handle, owned)
         for target in mount_points:
@@ -126,7 +129,11 @@ def _save_copy(handle: Handle, owned: Inventory) -> list[str]:
     from orchestrator.lifecycle.volumes import workspace
     from orchestrator.runtime.provisioner import Provisioner
 
-    found = workspace.save_all(Provisioner.of(handle, owned), volume, lambda text: handle.emit("note", text))
+    try:
+        found = workspace.save_all(Provisioner.of(handle, owned), volume, lambda text: handle.emit("note", text))
+    except StorageUnreachable as error:
+        handle.emit("note", f"Any files that were changed inside the copy could not be saved. {error.message}")
+        return []
     return sorted([*found.made, *found.edited])
 
 

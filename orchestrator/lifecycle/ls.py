@@ -17,7 +17,7 @@ from orchestrator.core.state import StateFolder
 from orchestrator.git.listing import read_line, whereabouts
 from orchestrator.git.place import Place
 from orchestrator.git.unsaved import changed_count
-from orchestrator.runtime import inventory
+from orchestrator.runtime import endpoints, inventory
 from orchestrator.runtime.endpoints import Endpoint, connect, remembered
 from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.inventory import Inventory
@@ -66,8 +66,8 @@ def listing(here: Place | None, runtime_at: Callable[[Endpoint], Runtime]) -> li
     """It asks each engine three times, however many there are, and leaves `unsaved` out, which would start git."""
     owner = {"repository": here.repository} if here else {"host": host_key()}
     records = {each: each.recall() for each in StateFolder.every(here.repository if here else "*")}
-    current = Endpoint.current()
-    endpoints = {each.url: each for each in (remembered(record.engine) for record in records.values()) if each}
+    current = endpoints.current()
+    known = {each.url: each for each in (remembered(record.engine) for record in records.values()) if each}
 
     def on(endpoint: Endpoint) -> list[Listed]:
         try:
@@ -82,7 +82,7 @@ def listing(here: Place | None, runtime_at: Callable[[Endpoint], Runtime]) -> li
             ]
         return [Listed(_summary(owned, endpoint, here), _folder(owned), endpoint, owned) for owned in found]
 
-    return [each for found in concurrency.each(on, (endpoints | {current.url: current}).values()) for each in found]
+    return [each for found in concurrency.each(on, (known | {current.url: current}).values()) for each in found]
 
 
 def _folder(owned: Inventory) -> StateFolder:

@@ -6,6 +6,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
+from dataclasses import replace
 
 from orchestrator.core import paths, state
 from orchestrator.core.concurrency import Background, Cancelled
@@ -16,15 +18,17 @@ from orchestrator.core.receipt import Receipt, Result
 from orchestrator.core.roles import BUILDER
 from orchestrator.git.source import Scan, Source, SourceMoved
 from orchestrator.git.worktree import Worktree
+from orchestrator.lifecycle import build_engine
 from orchestrator.lifecycle.causes import name_cause
 from orchestrator.lifecycle.request import Request
 from orchestrator.runtime.access import Access
 from orchestrator.runtime.handle import Handle
+from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.inventory import Inventory
 from orchestrator.runtime.provisioner import Provisioner
 
 ATTEMPTS = 12
-_MACHINE_AT_FAULT = ("runtime-missing", "browser-missing", "engine-unreachable", "disk-full")
+_MACHINE_AT_FAULT = ("runtime-missing", "browser-missing", "engine-unreachable", "disk-full", "no-room")
 _NOT_ABOUT_THE_ENVIRONMENT = ("ownership-conflict", "unsafe-target", "usage", "not-found", "invalid-contract")
 
 
@@ -50,7 +54,17 @@ class Run:
         self.withheld: list[str] = []
         """The variables for which a cached step has stand-ins."""
         self.is_interrupted = False
+        self.builds_for_cluster = False
         self._logs: dict[str, list[str]] = defaultdict(list)
+
+    def building_on(self, engine: Runtime) -> "Run":
+        """Its part on the engine that builds for a cluster. That has the same receipt, logs and threads."""
+        part = copy(self)
+        part.handle = replace(self.handle, runtime=engine)
+        part.runtime = engine
+        part.access = Access(engine, lambda: part.provisioner.inventory if part.provisioner else Inventory())
+        part.builds_for_cluster = True
+        return part
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -97,6 +111,7 @@ class Run:
         self.background.cancel()
         for patience in (0.5, 5, 5):  # A thread may be in the middle of making something, or wait on a step.
             settled = self.background.settle(patience)
+            build_engine.clear(self.handle)
             if self.provisioner:
                 left = self.provisioner.leftovers()
                 self.provisioner.tidy(
@@ -109,6 +124,7 @@ class Run:
 
     def note_idle(self) -> None:
         if self.provisioner:
+            build_engine.clear(self.handle)
             with self.folder.updating() as record:
                 record.busy = False
 

@@ -35,10 +35,11 @@ class StepRunner:
         network: str = "none",
         mounts: Sequence[Mount] = (),
         files: IO[bytes] | None = None,
+        user: str = "",
     ) -> Resource:
         """The container is removed with the run's other leftovers."""
         container = self.provisioner.container(
-            step_role(name), ContainerSpec(image, IDLE, network=network, mounts=mounts)
+            step_role(name), ContainerSpec(image, IDLE, user=user, network=network, mounts=mounts)
         )
         if files:
             self.run.runtime.put(container.id, "/", files)

@@ -1,8 +1,10 @@
 """`stop`. The caller holds the lock."""
 
 from orchestrator.core import state
+from orchestrator.core.roles import STORAGE
 from orchestrator.lifecycle.data import upgrade
 from orchestrator.lifecycle.services import pausing
+from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.handle import Handle
 from orchestrator.runtime.provisioner import Provisioner
 
@@ -13,6 +15,8 @@ def stop(handle: Handle) -> list[str]:
     handle.folder.check()
     provisioner.tidy()
     stopped = pausing.halt(provisioner)
+    if isinstance(handle.runtime, Cluster) and (storage := provisioner.get("volume", STORAGE)):
+        handle.runtime.rest(storage.id)
     for note in upgrade.to_volumes(provisioner):  # A stopped container is one that a prune would take.
         handle.emit("note", note)
     if receipt := state.read_json(handle.folder.receipt):

@@ -87,13 +87,14 @@ class Access:
         host, published = self.published(role, port)
         if self._runtime.loopback_is_ours:
             return host, published
-        facts = self.service(role).facts
+        service = self.service(role)
+        facts = service.facts
         assert facts
         inside = port or facts.ports[0][0]
         with self._lock:
             if (role, inside) not in self._tunnels:
                 self._tunnels[role, inside] = self._runtime.tunnel(
-                    self._relay_container, facts.hosts[0], inside, published
+                    service.name, inside, published, self._relay_container, facts.hosts[0]
                 )
             return "127.0.0.1", self._tunnels[role, inside].port
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from orchestrator.core import concurrency, settings
 from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import Target
+from orchestrator.core.roles import STORAGE
 from orchestrator.git.worktree import Worktree
 from orchestrator.runtime.errors import RemovalInProgress
 from orchestrator.runtime.handle import Handle
@@ -43,7 +44,7 @@ class Removal:
 
     def carry_out(self, *kinds: Kind) -> None:
         """Removes the objects of these kinds (default: all). What a stranger uses is kept, with the reason."""
-        for stage in range(3):
+        for stage in range(4):
             chosen = [pair for pair in self._plan if _stage(pair[0]) == stage and (not kinds or pair[0].kind in kinds)]
             concurrency.each(lambda pair: self._remove(*pair), chosen)
 
@@ -234,6 +235,8 @@ def _stage(resource: Resource) -> int:
     """Containers go first. A dataset's record goes before its content, so that half of one is never taken for whole."""
     if resource.kind == "container":
         return 0
+    if resource.role == STORAGE:
+        return 3
     return 1 if resource.kind == "network" or resource.role.startswith(record_role(Dataset)) else 2
 
 

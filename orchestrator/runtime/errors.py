@@ -42,6 +42,10 @@ class ExecutableNotFound(Refusal):
     """The image lacks the program that the container starts with."""
 
 
+class StorageUnreachable(OrchError):
+    """An environment's volumes are where nothing can get at them for now."""
+
+
 def disk_full(action: str, output: str) -> OrchError | None:
     if "no space left on device" not in output.lower():
         return None

@@ -86,6 +86,10 @@ class Runtime(ABC):
     def save_image(self, container: str, tag: str, labels: Mapping[str, str]) -> None:
         """Makes an image of a container's files, with the command of its own image."""
 
+    @abstractmethod
+    def export_image(self, reference: str) -> Iterator[bytes]:
+        """A tar, as `docker save` writes it."""
+
     # Networks and volumes
 
     @abstractmethod
@@ -94,7 +98,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def subnets(self, network: str | None = None) -> list[IPv4Network]:
-        """Those of one network, or of all."""
+        """The addresses of one network, or of all. Where networks are not cut from ranges, those of its steps."""
 
     @abstractmethod
     def attach(self, container: str, network: str, hosts: Sequence[str] = ()) -> None: ...
@@ -151,8 +155,8 @@ class Runtime(ABC):
         """Ends those that carry `tag`, whoever runs them."""
 
     @abstractmethod
-    def tunnel(self, via: Callable[[], str], host: str, port: int, prefer: int) -> Tunnel:
-        """Listens on our 127.0.0.1, for a port as the container `via()` sees it."""
+    def tunnel(self, name: str, port: int, prefer: int, via: Callable[[], str], host: str) -> Tunnel:
+        """Listens on our 127.0.0.1, for a port of whichever container has that name. `via()` knows it as `host`."""
 
     # A container's files. It need not be running.
 
@@ -216,6 +220,12 @@ class Runtime(ABC):
         streams = {1: bytearray(), 2: bytearray()}
         output = self.execute(container, argv, lambda stream, piece: streams[stream].extend(piece), **options)
         return replace(output, text=streams[2].decode(errors="replace")), streams[1].decode(errors="replace")
+
+    def copy_volumes(self, source: "Runtime", reader: str, writer: str, folder: str) -> None:
+        """Copies the volumes that one container has directly in a folder to the empty ones that another has there."""
+        with source.get(reader, folder) as tar:
+            assert tar
+            self.put(writer, "/", tar)
 
     def read_file(self, container: str, path: str) -> bytes | None:
         import tarfile

@@ -128,6 +128,15 @@ def find(runtime: Runtime, kinds: tuple[Kind, ...] = KINDS, host: str | None = N
     return [Inventory(tuple(resources)) for resources in found if resources]
 
 
+def with_lifetime(runtime: Runtime) -> list[Inventory]:
+    """Anyone's environments that were given one."""
+    grouped: dict[str, list[Resource]] = defaultdict(list)
+    for entry in (each for kind in KINDS for each in runtime.search(kind, [labels.FORMAT, labels.EXPIRES])):
+        if resource := Resource.parse(entry):
+            grouped[resource.owner.name("")].append(resource)
+    return [Inventory(tuple(resources)) for resources in grouped.values()]
+
+
 def _host_keys(runtime: Runtime, owners: set[Owner]) -> set[str]:
     """Release 0.1.0 kept no list. An environment on record here, and on this very machine, tells one more."""
     known = identity.host_keys()

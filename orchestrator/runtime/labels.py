@@ -13,6 +13,7 @@ from orchestrator.core.roles import object_name
 FORMAT = "orch.format"
 VERSION = "1"
 ROLE = "orch.role"
+EXPIRES = "orch.expires"
 SERVICE = "orch.service"
 MOUNT_POINT = "orch.mount-point"
 """On a volume: the folder that was made in the worktree to mount it on."""
@@ -54,12 +55,14 @@ class Owner:
     created: str
     purpose: str
     """`work`, or `aside` for one that runs on a copy beside the worktree's own environment."""
+    expires: str = ""
+    """When anyone's `gc` may take it, if it was given a lifetime."""
 
     def name(self, role: str) -> str:
         return object_name(self.environment, self.repository, role)
 
     def labels(self, role: str) -> dict[str, str]:
-        return {FORMAT: VERSION, ROLE: role, **{_key(name): value for name, value in asdict(self).items()}}
+        return {FORMAT: VERSION, ROLE: role, **{_key(name): value for name, value in asdict(self).items() if value}}
 
     @classmethod
     def read(cls, name: str, labels: Labels | None) -> "Owner | None":
@@ -69,7 +72,8 @@ class Owner:
         """
         labels = labels or {}
         values = {each.name: labels.get(_key(each.name), "") for each in fields(cls)}
-        if labels.get(FORMAT) != VERSION or ROLE not in labels or not all(values.values()):
+        is_whole = all(value for name, value in values.items() if name != "expires")
+        if labels.get(FORMAT) != VERSION or ROLE not in labels or not is_whole:
             return None
         owner = cls(**values)
         return owner if name == owner.name(labels[ROLE]) else None

@@ -9,14 +9,25 @@ from itertools import islice
 
 from orchestrator.core import concurrency, locks
 from orchestrator.core.errors import OrchError
-from orchestrator.core.roles import BUILDER, DATA_PREFIX, DATABASE, NETWORK, SCRATCH_PREFIX, SEALED, STEP_PREFIX
+from orchestrator.core.roles import (
+    BUILDER,
+    DATA_PREFIX,
+    DATABASE,
+    NETWORK,
+    SCRATCH_PREFIX,
+    SEALED,
+    STEP_PREFIX,
+    STORAGE,
+)
 from orchestrator.core.settings import Settings, settings_path
 from orchestrator.plan.variables import EXEC_ROLE, Credentials
-from orchestrator.runtime import destroy, labels, subnets
+from orchestrator.runtime import destroy, labels, own_files, subnets
 from orchestrator.runtime.access import RUN_TAG
 from orchestrator.runtime.cached_images import CachedImage
+from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.errors import NameInUse, SubnetOverlap
 from orchestrator.runtime.handle import Handle
+from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.inventory import Inventory, Resource
 from orchestrator.runtime.labels import CacheEntry, Owner, ServiceFacts
 from orchestrator.runtime.specs import ContainerSpec, Mount, Stack
@@ -25,7 +36,8 @@ from orchestrator.runtime.states import ContainerState, Entry, Kind
 _SUBNET_TRIES = 64
 _END_SESSIONS = """
 DO $$ BEGIN
-    WHILE (SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE client_addr << '{subnet}') > 0 LOOP
+    WHILE (SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
+            WHERE client_addr <<= ANY ('{{{subnets}}}')) > 0 LOOP
         PERFORM pg_sleep(0.02), pg_stat_clear_snapshot();
     END LOOP;
 END $$
@@ -131,6 +143,11 @@ class Provisioner:
             f"Run `orch gc`, or name another range under `subnets` in {settings_path()}.",
         )
 
+    def storage(self, cluster: Cluster, tools: str) -> None:
+        """Comes before any other volume."""
+        self._guard()
+        self._keep(self._ours(cluster.provide_storage(self.owner.name(STORAGE), self.owner.labels(STORAGE), tools)))
+
     def is_attached(self, state: ContainerState) -> bool:
         network = self._resources["network", NETWORK]
         return network.name in state.links and state.links[network.name].network_id in ("", network.id)
@@ -145,6 +162,9 @@ class Provisioner:
     @contextmanager
     def reader(self, mounts: Sequence[Mount], image: str | None = None) -> Iterator[str]:
         """A container that is never started, through which to read and write volumes."""
+        if isinstance(self.runtime, Cluster):
+            yield self.runtime.view(mounts, image)
+            return
         spec = ContainerSpec(image or self._empty_image(), command=["none"], mounts=mounts)
         container = self.container(step_role("read"), spec)
         try:
@@ -161,11 +181,19 @@ class Provisioner:
 
     def stop(self, containers: Iterable[Resource | None]) -> None:
         def stop(container: Resource) -> None:
-            self.runtime.stop(container.id)
+            self.end_process(container)
             if container.state != "created":
                 self._keep(replace(container, state="exited"))
 
         concurrency.each(stop, filter(None, containers))
+
+    def end_process(self, container: Resource) -> None:
+        """Where that would lose the files outside its volumes, they are saved first."""
+        is_at_risk = isinstance(self.runtime, Cluster) and container.role != DATABASE
+        state = self.runtime.container(container.id) if is_at_risk else None
+        if state and (saved := own_files.save(self.handle, container.role, state)):
+            self.handle.emit("note", saved)
+        self.runtime.stop(container.id)
 
     def remove(self, resources: Iterable[Resource | None], *, routine: bool = False) -> None:
         chosen = [resource for resource in resources if resource]
@@ -190,9 +218,8 @@ class Provisioner:
         for container in self.inventory.of("container") if sealed in leftovers else ():
             state = None if container in leftovers else self.runtime.container(container.id)
             if state and sealed and sealed.name in state.links:
-                address = state.links[sealed.name].address
-                if container.role == DATABASE and state.status == "running" and address:
-                    self._end_sessions(state, address.network)
+                if container.role == DATABASE and state.status == "running":
+                    self._end_sessions(state, self.runtime.subnets(sealed.id))
                 self.runtime.detach(container.id, sealed.id if state.is_alive else sealed.name)
         self.remove(leftovers, routine=True)
 
@@ -200,11 +227,11 @@ class Provisioner:
         running = [state.id for state in self.states().values() if state.status == "running"]
         concurrency.each(lambda id: self.runtime.end_commands(id, RUN_TAG), running)
 
-    def _end_sessions(self, database: ContainerState, subnet: IPv4Network) -> None:
+    def _end_sessions(self, database: ContainerState, subnets: Sequence[IPv4Network]) -> None:
         """A step's statement outlives its client, with its locks, and might yet commit."""
         password = Credentials.of(database.spec.variables).password
         login = {"PGUSER": EXEC_ROLE, "PGDATABASE": "postgres", "PGPASSWORD": password}
-        argv = ["psql", "-Xc", _END_SESSIONS.format(subnet=subnet)]
+        argv = ["psql", "-Xc", _END_SESSIONS.format(subnets=",".join(map(str, subnets)))]
         self.runtime.capture(database.id, argv, variables=login, timeout=30)
 
     def _subnets(self, name: str, hosts: int) -> Iterator[IPv4Network]:
@@ -224,12 +251,24 @@ class Provisioner:
 
     def _ours(self, entry: Entry) -> Resource:
         resource = Resource.parse(entry)
+        if resource:
+            refuse_other_machine(self.runtime, resource.owner, self.owner.repository)
         if resource and resource.owner.name("") == self.owner.name(""):
             return resource
         raise OrchError(
             "ownership-conflict",
             f"A {entry.kind} called {entry.name} exists, and does not belong to this environment.",
             "Rename or remove it yourself, or choose another ID.",
+        )
+
+
+def refuse_other_machine(runtime: Runtime, owner: Owner, repository: str) -> None:
+    """No lock reaches from one machine to another. So on a cluster an ID is theirs who first claimed it."""
+    if isinstance(runtime, Cluster) and not (owner.repository == repository and labels.is_ours(owner.host, owner.home)):
+        raise OrchError(
+            "ownership-conflict",
+            f"The ID {owner.environment} is in use at {runtime.url}, by another clone or machine ({owner.path}).",
+            "Choose another ID.",
         )
 
 

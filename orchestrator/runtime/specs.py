@@ -1,6 +1,6 @@
 """What a runtime is asked to make."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Literal, TypedDict
 
@@ -48,6 +48,8 @@ class ContainerSpec:
     shm_bytes: int = 0
     stop_signal: str = ""
     stop_seconds: int = 0
+    secrets: Collection[str] = ()
+    """Values that its command may hold."""
     options: "Service | Database | None" = None
     """The contract's limits and further options."""
     original: object = None

@@ -43,7 +43,7 @@ class Entry:
     name: str
     labels: Mapping[str, str]
     status: str = ""
-    """Of a container: `created`, `running`, `paused`, `restarting`, `exited` or `dead`."""
+    """Of a container: `created`, `running`, `paused`, `restarting`, `exited`, `dead`, or `lost` with its node."""
     image: str = ""
 
 

@@ -28,6 +28,7 @@ from orchestrator.git.run import git
 from orchestrator.git.worktree import Worktree
 from orchestrator.plan import builds, dockerfile
 from orchestrator.runtime import endpoints, subnets
+from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.docker import standins
 from orchestrator.runtime.interface import Runtime
 from orchestrator.upkeep import gc
@@ -37,6 +38,8 @@ LOW_DISK = 5 * 10**9
 FULL_DISK = 5 * 10**8
 FEW_SUBNETS = 10
 _PROXY_PORTS = {"http": 80, "https": 443}
+_OF_AN_ENGINE = ("storage", "loopback", "engine-disk", "subnets")
+_OF_A_CLUSTER = ("rights", "registry", "build-engine")
 _HOSTS = 9
 """The addresses that the smallest environment asks for."""
 
@@ -63,7 +66,8 @@ def examine(folder: Path | None = None) -> Diagnosis:
     """Runs every check, whichever fail."""
     machine = _Machine(folder or Path.cwd())
     with closing(machine):
-        found = [finding for name, check in machine.checks().items() if (finding := _run(name, check))]
+        findings = [_run("engine", machine.reach), *(_run(name, check) for name, check in machine.checks().items())]
+    found = list(filter(None, findings))
     statuses = {finding.status for finding in found}
     if "failed" in statuses:
         return Diagnosis("failed", found)
@@ -108,8 +112,11 @@ class _Machine:
         self._needs_compose = False
 
     def checks(self) -> dict[str, _Check]:
-        return {
-            "engine": self._reach,
+        """Those that follow `reach`."""
+        every: dict[str, _Check] = {
+            "rights": self._rights,
+            "registry": lambda: f"{self._cluster.check_registry()} answers.",
+            "build-engine": self._build_engine,
             "storage": self._storage,
             "loopback": self._loopback,
             "engine-disk": self._engine_disk,
@@ -125,6 +132,8 @@ class _Machine:
             "subnets": self._subnets,
             "leftovers": self._leftovers,
         }
+        passed_over = _OF_AN_ENGINE if isinstance(self._reached, Cluster) else _OF_A_CLUSTER
+        return {name: check for name, check in every.items() if name not in passed_over}
 
     def close(self) -> None:
         if self._reached:
@@ -149,11 +158,30 @@ class _Machine:
             return Worktree.at(self._folder).path
         return self._folder
 
-    def _reach(self) -> str:
+    def reach(self) -> str:
         with closing(endpoints.connect()) as runtime:
             version = runtime.info.version
         self._reached = runtime
         return f"Version {version} at {runtime.url}."
+
+    @property
+    def _cluster(self) -> Cluster:
+        assert isinstance(self._reached, Cluster)
+        return self._reached
+
+    def _rights(self) -> str:
+        if missing := self._cluster.missing_rights():
+            message = f"In this namespace you may not {summary(missing, 6)}."
+            raise OrchError(
+                "engine-failed", message, "Ask for the Role in orch's compose-templates/kubernetes/role.yml."
+            )
+        return "You have all that orch needs in the namespace."
+
+    def _build_engine(self) -> str | _Warning:
+        url = self._cluster.build_engine.url
+        if self._cluster.can_build:
+            return f"{url} builds what the registry lacks."
+        return _Warning(f"No engine answers at {url}, so only what the registry has can be used.", "Start Docker.")
 
     def _storage(self) -> str | _Warning:
         driver = self._engine.info.storage
@@ -251,7 +279,8 @@ class _Machine:
         mapping = self._known.images
         names = sorted(set(_image_names(self._contract, self._root) if self._contract else standins.DEFAULTS))
         real = {name: mapping.get(name, name) for name in names}
-        absent = [name for name in names if not engine.image(real[name])]
+        stores = [engine, engine.build_engine] if isinstance(engine, Cluster) and engine.can_build else [engine]
+        absent = [name for name in names if not any(store.image(real[name]) for store in stores)]
         if not absent:
             return ", ".join(name if real[name] == name else f"{name} (as {real[name]})" for name in names) + "."
         buildable = [name for name in absent if name in standins.recipes()]

@@ -1,16 +1,16 @@
-"""Finds the environments that have lost their worktree, and what killed runs have left in the others."""
+"""Finds the environments that have lost their worktree or outlived their lifetime, and what killed runs have left."""
 
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from orchestrator.core import locks, state
+from orchestrator.core import locks, records, state
 from orchestrator.core.events import Listener
 from orchestrator.core.paths import summary
 from orchestrator.git.listing import Whereabouts, whereabouts
 from orchestrator.lifecycle.down import down
 from orchestrator.lifecycle.stop import stop
-from orchestrator.runtime import endpoints
+from orchestrator.runtime import destroy, endpoints, inventory
 from orchestrator.runtime.handle import Handle
 from orchestrator.runtime.inventory import Inventory
 from orchestrator.runtime.provisioner import Provisioner
@@ -43,17 +43,21 @@ def _handles(survey: Survey, listener: Listener) -> Iterator[tuple[Handle, Inven
     """Every environment, and every state folder whose engine answers and has nothing for it."""
     folders = dict.fromkeys(state_folders())
     for runtime, inventories in survey.inventories.items():
-        for owned in inventories:
+        expired = [each for each in inventory.with_lifetime(runtime) if _has_expired(each) and not is_ours(each)]
+        for owned in (*inventories, *expired):
             handle = Handle(owned.owner.environment, owned.owner.repository, runtime, None, listener)
             folders.pop(handle.folder, None)
             yield handle, owned
     for folder in folders:
         endpoint = endpoints.remembered(folder.recall().engine)
-        if made_on := survey.runtimes.get(endpoint or endpoints.Endpoint.current()):
+        if made_on := survey.runtimes.get(endpoint or endpoints.current()):
             yield Handle(folder.environment, folder.repository, made_on, None, listener), Inventory()
 
 
 def _judge(handle: Handle, owned: Inventory, *, missing: bool) -> Item | None:
+    if _has_expired(owned):
+        reason = f"its lifetime ended at {owned.owner.expires}"
+        return Item("environment", handle.id, reason, engine=handle.runtime.url, targets=targets_of(owned.resources))
     place = _place(handle, owned)
     if place.state == "present":
         return _leftovers(handle, owned)
@@ -73,6 +77,11 @@ def _judge(handle: Handle, owned: Inventory, *, missing: bool) -> Item | None:
         if any(resource.state in ("running", "paused") for resource in owned.services.values()):
             item.action = "stop"
     return item
+
+
+def _has_expired(owned: Inventory) -> bool:
+    now = records.now()
+    return bool(owned) and all("" < resource.owner.expires < now for resource in owned.resources)
 
 
 def _place(handle: Handle, owned: Inventory) -> Whereabouts:
@@ -107,7 +116,7 @@ def _leftovers(handle: Handle, owned: Inventory) -> Item | None:
 def _collect(handle: Handle, item: Item, *, missing: bool) -> None:
     """Judges again with the lock held: the ID may have been given to a new worktree, or the disk mounted."""
     owned = handle.inventory()
-    if not is_ours(owned):
+    if not (is_ours(owned) or _has_expired(owned)):
         item.keep("its objects were made by another user, or with another ORCH_HOME")
         return
     now = _judge(handle, owned, missing=missing)
@@ -121,5 +130,10 @@ def _collect(handle: Handle, item: Item, *, missing: bool) -> None:
         provisioner.tidy()
         for target in item.targets:
             target.result = "removed"
+    elif not is_ours(owned):  # What was changed in its copy is not this user's to keep.
+        removal = destroy.Removal(handle, owned.resources)
+        removal.carry_out()
+        item.targets = removal.targets
+        destroy.require_complete(item.targets, "orch gc")
     elif owned or handle.folder.path.exists():
         item.targets = down(handle).targets

@@ -27,10 +27,11 @@ class Survey:
 @contextmanager
 def taken() -> Iterator[Survey]:
     """Raises if the current engine does not answer. One that is only remembered may be switched off."""
-    current = Endpoint.current()
+    current = endpoints.current()
+    building = endpoints.build_engine()
     remembered = [endpoints.remembered(folder.recall().engine) for folder in state_folders()]
     with ExitStack() as stack:
-        known = dict.fromkeys([current, *filter(None, remembered)])
+        known = dict.fromkeys([current, building, *filter(None, remembered)])
         runtimes = {endpoint: stack.enter_context(closing(endpoints.connect(endpoint))) for endpoint in known}
         survey = Survey()
         distinct: dict[str, Runtime] = {}
@@ -41,7 +42,8 @@ def taken() -> Iterator[Survey]:
             except OrchError:
                 if endpoint == current:
                     raise
-                survey.unreachable.append(endpoint)
+                if endpoint in remembered:
+                    survey.unreachable.append(endpoint)
         survey.inventories = {each: inventory.find(each, inventory.KINDS, **ours()) for each in distinct.values()}
         yield survey
 

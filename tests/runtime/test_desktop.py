@@ -6,9 +6,9 @@ import os
 
 import pytest
 
+from orchestrator.runtime.docker.endpoint import Endpoint
 from orchestrator.runtime.docker.engine import Engine
 from orchestrator.runtime.docker.transport import Client
-from orchestrator.runtime.endpoints import Endpoint
 from orchestrator.runtime.handle import Handle
 from orchestrator.runtime.inventory import Inventory
 from orchestrator.runtime.provisioner import Provisioner

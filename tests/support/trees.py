@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -160,7 +160,12 @@ def remove_cached(label):
     remove_labelled(label)
     with engine() as api:
         while images := api.images(filters={"label": label}):
-            api.remove_image(max(images, key=lambda each: (each["Created"], each["Size"]))["Id"], force=True)
+            parents = {each["ParentId"] for each in api.images(all=True)}
+            leaves = [each["Id"] for each in images if each["Id"] not in parents]
+            if not leaves:  # The builder's cache has put another test's image on top, and these go with that.
+                return
+            with suppress(docker.errors.NotFound):
+                api.remove_image(leaves[0], force=True)
 
 
 def container_ids(receipt):

@@ -4,7 +4,8 @@ The engine mounts a stack as an overlay, so a new one on top of frozen layers co
 that, or the stack has grown tall, the layers are copied into the top one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from orchestrator.core import cache
 from orchestrator.core.identity import digest
@@ -29,14 +30,21 @@ def stack(provisioner: Provisioner, top: str, frozen: Sequence[str]) -> list[str
 
 def fill(provisioner: Provisioner, top: str, source: Provisioner, frozen: Sequence[str]) -> None:
     """Copies a whole stack, which may be another environment's, into an empty volume."""
+    with merged(source, frozen) as volume:
+        copy(source, provisioner, {volume: top})
+
+
+@contextmanager
+def merged(provisioner: Provisioner, frozen: Sequence[str]) -> Iterator[str]:
+    """One volume to read a whole stack from."""
     if not frozen[1:]:
-        copy(source, provisioner, {frozen[0]: top})
+        yield frozen[0]
         return
-    overlay = source.volume(step_role("overlay"), stack=Stack(frozen))
+    overlay = provisioner.volume(step_role("overlay"), stack=Stack(frozen))
     try:
-        copy(source, provisioner, {overlay.name: top})
+        yield overlay.name
     finally:
-        source.remove([overlay], routine=True)
+        provisioner.remove([overlay], routine=True)
 
 
 def mounts(provisioner: Provisioner, layers: Sequence[str], work: Resource, role: str) -> list[Mount]:
@@ -67,13 +75,8 @@ def copy(source: Provisioner, target: Provisioner, volumes: Mapping[str, str]) -
         return
     reading = [Mount(name, f"/volumes/{index}", read_only=True) for index, name in enumerate(volumes)]
     writing = [Mount(name, f"/volumes/{index}") for index, name in enumerate(volumes.values())]
-    with (
-        source.reader(reading) as reader,
-        target.reader(writing) as writer,
-        source.runtime.get(reader, "/volumes") as tar,
-    ):
-        assert tar
-        target.runtime.put(writer, "/", tar)
+    with source.reader(reading) as reader, target.reader(writing) as writer:
+        target.runtime.copy_volumes(source.runtime, reader, writer, "/volumes")
 
 
 def _can_overlay(provisioner: Provisioner) -> bool:

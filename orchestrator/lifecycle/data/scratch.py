@@ -76,8 +76,9 @@ class Scratch:
     def _add(self, role: str, container: Resource) -> None:
         """Lets `access` take it for that service of an environment of its own, at the ports that it was given."""
         assert container.facts
-        published = self._runtime.existing(container.id).published
-        ports = [[port, published[port][0][1]] for port, _ in container.facts.ports if published.get(port)]
+        state = self._runtime.existing(container.id)
+        published = {port: bindings[0][1] for port, bindings in state.published.items() if bindings}
+        ports = [[port, published.get(port, 0)] for port, _ in container.facts.ports if port in state.spec.ports]
         relabelled = {**container.labels, **replace(container.facts, ports=ports).labels(), labels.ROLE: role}
         owner = replace(container.owner, instance=self.role)
         self.services[role] = replace(container, owner=owner, labels=relabelled, state="running")

@@ -80,7 +80,8 @@ class Steps:
     ) -> Resource:
         network = network or self.network().name  # Before the image, which may still be building.
         image = self.images.of(APP)
-        container = self.runner.open(name, image.id, network=network, mounts=mounts(image), files=files)
+        user = self._plan.app.user(self.provisioner.user)
+        container = self.runner.open(name, image.id, network=network, mounts=mounts(image), files=files, user=user)
         accounts.add(self.provisioner, self._plan.app, container.id)
         if self._plan.steps[name].network:
             self.run.runtime.attach(container.id, "bridge")
@@ -97,16 +98,17 @@ class Steps:
         about = crlf_hint(self._plan, step.run, output.text)
         if step.inputs and scope is self._plan.cached and (output.exit_code in NOT_FOUND or _misses_file(output.text)):
             about += f" It sees only its `inputs`: {paths.summary(step.inputs)}."
-        look = f"Look without changing anything: `orch psql {self.run.id} --read-only`."
+        look = f"Look without changing anything: `orch psql {self.run.id} --read-only`. "
+        look = "" if self.run.builds_for_cluster else look
         again = f"then run `orch up {self.run.id}`."
         if name == "seed":
-            raise failed("seed-failed", step.run, output, f"{look} Fix the seed, {again}", about)
+            raise failed("seed-failed", step.run, output, f"{look}Fix the seed, {again}", about)
         pending = [each for each in self.keys.migrations if each not in applied]
         if culprit := _last_named(pending, output.text):
             about = f" The migration that failed is {culprit}.{about}"
         elif pending:
             about = f" The migrations to apply were {paths.summary(pending)}.{about}"
-        raise failed("migration-failed", step.run, output, f"{look} Fix the migration, {again}", about)
+        raise failed("migration-failed", step.run, output, f"{look}Fix the migration, {again}", about)
 
     def spares(self, *, with_database: bool) -> list[str]:
         """The sidecars that can start before any of the project's code, each after those that it depends on."""

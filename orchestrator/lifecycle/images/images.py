@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from orchestrator.core import cache
 from orchestrator.core.concurrency import Once
@@ -34,13 +35,13 @@ class Images:
         self.check_requirements = Once(self.run.background, self._check_requirements)
         self.reserve = Once(self.run.background, lambda: retention.reserve(self.plan, self._tags()))
         """Comes before a run looks for an image, so that no other run removes the one that it finds."""
-        self._built = Once(self.run.background, self._build)
-        self._installed = Once(self.run.background, self._install)
+        self.built = Once(self.run.background, self._build)
+        self.installed = Once(self.run.background, self._install)
 
     @property
     def database(self) -> Image:
         """The database's image, built if need be."""
-        return self._built(DATABASE) if DATABASE in self.keys.builds else self.bases[self.plan.contract.database.image]
+        return self.built(DATABASE) if DATABASE in self.keys.builds else self.bases[self.plan.contract.database.image]
 
     def is_up_to_date(self, role: str) -> bool:
         """Whether the service's container was made from the image and the settings that it would get now."""
@@ -58,7 +59,7 @@ class Images:
 
     def _of(self, role: str) -> Image:
         service = self.plan.services[role]
-        image = self._installed() if service.has_app_image and self.plan.has_install else self._base(role)
+        image = self.installed() if service.has_app_image and self.plan.has_install else self._base(role)
         if service.spec.build:  # A named image's variables were judged with the plan.
             foreign.refuse_in_image(self.plan, service, image.variables)
         return image
@@ -66,46 +67,44 @@ class Images:
     def _base(self, role: str) -> Image:
         if role not in self.keys.builds:
             return self.bases[self.plan.services[role].spec.image or ""]
-        return self._built(next(other for other, build in self.keys.builds.items() if build is self.keys.builds[role]))
+        return self.built(next(other for other, build in self.keys.builds.items() if build is self.keys.builds[role]))
 
     def _build(self, role: str) -> Image:
-        def make(cached: CachedImage) -> None:
-            labels = cached.entry.labels()
-            # The classic builder spends a step on each label that it is given, and only one on a LABEL line.
-            inline = {name: value for name, value in labels.items() if value.isprintable()}
-            of_stages = {name: replace(cached.entry, kind=STAGE).labels()[name] for name in inline}
-            way = way_out.of(self.run, self.plan.settings, build.text)
-            text = way_out.trusting(build, self.provisioner, way)
-            with build.context(text, inline, of_stages) as context:
-                spec = BuildSpec(
-                    context,
-                    builds.DOCKERFILE,
-                    cached.tag,
-                    args=build.args,
-                    target=build.build.target,
-                    platform=build.platform,
-                    labels={name: labels[name] for name in labels.keys() - inline},
-                    no_cache=self.run.request.no_cache,
-                    buildkit=dockerfile.needs_buildkit(build.text),
-                    proxies=way.proxy_variables(),
-                )
-                self.run.runtime.build(spec, self.run.progress(PHASE))
-
-        build = self.keys.builds[role]
         owner = role if role == DATABASE else self.plan.services[role].image_owner
-        return self._obtain(f"build {owner}", self._cached_build(role), make)
+        return self._obtain(f"build {owner}", self._cached_build(role), partial(self._make_build, role))
+
+    def _make_build(self, role: str, cached: CachedImage) -> None:
+        build = self.keys.builds[role]
+        labels = cached.entry.labels()
+        # The classic builder spends a step on each label that it is given, and only one on a LABEL line.
+        inline = {name: value for name, value in labels.items() if value.isprintable()}
+        of_stages = {name: replace(cached.entry, kind=STAGE).labels()[name] for name in inline}
+        way = way_out.of(self.run, self.plan.settings, build.text)
+        text = way_out.trusting(build, self.provisioner, way)
+        with build.context(text, inline, of_stages) as context:
+            spec = BuildSpec(
+                context,
+                builds.DOCKERFILE,
+                cached.tag,
+                args=build.args,
+                target=build.build.target,
+                platform=build.platform,
+                labels={name: labels[name] for name in labels.keys() - inline},
+                no_cache=self.run.request.no_cache,
+                buildkit=dockerfile.needs_buildkit(build.text),
+                proxies=way.proxy_variables(),
+            )
+            self.run.runtime.build(spec, self.run.progress(PHASE))
 
     def _cached_build(self, role: str) -> CachedImage:
         key = self.keys.database_key if role == DATABASE else self.keys.base_key(self.plan.services[role])
         return self._cached("build", key)
 
     def _install(self) -> Image:
-        def make(cached: CachedImage) -> None:
-            Installer(self.run, self.keys, self.runner).make(
-                cached, lambda: self._base(APP).id, self.check_requirements
-            )
+        return self._obtain("install", self._cached("install", self.keys.image_key(self.plan.app)), self._make_install)
 
-        return self._obtain("install", self._cached("install", self.keys.image_key(self.plan.app)), make)
+    def _make_install(self, cached: CachedImage) -> None:
+        Installer(self.run, self.keys, self.runner).make(cached, lambda: self._base(APP).id, self.check_requirements)
 
     def _obtain(self, name: str, cached: CachedImage, make: Callable[[CachedImage], None]) -> Image:
         self.reserve()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 
-from orchestrator.core import records
+from orchestrator.core import records, settings
 from orchestrator.core.errors import OrchError
 from orchestrator.git.listing import check_not_copy
 from orchestrator.git.worktree import Worktree
@@ -13,7 +13,7 @@ from orchestrator.runtime.errors import MountRefused
 from orchestrator.runtime.handle import Handle, recorded_ids
 from orchestrator.runtime.inventory import Inventory
 from orchestrator.runtime.labels import Owner
-from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.provisioner import Provisioner, refuse_other_machine
 from orchestrator.runtime.specs import Mount
 from orchestrator.runtime.states import Image
 
@@ -25,10 +25,12 @@ def owner_of(handle: Handle, worktree: Worktree, owned: Inventory, *, aside: boo
     if owned:
         if stranger := next((each for each in owned.resources if each.owner.worktree != worktree.key), None):
             raise in_use(handle.id, stranger.owner.path, "run the command in that worktree")
+        refuse_other_machine(handle.runtime, owned.owner, handle.repository)
         return replace(owned.owner, **where)
     record = handle.folder.recall()
     if record.worktree not in ("", worktree.key) and record.incoming:
         raise in_use(handle.id, record.path, "run the command in that worktree")
+    lifetime = settings.lifetime()
     return Owner(
         environment=handle.id,
         repository=handle.repository,
@@ -36,6 +38,7 @@ def owner_of(handle: Handle, worktree: Worktree, owned: Inventory, *, aside: boo
         worktree=worktree.key,
         created=records.now(),
         purpose="aside" if aside else "work",
+        expires=records.now(lifetime) if lifetime else "",
         **labels.ours(),
         **where,
     )

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
+from orchestrator.contract.services import Database, Service
 from orchestrator.core import cache, concurrency, dotenv, identity, locks
 from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import Checkout, Mode, Result
@@ -20,6 +21,7 @@ from orchestrator.lifecycle.run import Run
 from orchestrator.plan import builds, foreign, platforms, selections
 from orchestrator.plan.keys import CacheKeys
 from orchestrator.plan.plan import Plan, check_names, passed_names
+from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.inventory import Inventory
 from orchestrator.runtime.labels import Owner
 from orchestrator.runtime.provisioner import Provisioner
@@ -56,6 +58,8 @@ def inspect(run: Run, worktree: Worktree, source: Source) -> Inspection:
                 mode = "copy"
                 run.note("The engine cannot see this worktree, so the containers get a copy. `orch up` refreshes it.")
             network.result()
+        if isinstance(run.runtime, Cluster):
+            provisioner.storage(run.runtime, keys.database_base)
         if mode != plan.mode:
             keys = replace(keys, plan=replace(plan, mode=mode))
         _describe(run, keys.plan)
@@ -83,7 +87,8 @@ def draft(run: Run, worktree: Worktree, source: Source, owned: Inventory) -> tup
     branch = worktree.branch()
     owner = claim.owner_of(run.handle, worktree, owned, aside=run.request.aside)
     is_protected = worktree.protects(branch, contract.protected_branches)
-    mode: Mode = "copy" if is_protected or owner.purpose == "aside" else "mount"
+    is_apart = owner.purpose == "aside" or isinstance(run.runtime, Cluster)
+    mode: Mode = "copy" if is_protected or is_apart else "mount"
     run.receipt.name = contract.name or worktree.repository_name
     run.receipt.worktree = Checkout(str(worktree.path), branch, commit.result(), mode, source.is_dirty)
     run.receipt.checks = [Result(name) for name in check_names(contract)]
@@ -102,13 +107,24 @@ def draft(run: Run, worktree: Worktree, source: Source, owned: Inventory) -> tup
     run.withheld = plan.withheld
     run.receipt.resources = plan.resource_map()
     foreign.refuse_other_databases(plan)
+    if isinstance(run.runtime, Cluster):
+        _refuse_unsupported(run.runtime, plan)
     return owner, plan
+
+
+def _refuse_unsupported(cluster: Cluster, plan: Plan) -> None:
+    declared: dict[str, Service | Database] = {role: each.spec for role, each in plan.services.items()}
+    declared[DATABASE] = plan.contract.database
+    if named := [f"`{key}` of {role}" for role, options in declared.items() for key in cluster.unsupported(options)]:
+        message = f"A cluster cannot honour {', '.join(named)}."
+        raise OrchError("invalid-contract", message, "Take that out, or run this project on Docker.")
 
 
 def choose_mode(run: Run, plan: Plan, owned: Inventory) -> Mode:
     """A mounted worktree backs one environment only, since its files would be shared."""
     if plan.mode == "copy":
-        if not (owned.owner.purpose == "aside" if owned else run.request.aside):
+        is_aside = owned.owner.purpose == "aside" if owned else run.request.aside
+        if not (is_aside or isinstance(run.runtime, Cluster)):
             branch = run.receipt.worktree and run.receipt.worktree.branch
             run.note(f"{branch} is protected, so the containers get a copy of the files. `orch up` refreshes it.")
         return "copy"

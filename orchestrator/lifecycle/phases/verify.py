@@ -25,6 +25,7 @@ from orchestrator.lifecycle.services.status import MigrationStatus
 from orchestrator.lifecycle.volumes.mounts import Volumes
 from orchestrator.plan import selections
 from orchestrator.plan.keys import CacheKeys
+from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.provisioner import Provisioner
 from orchestrator.runtime.states import ContainerState
 
@@ -144,6 +145,8 @@ class Verifier:
             state = states[role]
             if not self._is_as_it_should_be(role, states):
                 code = f" (exit code {state.exit_code})" if state.status == "exited" else ""
+                if state.status == "lost":
+                    raise OrchError("not-ready", f"The node that runs {role} is lost.", repair)
                 output = readiness.recent_logs(self.run.runtime, state.id)
                 if state.has_succeeded and role not in (APP, DATABASE) and not self.keys.plan.services[role].ports:
                     repair += f", or if it is meant to end, give `services.{role}` the key `once: true`"
@@ -209,9 +212,9 @@ class Verifier:
         resources = self.run.receipt.resources
         assert resources
         network = self.provisioner.get("network", NETWORK)
-        if network and (subnets := self.run.runtime.subnets(network.id)):
+        if network:
             resources.network.id = network.id
-            resources.network.subnet = str(subnets[0])
+            resources.network.subnet = next(map(str, self.run.runtime.subnets(network.id)), None)
         resources.volumes = sorted(each.name for each in self.provisioner.inventory.of("volume"))
         for role, container in resources.containers.items():
             name = plan.contract.database.image if role == DATABASE else plan.services[role].spec.image
@@ -238,6 +241,9 @@ class Verifier:
         for name, step in plan.steps.items():
             if step.network:
                 limit(f"`{name}` has a route out, and what it reached was not checked.")
+        if isinstance(self.run.runtime, Cluster):
+            limit(f"No port is exposed. `orch open {self.run.id}` forwards the URLs to this machine.")
+            return
         if plan.settings.publish != "127.0.0.1":
             limit(f"Ports are published on {plan.settings.publish}, as the settings say, not on loopback alone.")
         if not self.run.runtime.loopback_is_ours:

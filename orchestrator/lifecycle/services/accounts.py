@@ -3,9 +3,8 @@
 from orchestrator.git.packing import tar_of
 from orchestrator.plan.scope import HOME, USER
 from orchestrator.plan.services import ServicePlan
+from orchestrator.runtime.own_files import ACCOUNT_FILES
 from orchestrator.runtime.provisioner import Provisioner
-
-FILES = ("/etc/passwd", "/etc/group")
 
 
 def add(provisioner: Provisioner, service: ServicePlan, container: str) -> None:
@@ -15,7 +14,7 @@ def add(provisioner: Provisioner, service: ServicePlan, container: str) -> None:
         return
     lines = (f"{USER}:x:{uid}:{gid}::{HOME}:/bin/sh\n", f"{USER}:x:{gid}:\n")
     written = {}
-    for path, number, line in zip(FILES, (uid, gid), lines, strict=True):
+    for path, number, line in zip(ACCOUNT_FILES, (uid, gid), lines, strict=True):
         known = (provisioner.runtime.read_file(container, path) or b"").splitlines()
         if known and all(entry.split(b":")[2:3] != [b"%d" % number] for entry in known):
             written[path] = b"\n".join([*known, line.encode()])

@@ -17,15 +17,11 @@ from orchestrator.core import paths, state
 from orchestrator.core.concurrency import Once
 from orchestrator.core.records import nanoseconds
 from orchestrator.lifecycle.run import Run
-from orchestrator.lifecycle.services import accounts
 from orchestrator.plan.plan import Plan
 from orchestrator.runtime.access import RUN_TAG
+from orchestrator.runtime.own_files import ACCOUNT_FILES, PACKAGES
 from orchestrator.runtime.states import Change, ContainerState, Stat, Visit
 
-PACKAGES = re.compile(
-    r"/(?:site-packages|dist-packages|node_modules|gems|\.local/bin)/"
-    r"|^/(?:usr/(?:local/)?)?(?:s?bin|lib\w*|share|include)/|^/(?:go/(?:bin|pkg)|var/lib/(?:dpkg|rpm|apk))/"
-)
 _SCRATCH = re.compile(r"^/(?:tmp|run|dev|var/(?:run|log|cache|lib/apt))/|/\.(?:npm|\w+_history|lesshst|viminfo)(?:/|$)")
 _TICK_NS = 10_000_000
 """File times come from a coarser clock than events do."""
@@ -136,7 +132,7 @@ def _package(path: str) -> str:
 
 
 def _may_matter(path: str) -> bool:
-    if paths.is_litter(path) or _SCRATCH.search(path) or path in accounts.FILES:
+    if paths.is_litter(path) or _SCRATCH.search(path) or path in ACCOUNT_FILES:
         return False
     return bool(PACKAGES.search(path)) or not paths.is_data(path)
 

@@ -1,68 +1,15 @@
 """Removes a service's container without losing what was written in it."""
 
-import posixpath
-import shutil
-import tarfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-
-from orchestrator.core import paths, state
 from orchestrator.lifecycle.run import Run
-from orchestrator.lifecycle.services import accounts
-from orchestrator.lifecycle.services.drift import PACKAGES
-from orchestrator.runtime.interface import Runtime
+from orchestrator.runtime import own_files
 from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.provisioner import Provisioner
-from orchestrator.runtime.states import Change
 
 
 def retire(run: Run, provisioner: Provisioner, container: Resource) -> None:
-    """Its own files go to the archive, less caches and packages."""
     found = run.runtime.container(container.id)
     if found and found.status not in ("created", "dead"):
         provisioner.stop([container])  # An app may write as it stops, and its files must be whole.
-        changes = run.runtime.changes(found)
-        archive = run.folder.archives / state.stamp() / container.role
-        saved = [
-            name
-            for path in _written(changes)
-            for name in _copy_out(run.runtime, found.id, path, changes[path], archive)
-        ]
-        if saved:
-            run.note(
-                f"{container.role} had written files outside its volumes, which were saved to {archive}: "
-                f"{paths.summary(saved, 20)}. A volume would keep them from one container to the next."
-            )
+        if saved := own_files.save(run.handle, container.role, found):
+            run.note(saved)
     provisioner.remove([container])
-
-
-def _written(changes: Mapping[str, Change]) -> list[str]:
-    """The fewest paths that hold all that is worth keeping. A new folder stands for its files."""
-    parents = set(map(posixpath.dirname, changes))
-    added = [path for path, kind in changes.items() if kind == "added" and not _is_remade(path)]
-    edited = [path for path, kind in changes.items() if kind == "modified" and path not in parents]
-    tops = [path for path in added if changes.get(posixpath.dirname(path)) != "added"]
-    return sorted([*tops, *(path for path in edited if not (paths.is_cache(path) or path in accounts.FILES))])
-
-
-def _is_remade(path: str) -> bool:
-    return paths.is_cache(path) or bool(PACKAGES.search(path)) or path.startswith(("/var/cache/", "/var/lib/apt/"))
-
-
-def _copy_out(runtime: Runtime, container: str, path: str, change: Change, archive: Path) -> Iterator[str]:
-    with runtime.get(container, path) as stream:
-        if not stream:
-            return
-        with tarfile.open(fileobj=stream, mode="r|") as tar:
-            for entry in tar:
-                if entry.isdir() and change == "modified":  # What it holds is the image's.
-                    break
-                name = posixpath.normpath(posixpath.join(posixpath.dirname(path), entry.name))
-                is_wanted = entry.isfile() and (change == "modified" or not _is_remade(name))
-                if is_wanted and (content := tar.extractfile(entry)):
-                    state.root("archive")
-                    copy = archive / name.lstrip("/")
-                    copy.parent.mkdir(parents=True, exist_ok=True)
-                    with copy.open("wb") as file:
-                        shutil.copyfileobj(content, file)
-                    yield name

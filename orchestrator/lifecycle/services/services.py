@@ -20,6 +20,7 @@ from orchestrator.lifecycle.step_runner import crlf_hint
 from orchestrator.lifecycle.volumes.mounts import Volumes
 from orchestrator.plan.keys import CacheKeys
 from orchestrator.plan.services import ServicePlan, backing
+from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.errors import PortInUse, Refusal
 from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.provisioner import Provisioner
@@ -132,8 +133,17 @@ class Services:
             return container, False
         self.volumes.refresh(service)
         is_early = self._await_dependencies(service)
-        self._start(container, afresh=is_stale)
+        self._start(container, afresh=is_stale or self._may_have_old_address(service))
         return container, is_early
+
+    def _may_have_old_address(self, service: ServicePlan) -> bool:
+        """A proxy such as nginx looks a name up once, and on a cluster each start has another address."""
+        others = service.spec.depends_on.keys() - {DATABASE} if isinstance(self.run.runtime, Cluster) else ()
+        own = self.provisioner.state(service.role) if others else None
+        return any(
+            own and each and each.is_alive and each.started > own.started
+            for each in map(self.provisioner.state, others)
+        )
 
     def _container(self, service: ServicePlan) -> Resource:
         """One that has never started is made again too: after a failed start, Engine 20.10 may run it without ports."""
@@ -198,7 +208,7 @@ class Services:
         if state.is_alive:
             if is_attached and not afresh:
                 return
-            runtime.stop(container.id)
+            self.provisioner.end_process(container)
         if not is_attached:
             self.provisioner.attach(container, state)
         for path in self.freshness.mounted_paths(service).values() if service else ():

@@ -59,6 +59,7 @@ def service(
         user=service.user(provisioner.user),
         workdir=service.workdir,
         mounts=mounts,
+        secrets={plan.real.credentials.password, *passed, *plan.file_secrets},
         stop_seconds=0 if declared.stop_grace_period else _STOP_SECONDS,
     )
 

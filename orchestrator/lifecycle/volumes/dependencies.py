@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from orchestrator.core import paths
 from orchestrator.core.identity import digest
+from orchestrator.core.roles import DEPENDENCY_PREFIX
 from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.volumes import volume_files
 from orchestrator.lifecycle.volumes.volume_files import ROOT, Archive, Use, VolumeFiles
@@ -15,7 +16,6 @@ from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.provisioner import Provisioner
 from orchestrator.runtime.specs import Mount
 
-PREFIX = "outputs."
 _SEAL = ".orch-seal"
 _WRITTEN_IN_USE = ("__pycache__", ".cache", ".vite", ".vite-temp", ".vitest", ".tmp", ".astro", ".mf", "*.log", _SEAL)
 _SKIPPED = " -o ".join(f"-name '{name}'" for name in _WRITTEN_IN_USE)
@@ -35,7 +35,7 @@ if [ -s {_SEAL} ]; then [ "$(listing)" = "$(cat {_SEAL})" ]; else [ "$(stat -c %
 
 
 def role(place: str, image: str) -> str:
-    return PREFIX + digest(place, image)[:12]
+    return DEPENDENCY_PREFIX + digest(place, image)[:12]
 
 
 def seal(files: VolumeFiles, volume: Resource, users: list[Use]) -> None:
@@ -48,8 +48,8 @@ def is_intact(files: VolumeFiles, volume: Resource, users: list[Use]) -> bool:
 
 def altered(files: VolumeFiles) -> Iterator[str]:
     """The folders that have been changed since their services started."""
-    found = files.uses(PREFIX)
-    for volume in files.provisioner.inventory.of("volume", PREFIX):
+    found = files.uses(DEPENDENCY_PREFIX)
+    for volume in files.provisioner.inventory.of("volume", DEPENDENCY_PREFIX):
         users = found[volume.name]
         if users and not is_intact(files, volume, users):
             yield f"{users[0].folder} in {users[0].container.role}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from orchestrator.core import paths
 from orchestrator.core.concurrency import Once
-from orchestrator.core.roles import STEP_PREFIX
+from orchestrator.core.roles import DEPENDENCY_PREFIX, STEP_PREFIX
 from orchestrator.git import view
 from orchestrator.git.packing import tar_of
 from orchestrator.lifecycle.images.images import Images
@@ -105,8 +105,8 @@ class Volumes:
     def settle(self) -> None:
         """Once all services have started: seals what they use, and drops what they no longer do."""
         before = self.undo_changes()
-        now = self.files.uses(dependencies.PREFIX)
-        for volume in self._provisioner.inventory.of("volume", dependencies.PREFIX):
+        now = self.files.uses(DEPENDENCY_PREFIX)
+        for volume in self._provisioner.inventory.of("volume", DEPENDENCY_PREFIX):
             if not now[volume.name]:
                 self._provisioner.remove([volume])
             elif now[volume.name] != before.uses.get(volume.name):
@@ -123,8 +123,8 @@ class Volumes:
 
     def _drop_altered(self) -> dict[str, list[Use]]:
         provisioner = self._provisioner
-        uses = self.files.uses(dependencies.PREFIX)
-        volumes = provisioner.inventory.of("volume", dependencies.PREFIX)
+        uses = self.files.uses(DEPENDENCY_PREFIX)
+        volumes = provisioner.inventory.of("volume", DEPENDENCY_PREFIX)
         doomed = [volume for volume in volumes if not dependencies.is_intact(self.files, volume, uses[volume.name])]
         containers = {use.container.id: use.container for volume in doomed for use in uses[volume.name]}
         provisioner.stop(containers.values())

@@ -9,7 +9,7 @@ import tarfile
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -19,6 +19,7 @@ from orchestrator.core.records import Json
 from orchestrator.core.state import StateFolder
 from orchestrator.git.files import blob_hash
 from orchestrator.lifecycle.step_runner import StepRunner
+from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.interface import Runtime
 from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.provisioner import Provisioner
@@ -196,7 +197,12 @@ class VolumeFiles:
     @contextmanager
     def _helper(self, volume: Resource, others: Sequence[Mount] = ()) -> Iterator[Resource]:
         """After a failure it goes with the run's other leftovers."""
-        container = self.runner.open("volume", self.image, mounts=[Mount(volume.name, ROOT), *others])
+        mounts = [Mount(volume.name, ROOT), *others]
+        runtime = self.provisioner.runtime
+        if isinstance(runtime, Cluster):
+            yield replace(volume, kind="container", id=runtime.view(mounts))
+            return
+        container = self.runner.open("volume", self.image, mounts=mounts)
         yield container
         self.provisioner.remove([container], routine=True)
 

@@ -50,8 +50,9 @@ class Workspace:
 
     def __post_init__(self) -> None:
         self._provisioner = self.files.provisioner
-        self._stamp_path = self.run.folder.path / "cache" / "copy.json"
-        self._clean_path = self.run.folder.path / "cache" / "copy-clean.json"
+        folder = self.run.folder.path / ("tmp" if self.run.builds_for_cluster else "cache")
+        self._stamp_path = folder / "copy.json"
+        self._clean_path = folder / "copy-clean.json"
         self._listing = Once(self.run.background, self._list)
         self._listed = 0.0
         self.copy = Once(self.run.background, self._refresh)

@@ -19,7 +19,7 @@ def join(connection: Connection, container: str, stdin: int, write: Write) -> No
     with closing(Stream(connection, "attach to a container", tty=True)) as stream, ExitStack() as while_attached:
         stream.upgrade(f"/containers/{container}/attach?stream=1&stdin=1&stdout=1&stderr=1&detachKeys=ctrl-c")
         if os.isatty(stdin):
-            from orchestrator.runtime.docker.terminal import handed_over
+            from orchestrator.runtime.terminal import handed_over
 
             while_attached.enter_context(handed_over(stdin, resize))
         stream.carry(stdin, write, None, detaches=True)

@@ -1,32 +1,27 @@
-"""Runs commands in containers.
-
-The Engine cannot end an exec, which outlives its client. So each one carries a tag in its environment, by which a
-script in the container finds it.
-"""
+"""Runs commands in containers. An exec outlives its client, so one that is given up on is ended."""
 
 import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from pathlib import Path
 from typing import Any, Unpack
 
 from orchestrator.core.errors import OrchError
 from orchestrator.core.events import ignore
 from orchestrator.core.output import TIMED_OUT, Output
 from orchestrator.core.transcript import Transcript
+from orchestrator.runtime import ending
 from orchestrator.runtime.docker.connection import Connection
 from orchestrator.runtime.docker.stream import Stream
+from orchestrator.runtime.ending import SCRIPT_SECONDS, TAG_VARIABLE
 from orchestrator.runtime.interface import Write
 from orchestrator.runtime.specs import CommandOptions
 
-TAG_VARIABLE = "ORCH_EXEC"
 START_SECONDS = 10
 """The engine answers the request to start before the process exists."""
 END_SECONDS = 2
 """How long after the end of its stream an exec may still count as running."""
-SCRIPT_SECONDS = 30
 TICKS_PER_SECOND = 100
 
 
@@ -47,7 +42,7 @@ def execute(
         with ExitStack() as while_running:
             stream.start(command.id)
             if terminal is not None:
-                from orchestrator.runtime.docker.terminal import handed_over
+                from orchestrator.runtime.terminal import handed_over
 
                 while_running.enter_context(handed_over(terminal, command.resize))
             if not stream.carry(stdin, write, given.get("timeout")):
@@ -123,8 +118,7 @@ def end(connection: Connection, container: str, tag: str, user: str = "") -> boo
 
 
 def _run_end_script(connection: Connection, container: str, user: str, *arguments: str) -> set[str]:
-    script = Path(__file__).with_name("end.sh").read_text(encoding="utf-8")
-    options = {"Cmd": ["sh", "-c", script, "orch-end", *arguments], "User": user, "WorkingDir": "/"}
+    options = {"Cmd": ending.argv(*arguments), "User": user, "WorkingDir": "/"}
     command, transcript = _Exec(connection, container, options), Transcript(ignore)
     with closing(Stream(connection, command.action, tty=False)) as stream:
         stream.start(command.id)

@@ -135,6 +135,10 @@ class Engine(Runtime):
             config = {name: parent.get(name) or [] for name in ("Entrypoint", "Cmd")} | {"Labels": dict(labels)}
             api.commit(container, repository, version, pause=state.is_alive, conf=config)
 
+    def export_image(self, reference: str) -> Iterator[bytes]:
+        with self._api(f"export {reference}") as api:
+            yield from api.get_image(reference)
+
     def create_network(self, name: str, subnet: IPv4Network, labels: Mapping[str, str], *, sealed: bool) -> str:
         bridge = self._inspect("network", "bridge") or {}
         mtu = "com.docker.network.driver.mtu"  # Smaller than 1500 under Docker-in-Docker.
@@ -220,7 +224,7 @@ class Engine(Runtime):
     def end_commands(self, container: str, tag: str) -> None:
         commands.end(self.connection, container, tag)
 
-    def tunnel(self, via: Callable[[], str], host: str, port: int, prefer: int) -> Tunnel:
+    def tunnel(self, name: str, port: int, prefer: int, via: Callable[[], str], host: str) -> Tunnel:
         from orchestrator.runtime.docker import tunnel
 
         return tunnel.Tunnel(self.connection, via, host, port, prefer)

@@ -39,7 +39,7 @@ def run(folder: Path | None = None, *, listener: Listener = ignore) -> Report:
     """
     worktree = Worktree.at(folder or Path.cwd())
     loaded = load(worktree.path)
-    remains = Remains(StateFolder(f"drill-{os.urandom(4).hex()}", worktree.repository), endpoints.Endpoint.current())
+    remains = Remains(StateFolder(f"drill-{os.urandom(4).hex()}", worktree.repository), endpoints.current())
     with closing(endpoints.connect(remains.endpoint)) as runtime:
         _ = runtime.info  # With no engine, nothing is made.
     for earlier in Remains.abandoned():

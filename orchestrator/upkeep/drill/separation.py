@@ -6,20 +6,12 @@ from pathlib import PurePosixPath
 
 from orchestrator.checks.target import Outcome
 from orchestrator.core import concurrency
-from orchestrator.core.errors import OrchError
 from orchestrator.core.receipt import ResourceMap
 from orchestrator.core.roles import APP, DATABASE, NETWORK
+from orchestrator.runtime.knocking import open_doors
 from orchestrator.upkeep.drill.side import Side
 
 CONNECT_SECONDS = 2
-"""A firewall drops packets in silence, so this is how long a refusal takes."""
-_PROBE = f"""
-for address; do
-    timeout {CONNECT_SECONDS} bash -c ': <>"/dev/tcp/${{0%:*}}/${{0##*:}}"' "$address" 2>/dev/null &&
-        echo "$address" &
-done
-wait
-"""
 
 
 def shares_nothing(sides: Sequence[Side], maps: Sequence[ResourceMap]) -> Outcome:
@@ -33,7 +25,9 @@ def shares_nothing(sides: Sequence[Side], maps: Sequence[ResourceMap]) -> Outcom
 
 def _resources(side: Side, planned: ResourceMap) -> Iterator[str]:
     """Those in its resource map, and those that its containers really have."""
-    yield from (f"network {planned.network.name}", f"subnet {planned.network.subnet}")
+    yield f"network {planned.network.name}"
+    if planned.network.subnet:
+        yield f"subnet {planned.network.subnet}"
     yield from (f"volume {name}" for name in planned.volumes)
     yield from (f"path {path}" for path in planned.paths.values())
     yield from (f"URL {url}" for url in planned.urls.values())
@@ -92,10 +86,5 @@ def _knock(side: Side, doors: Sequence[_Door]) -> set[_Door]:
     database = side.states()[DATABASE]
     link = database.links.get(side.handle.existing().owner.name(NETWORK))
     gateway = link.gateway if link else ""
-    argv = ["bash", "-c", _PROBE, "probe", *(door.seen_from(gateway) for door in doors)]
-    output = side.handle.runtime.capture(database.id, argv, timeout=60)
-    if output.exit_code:
-        message = "The probe did not run in the database's container."
-        repair = "Use an image with bash and `timeout`."
-        raise OrchError("runtime-missing", message, repair, output=output.text)
-    return {door for door in doors if door.seen_from(gateway) in output.text.split()}
+    opened = open_doors(side.handle.runtime, database.id, [door.seen_from(gateway) for door in doors], CONNECT_SECONDS)
+    return {door for door in doors if door.seen_from(gateway) in opened}

@@ -1,0 +1,18 @@
+"""What an environment on a cluster has on the engine that builds for it. None of that outlives a run."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from orchestrator.runtime import destroy, endpoints
+from orchestrator.runtime.handle import Handle
+
+
+def clear(handle: Handle) -> None:
+    """The record names the engine from before the first object is made there until the last has gone."""
+    if not (endpoint := endpoints.remembered(handle.folder.recall().build_engine)):
+        return
+    with closing(endpoints.connect(endpoint)) as engine:
+        there = replace(handle, runtime=engine)
+        destroy.remove(there, there.inventory().resources, routine=True)
+    with handle.folder.updating() as record:
+        record.build_engine = {}

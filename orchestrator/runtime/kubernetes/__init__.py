@@ -1,0 +1,1 @@
+"""The runtime interface, in one namespace of a Kubernetes cluster."""
