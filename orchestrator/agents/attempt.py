@@ -19,6 +19,7 @@ from orchestrator.agents.board import Tracker
 from orchestrator.agents.cancelling import Cancellation
 from orchestrator.agents.judge import AGAIN, Judge, changed_files, not_the_task
 from orchestrator.agents.record import TaskRecord, pin_commit
+from orchestrator.agents.waiting import up_in_turn
 from orchestrator.api import Environment
 from orchestrator.core import concurrency, paths, shell
 from orchestrator.core.errors import OrchError
@@ -119,9 +120,9 @@ class Attempt:
         is_untouched = self._is_untouched(tree_of(self.worktree))
         try:
             with self.cancellation.reaching(self.environment.handle):
-                self.environment.up()
+                up_in_turn(self.environment, self.cancellation)
         except OrchError as error:
-            if error.code in ("ownership-conflict", "interrupted"):
+            if error.code in ("ownership-conflict", "interrupted", "no-room"):
                 raise
             if is_untouched:
                 raise not_the_task("The task has changed nothing yet.", error) from error

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from orchestrator.agents.cancelling import Cancellation
 from orchestrator.agents.rules import Rules
+from orchestrator.agents.waiting import up_in_turn
 from orchestrator.api import Environment
 from orchestrator.contract.loader import Loaded
 from orchestrator.core import concurrency, identity, locks, shell, state
@@ -58,7 +59,7 @@ class Bench:
         self._folder = folder
         self._listener = listener
         self._cancellation = cancellation
-        self._id = f"{role}-{identity.slug(folder.environment, 34)}-{identity.digest(folder.environment)[:6]}"
+        self._id = f"{role}-{identity.slug(folder.environment, 34)}-{identity.digest(folder.path.name)[:6]}"
         self._path = state.root("judges" if role == "judge" else "bases").resolve() / folder.path.name
         self._receipt: Receipt | None = None
         self._removal: Future[None] | None = None
@@ -104,9 +105,9 @@ class Bench:
         try:
             for loaded in contracts:
                 with self._environment(loaded) as environment:
-                    trial.receipt = environment.up()
+                    trial.receipt = up_in_turn(environment, self._cancellation, self._make_room)
         except OrchError as error:
-            if error.code == "interrupted":
+            if error.code in ("interrupted", "no-room"):
                 raise
             trial.receipt = error.receipt
             trial.failure = error
@@ -161,6 +162,12 @@ class Bench:
         environment = Environment(self._id, folder=self._path, listener=self._relay, contract=loaded)
         with closing(environment), self._cancellation.reaching(environment.handle):
             yield environment
+
+    def _make_room(self) -> None:
+        """Tasks that wait for their judges would otherwise hold all that those are waiting for."""
+        if self._role == "judge" and self._folder.recall().has_data:
+            with closing(Environment(self._folder.environment, folder=self._origin.path)) as environment:
+                environment.stop()
 
     def _relay(self, event: Event) -> None:
         """Its phases are shown as the progress of one stage, or they would be taken for the task's own."""

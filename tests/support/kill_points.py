@@ -19,11 +19,13 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from orchestrator.runtime.docker import images
 from orchestrator.runtime.docker.stream import Stream
 from orchestrator.runtime.docker.transport import Client
+from orchestrator.runtime.kubernetes.api import Api
 
 GIT_READS = re.compile(
     r"(rev-parse|rev-list|for-each-ref|ls-files|ls-tree|ls-remote|status|diff-\w+|check-\w+|cat-file|log|remote"
     r"|symbolic-ref -q \S+$|config (--get\S*|\S+$)|hash-object(?!.* -w))"
 )
+CLUSTER_CHANGES = re.compile("create|change|remove|run a command")
 
 
 class Changes:
@@ -38,6 +40,7 @@ class Changes:
         self._wrap(Client, "send", self._request)
         self._wrap(images, "import_image", lambda *_: "engine import")
         self._wrap(Stream, "start", lambda *_: "engine exec")
+        self._wrap(Api, "_ask", lambda _, action, request: CLUSTER_CHANGES.match(action) and f"cluster {action}")
         self._wrap(subprocess, "run", self._git)
         for name in ("replace", "rename", "link"):
             self._wrap(os, name, lambda _, path, name=name, **__: self._file(name, path))
