@@ -198,7 +198,7 @@ def test_checkpoint_and_restore(live):
 
 @long
 def test_reset_a_fork_and_a_scratch_database(place, live):
-    live.add_note("parent's")
+    live.add_note("inherited")
     live.commit()
     before = live.notes()
     fork = Tree(live.path.parent / f"wt-{live.id}-fork", f"{live.id}-fork")

@@ -10,6 +10,6 @@ def retire(run: Run, provisioner: Provisioner, container: Resource) -> None:
     found = run.runtime.container(container.id)
     if found and found.status not in ("created", "dead"):
         provisioner.stop([container])  # An app may write as it stops, and its files must be whole.
-        if saved := own_files.save(run.handle, container.role, found):
+        if saved := own_files.save(run.handle, container.role, run.runtime.existing(container.id)):
             run.note(saved)
     provisioner.remove([container])
