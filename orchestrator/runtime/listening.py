@@ -13,7 +13,9 @@ from orchestrator.core.errors import OrchError
 
 
 class Listener:
-    def __init__(self, carry: Callable[[socket.socket], object], prefer: int, unstick: Callable[[], object]) -> None:
+    def __init__(
+        self, carry: Callable[[socket.socket], object], prefer: int, unstick: Callable[[], object] = lambda: None
+    ) -> None:
         """`unstick` ends the carriers that go on after their clients have been cut off."""
         self._carry = carry
         self._unstick = unstick

@@ -1,30 +1,22 @@
 """The isolation check. Everything is read back from the runtime and the database; nothing is assumed."""
 
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 from pathlib import PurePosixPath
 
 from orchestrator.checks.target import Outcome
-from orchestrator.core import concurrency
 from orchestrator.core.errors import OrchError
-from orchestrator.core.roles import APP, DATABASE, NETWORK, STORAGE, WORKSPACE
+from orchestrator.core.roles import APP, DATABASE, NETWORK, WORKSPACE
 from orchestrator.lifecycle.data import connections
+from orchestrator.lifecycle.probe import reached_by_stranger
 from orchestrator.lifecycle.run import Run
 from orchestrator.plan.plan import Plan
 from orchestrator.runtime import labels
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.inventory import Inventory, Resource
-from orchestrator.runtime.knocking import open_doors
 from orchestrator.runtime.provisioner import Provisioner
-from orchestrator.runtime.specs import Mount
 from orchestrator.runtime.states import ContainerState
-
-_KNOCK_SECONDS = 0.25
-"""The probe is on the services' own node, where an open port answers at once."""
-_POLICY_PAUSES = (0.5, 2)
-"""A policy may take hold a little after its pod has started."""
 
 
 def check(run: Run, plan: Plan, provisioner: Provisioner) -> Outcome:
@@ -52,7 +44,7 @@ def check(run: Run, plan: Plan, provisioner: Provisioner) -> Outcome:
         run.limit("On this engine `migrate` and `seed` are not sealed from its host: they can reach the servers there.")
     evidence = [f"{role}: networks {list(state.links)}, ports {state.published}" for role, state in states.items()]
     evidence.append(connection)
-    reached = _reached_by_stranger(run.runtime, plan, owned, states) if isinstance(run.runtime, Cluster) else None
+    reached = reached_by_stranger(run.runtime, owned.owner, states) if isinstance(run.runtime, Cluster) else None
     if reached:
         run.receipt.isolation = "unenforced"
         run.limit("The cluster does not enforce network policies, so other pods can reach it and steps are not sealed.")
@@ -61,38 +53,6 @@ def check(run: Run, plan: Plan, provisioner: Provisioner) -> Outcome:
     run.receipt.isolation = "verified"
     evidence += [] if reached is None else ["A pod that is not on its network reached none of its services."]
     return Outcome(True, "nothing is shared, and the app uses its own database", "\n".join(evidence))
-
-
-def _reached_by_stranger(
-    cluster: Cluster, plan: Plan, owned: Inventory, states: Mapping[str, ContainerState]
-) -> list[str]:
-    """Raises if there are any, unless the settings accept that. The same probe must get in from the inside."""
-    doors = {
-        f"{address}:{port}": role
-        for role, state in states.items()
-        for address in state.addresses
-        for port in state.spec.ports
-    }
-    stranger = cluster.view([Mount(owned.owner.name(STORAGE), "/storage")])
-    knock = partial(open_doors, cluster, addresses=doors, seconds=_KNOCK_SECONDS)
-    inside, outside = concurrency.each(knock, (states[DATABASE].id, stranger))
-    if DATABASE not in map(doors.get, inside):
-        message = "The probe cannot reach the database from the inside, so it proves nothing of the outside."
-        raise OrchError("isolation-failed", message, f"orch repair {owned.owner.environment}")
-    is_accepted = plan.settings.kubernetes.accept_unenforced_policies
-    for pause in () if is_accepted else _POLICY_PAUSES:
-        if outside:
-            time.sleep(pause)
-            outside = knock(stranger)
-    reached = sorted({doors[door] for door in outside})
-    if reached and not is_accepted:
-        raise OrchError(
-            "isolation-failed",
-            f"A pod that is not on the environment's network reached {', '.join(reached)}. The cluster does not "
-            "enforce network policies, or another policy in the namespace lets it in.",
-            "Use a network plugin that enforces them, and a namespace with no policy that admits all pods.",
-        )
-    return reached
 
 
 def _container(run: Run, plan: Plan, owned: Inventory, role: str, state: ContainerState) -> Iterator[str]:

@@ -13,6 +13,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
+import httpcore2
 import httpx2 as httpx
 from wsproto.connection import Connection, ConnectionType
 from wsproto.events import BytesMessage, CloseConnection, Ping
@@ -35,7 +36,9 @@ class Channel:
         self._unsent = memoryview(b"")
         self._message = bytearray()
         stream = response.extensions["network_stream"]
-        with suppress(httpx.NetworkError, Exception):  # What came with the headers, if anything did.
+        with suppress(
+            httpcore2.NetworkError, httpcore2.TimeoutException
+        ):  # What came with the headers, if anything did.
             self._protocol.receive_data(stream.read(1 << 20, timeout=0))
         self._socket: socket.socket = stream.get_extra_info("socket")
         self._socket.setblocking(False)

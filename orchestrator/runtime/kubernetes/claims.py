@@ -30,6 +30,7 @@ _TOOLS = "orch/tools"
 _NODE = "orch/node"
 """An annotation: where the claim was last used."""
 _RESOURCES = {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
+_FILL = '[ ! -d "$1" ] || { mkdir -p "$2"; cp -a "$1/." "$2"; sync -f "$2"; }'
 _EMPTY, _IN_USE = 3, 4
 # Some storage does not follow a pod to another node, and some does even while the first node is still writing to it.
 # The mark shows the one. The lock, which a process holds for as long as the pod lives, shows the other.
@@ -90,14 +91,8 @@ class Claims:
 
     def shell(self, name: str, script: str, *arguments: str, **options: Unpack[CommandOptions]) -> str:
         """Runs one of orch's own scripts, which must succeed, in the claim's root."""
-        streams = {1: bytearray(), 2: bytearray()}
-        argv = ["sh", "-ec", f"cd {ROOT}\n{script}", "sh", *arguments]
-        output = self.execute(name, argv, lambda stream, data: streams[stream].extend(data), **options)
-        if output.exit_code:
-            action = f"work on {name}"
-            said = streams[2].decode(errors="replace")[-2000:]
-            raise disk_full(action, said) or Refusal(action, said or f"exit code {output.exit_code}")
-        return streams[1].decode(errors="replace")
+        self._take(name)
+        return self._shell(name, script, *arguments, **options)
 
     def is_at_hand(self, name: str) -> bool:
         """Whether work on it would need no pod to be started."""
@@ -105,23 +100,16 @@ class Claims:
         return bool(pod and pods.status(pod) == "running")
 
     def fill(self, name: str, image: Published, source: str, folder: str) -> None:
-        """Copies a folder of an image, if it has that, on the node. It runs while the idle pod is still starting."""
-        script = f'[ ! -d "$0" ] || {{ mkdir -p "{ROOT}/$1" && cp -a "$0/." "{ROOT}/$1" && sync -f "{ROOT}/$1"; }}'
-        claim = self.read(name)
-        spec = _tool(image, name, ["sh", "-c", script, source, folder]) | {
-            "affinity": manifests.on_node(self.node(name))
-        }
-        metadata = objects.part_of(PLURAL, claim, f".fill-{os.urandom(3).hex()}")
+        """Copies a folder of an image, if it has that, on the node. Its pod starts beside the idle one."""
+        spec = _tool(image, name) | {"affinity": manifests.on_node(self.node(name))}
+        metadata = objects.part_of(PLURAL, self.read(name), f".fill-{os.urandom(3).hex()}")
         made = self._api.create("pods", {"metadata": metadata, "spec": spec})
-        taking = concurrency.spawn(lambda: self._take(name))
         try:
-            ended = pods.state(pods.wait(self._api, made, lambda pod: pods.status(pod) in ("exited", "lost")))
+            self._take(name)
+            pods.wait(self._api, made)
+            self._shell(metadata["name"], _FILL, source, folder)
         finally:
             self._api.delete("pods", made, 0)
-        taking.result()
-        if ended.get("terminated", {}).get("exitCode") != 0:
-            said = ended.get("terminated", {}).get("message", "its pod was lost")
-            raise disk_full(f"fill {name}", said) or Refusal(f"fill {name}", said)
 
     def rest(self, claim: Json) -> None:
         self._ready.pop(claim["metadata"]["name"], None)
@@ -136,10 +124,20 @@ class Claims:
                 pods.end(self._api, pod, 0)
         self.forget()
 
+    def _shell(self, pod: str, script: str, *arguments: str, **options: Unpack[CommandOptions]) -> str:
+        streams = {1: bytearray(), 2: bytearray()}
+        argv = ["sh", "-ec", f"cd {ROOT}\n{script}", "sh", *arguments]
+        output = commands.execute(self._api, pod, argv, lambda stream, data: streams[stream].extend(data), **options)
+        if output.exit_code:
+            action = f"work on {pod}"
+            said = streams[2].decode(errors="replace")[-2000:]
+            raise disk_full(action, said) or Refusal(action, said or f"exit code {output.exit_code}")
+        return streams[1].decode(errors="replace")
+
     def _create(self, name: str, labels: Mapping[str, str], tools: str) -> Json:
         settings = Settings.load().kubernetes
         metadata = objects.metadata("volume", name, labels)
-        metadata["annotations"][_TOOLS] = json.dumps(_tool(self._images.require(tools), name, IDLE))
+        metadata["annotations"][_TOOLS] = json.dumps(_tool(self._images.require(tools), name))
         spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": settings.storage}}}
         chosen = {"storageClassName": settings.storage_class} if settings.storage_class else {}
         return self._api.create(PLURAL, {"metadata": metadata, "spec": spec | chosen})
@@ -194,13 +192,12 @@ class Claims:
             self._ready[name] = pod
 
 
-def _tool(image: Published, claim: str, argv: Sequence[str]) -> Json:
+def _tool(image: Published, claim: str) -> Json:
     container = {
-        "command": list(map(manifests.literal, argv)),
+        "command": list(IDLE),
         "securityContext": {"runAsUser": 0, "runAsGroup": 0},
         "resources": _RESOURCES,
         "volumeMounts": [{"name": manifests.CLAIM, "mountPath": ROOT}],
-        "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     volumes = [{"name": manifests.CLAIM, "persistentVolumeClaim": {"claimName": claim}}]
     return manifests.pod(image, container, volumes=volumes, shareProcessNamespace=True, terminationGracePeriodSeconds=1)

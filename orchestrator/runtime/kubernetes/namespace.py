@@ -287,7 +287,7 @@ class Namespace(Cluster):
         commands.end(self._api, _pod(container), tag)
 
     def tunnel(self, name: str, port: int, prefer: int, via: Callable[[], str], host: str) -> Tunnel:
-        return Listener(partial(commands.forward, self._api, objects.name_of("container", name), port), prefer, list)
+        return Listener(partial(commands.forward, self._api, objects.name_of("container", name), port), prefer)
 
     # A container's files
 

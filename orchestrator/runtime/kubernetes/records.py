@@ -22,10 +22,11 @@ _KILLED = 137
 def secret(name: str, spec: ContainerSpec, image: Published, user: Json, now: int) -> Json:
     """`user` is the part of a security context that says who runs it."""
     settings: Json = spec.original if isinstance(spec.original, dict) else manifests.of_options(spec)
-    hidden = sorted({*filter(None, spec.secrets)})
+    argv = _argv(spec, image)
+    hidden = sorted(each for each in spec.secrets if each and any(each in word for word in argv))
     variables = dict(spec.variables)
     words: list[str] = []
-    for word in _argv(spec, image):
+    for word in argv:
         if any(each in word for each in hidden):  # Anyone who may list pods can read their commands.
             variables[f"ORCH_ARGUMENT_{len(words)}"] = word
             words.append(f"$(ORCH_ARGUMENT_{len(words)})")
