@@ -2,7 +2,7 @@ version: 1
 
 app:
   image: python:3.13-slim
-  command: python -m flask --app app run --host 0.0.0.0 --port 5000
+  command: FLASK_APP=app python -m flask run --host 0.0.0.0 --port 5000
   port: 5000
 
 install:  # cached until its inputs change; it sees no other file

@@ -2,9 +2,9 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
-from orchestrator.scaffold import wiring
+from orchestrator.scaffold import scripts, wiring
 from orchestrator.scaffold.draft import Draft
 
 USERNAME = "reviewer"
@@ -19,14 +19,15 @@ _SEED_SCRIPT = r"([\w/]+/)?(initial_data|init_data|seed\w*|create_(first_)?(supe
 _DJANGO = f"""
 from django.contrib.auth import get_user_model
 User = get_user_model()
-user = User(**{{User.USERNAME_FIELD: '{EMAIL}', 'email': '{EMAIL}'}})
+user = User(**{{User.USERNAME_FIELD: '{EMAIL}'}})
+user.email = '{EMAIL}'
 for field in User._meta.fields:
     if field.name in ('is_active', 'is_staff', 'is_superuser', 'is_admin'):
         setattr(user, field.name, True)
 user.set_password('{PASSWORD}')
 user.save()
 """
-_ALLAUTH = "user.emailaddress_set.create(email=user.email, primary=True, verified=True)\n"
+_ALLAUTH = "user.emailaddress_set.update_or_create(email=user.email, defaults=dict(primary=True, verified=True))\n"
 
 
 def add_seed(draft: Draft) -> None:
@@ -58,44 +59,53 @@ def next_seed(draft: Draft) -> bool:
 
 def value_for(field: str) -> str:
     """What the account has for a field of a form, a request or a model."""
-    if re.search(r"(?i)pass|pwd|confirm", field):
-        return PASSWORD
-    return EMAIL if "mail" in field.lower() else USERNAME
+    if "mail" in field.lower():
+        return EMAIL
+    return PASSWORD if re.search(r"(?i)pass|pwd|confirm", field) else USERNAME
 
 
 def sign_up(draft: Draft, path: str, fields: Mapping[str, object], *, as_json: bool) -> str | None:
     """A seed that registers through the app's own code. No server runs during a seed, so it uses a test client."""
-    request = f"client.post({path!r}, {'json' if as_json else 'data'}={dict(fields)!r})"
-    if draft.framework == "FastAPI" and draft.entry:
-        lines = ["from fastapi.testclient import TestClient", *_load_app(draft), "with TestClient(app) as client:"]
-    elif draft.framework == "Flask" and draft.entry:
-        lines = [*_load_app(draft), "app.config['WTF_CSRF_ENABLED'] = False", "with app.test_client() as client:"]
+    if not (client := _test_client(draft)):
+        return None
+    request = f"    answer = client.post({path!r}, {'json' if as_json else 'data'}={dict(fields)!r})"
+    text = "answer.text" if draft.framework == "FastAPI" else "answer.data"
+    return scripts.python(draft, [*client, request, f"assert answer.status_code < 400, {text}"])
+
+
+def by_statements(draft: Draft, statements: list[str]) -> str | None:
+    """A seed that runs SQL through the app's driver, which takes its address from the PG* variables."""
+    client = [] if "migrate" in draft.template.keys else _test_client(draft)
+    start = [*client, "    client.get('/')  # It makes its tables as it starts."] if client else []
+    text = ["statements = '''", *(f"{each};" for each in statements), "'''"]
+    installed = f"{draft.dependencies} {draft.template.get('install.run')}"
+    if driver := re.search(r"psycopg2|psycopg", installed):
+        run = [f"import {driver[0]}", f"with {driver[0]}.connect('') as db:", "    db.cursor().execute(statements)"]
+    elif "asyncpg" in installed:
+        run = ["import asyncio, asyncpg", "async def seed():", "    db = await asyncpg.connect()"]
+        run += ["    await db.execute(statements)", "asyncio.run(seed())"]
     else:
         return None
-    return _script(
-        f"{draft.python} -c", [*lines, f"    answer = {request}", "assert answer.status_code < 400, answer.text"]
-    )
+    return scripts.python(draft, [*start, *text, *run])
 
 
-def _script(program: str, lines: Iterable[str]) -> str:
-    quoted = re.sub(r'([\\"$`])', r"\\\1", "\n".join(lines))
-    return f'{program} "\n{quoted}\n"\n'
-
-
-def _load_app(draft: Draft) -> list[str]:
-    module, _, name = draft.entry.partition(":")
-    if draft.is_factory:
-        return [f"from {module} import {name}", f"app = {name}()"]
-    return [f"from {module} import {name}" + ("" if name == "app" else " as app")]
+def _test_client(draft: Draft) -> list[str]:
+    """The lines that open a `with` block for `client`, or none."""
+    if not draft.entry:
+        return []
+    app = scripts.load_app(draft)
+    if draft.framework == "FastAPI":
+        return ["from fastapi.testclient import TestClient", *app, "with TestClient(app) as client:"]
+    return [*app, "app.config['WTF_CSRF_ENABLED'] = False", "with app.test_client() as client:"]
 
 
 def _django(draft: Draft) -> list[str]:
     variables = f"DJANGO_SUPERUSER_USERNAME={EMAIL} DJANGO_SUPERUSER_EMAIL={EMAIL} DJANGO_SUPERUSER_PASSWORD={PASSWORD}"
-    usual = f"{variables}".replace(" ", " \\\n") + f" \\\n{draft.python} manage.py createsuperuser --noinput\n"
+    usual = variables.replace(" ", " \\\n") + f" \\\n{draft.python} manage.py createsuperuser --noinput\n"
     shell = f"{draft.python} manage.py shell -c"
-    by_model = _script(shell, _DJANGO.strip().splitlines())
+    by_model = scripts.command(shell, _DJANGO.strip().splitlines())
     if draft.code.first(r"""^\s*["']allauth\.account["']""", _PY):
-        return [_script(shell, (_DJANGO + _ALLAUTH).strip().splitlines()), usual]
+        return [scripts.command(shell, (_DJANGO + _ALLAUTH).strip().splitlines()), usual]
     has_own_command = draft.code.matching(r".*/commands/createsuperuser\.py")
     asks_more = draft.code.first(r"""REQUIRED_FIELDS\b.*[\[(]\s*["'](?!(?:email|username)["'],?\s*[\])])""", _PY)
     return [by_model] if has_own_command or asks_more else [usual, by_model]
@@ -113,17 +123,19 @@ def _flask(draft: Draft) -> Iterator[str]:
             password = f"user.password = {PASSWORD!r}"
         else:
             continue
+        flags = re.findall(r"(?m)^    ((?:is_|email_)?(?:active|confirmed|verified))\b.*Boolean", body)
         lines = [
             f"from {draft.code.module(file)} import {model}",
             "with app.app_context():",
             f"    user = {model}({arguments})",
             f"    {password}",
-            "    session = app.extensions['sqlalchemy'].session",
+            *(f"    user.{flag} = True" for flag in flags),
+            f"    session = {model}.query.session",
             "    session.add(user)",
             "    session.commit()",
         ]
         if draft.entry:
-            yield _script(f"{draft.python} -c", [*_load_app(draft), *lines])
+            yield scripts.python(draft, [*scripts.load_app(draft), *lines])
     yield from _own_script(draft)
 
 

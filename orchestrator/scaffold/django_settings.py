@@ -33,7 +33,31 @@ POSTGRES_APP = """
 # Models that use Postgres's own fields need it.
 INSTALLED_APPS = [*globals()["INSTALLED_APPS"], "django.contrib.postgres"]
 """
+NO_MIGRATIONS = """
+# The project keeps no migrations, so `migrate --run-syncdb` makes every table from the models.
+from collections import defaultdict  # noqa: E402
+
+MIGRATION_MODULES = type("Everything", (defaultdict,), {"__contains__": lambda *_: True})(lambda: None)
+"""
+REDIS = """
+# Redis is a container of its own.
+def _with_redis(value):
+    if isinstance(value, dict):
+        return {key: _with_redis(each) for key, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return type(value)(map(_with_redis, value))
+    if isinstance(value, str):
+        return value.replace("localhost", "redis").replace("127.0.0.1", "redis")
+    return value
+
+
+for _name in list(globals()):
+    if _name.startswith(("CACHES", "CELERY", "BROKER", "CHANNEL_LAYERS", "REDIS", "RQ", "Q_CLUSTER", "HUEY")):
+        globals()[_name] = _with_redis(globals()[_name])
+"""
 _PURPOSES = {
+    NO_MIGRATIONS: "makes the tables from the models",
+    REDIS: "points Django at the environment's Redis",
     POSTGRES_APP: "installs django.contrib.postgres",
     PLAIN_HTTP: "switches off the redirect to HTTPS",
     HOSTS: "allows the environment's host name",
@@ -46,10 +70,13 @@ def base_module(draft: Draft) -> str | None:
 
 
 def choose_module(draft: Draft) -> None:
-    """Names the settings for development, where neither manage.py nor a variable names any."""
-    names = (rf"\w+/settings/{name}\.py" for name in ("development", "dev", "local"))
+    """Names the settings for development, where the default is none, an empty package or those for production."""
+    names = (rf"(\w+/)*settings[/_]{name}\.py" for name in ("development", "dev", "local"))
     files = [file for pattern in names for file in draft.code.matching(pattern)]
-    if files and not base_module(draft):
+    base = base_module(draft) or ""
+    package = f"{base.replace('.', '/')}/__init__.py"
+    is_empty = draft.code.present(package) and not draft.code.first(r"^[^#\s]", re.escape(package))
+    if files and (not base or is_empty or re.search(r"[._]prod(uction)?$", base)):
         draft.given[_VARIABLE] = draft.code.module(files[0])
         draft.set_variable(_VARIABLE, draft.given[_VARIABLE])
 
@@ -64,6 +91,20 @@ def has_fixed_hosts(draft: Draft) -> bool:
     path = (base_module(draft) or "").replace(".", "/")
     hosts = draft.code.first(r"""^ALLOWED_HOSTS = \[(\s*["'][^\]]*)\]""", rf"{re.escape(path)}\.py")
     return bool(hosts and not re.search(r"""["'](\*|\.localhost)["']""", hosts))
+
+
+def lacks_migrations(draft: Draft) -> bool:
+    """Whether the project has models, and leaves all its migrations for each checkout to make."""
+    has_models = draft.code.first(r"^class \w+\((models\.Model|Abstract(Base)?User)\b", r"(.*/)?models(/\w+)?\.py")
+    return bool(has_models) and not draft.code.matching(r"(.*/)?\w*migrations/(\w+/)?\d\w*\.py")
+
+
+def do_without_migrations(draft: Draft, additions: Additions) -> bool:
+    if not override(draft, additions, NO_MIGRATIONS):
+        return False
+    draft.template.set("migrate.run", f"{draft.python} manage.py migrate --noinput --run-syncdb")
+    draft.template.drop("migrate.status")
+    return True
 
 
 def override(draft: Draft, additions: Additions, part: str) -> bool:

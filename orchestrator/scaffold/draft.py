@@ -9,6 +9,17 @@ from orchestrator.scaffold.template import Template
 SOURCES = r".*\.(py|[cm]?[jt]sx?|rb|go|prisma)|config/.*\.yml"
 
 
+@dataclass(frozen=True)
+class Install:
+    """One way to install the dependencies, from the folder that lists them."""
+
+    run: str
+    inputs: list[str] | None
+    check: str = ""
+    wheels: str = ""
+    todo: str = ""
+
+
 @dataclass
 class Draft:
     folder: Folder
@@ -25,6 +36,11 @@ class Draft:
     starter: str = ""
     source: Folder | None = None
     """Where the framework's code is, if a build's context is above it."""
+    project: Folder | None = None
+    """Where a starter's Python dependencies are listed."""
+    installs: list[Install] = field(default_factory=list)
+    """Further ways to install them."""
+    tried_images: set[str] = field(default_factory=set)
     entry: str = ""
     """A FastAPI or Flask app, as `module:attribute`."""
     is_factory: bool = False
@@ -37,7 +53,7 @@ class Draft:
     sidecars: dict[str, list[str]] = field(default_factory=dict)
     """Those that were added, with the variables that lead to each."""
     optional: dict[str, str] = field(default_factory=dict)
-    """The images of the services that the app can start without."""
+    """The services that the app can start without, each with the image that it runs or is built on, if any."""
     overrides: list[str] = field(default_factory=list)
     """What was put on top of Django's settings."""
     seeds: list[str] = field(default_factory=list)

@@ -1,15 +1,17 @@
 """What `orch init` can see of a folder in the repository."""
 
+import codecs
 import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 
 from orchestrator.core import paths
-from orchestrator.git.run import entries
+from orchestrator.git.run import attempt, entries
 
 MAX_BYTES = 512 * 1024
 MAX_SOURCES = 3000
@@ -65,8 +67,14 @@ class Folder:
             file = self.root / path
             with suppress(OSError):
                 if file.resolve().is_relative_to(self.root) and file.is_file() and file.stat().st_size <= MAX_BYTES:
-                    self._texts[path] = file.read_text("utf-8-sig", "replace")
+                    self._texts[path] = _decoded(file.read_bytes())
         return self._texts[path]
+
+    def last_change(self, names: list[str]) -> date:
+        """The day of the last commit to any of the files, or today."""
+        log = ["--literal-pathspecs", "log", "-1", "--no-show-signature", "--format=%cs", "--"]
+        day = attempt(self.root, *log, *map(self.from_root, names)).stdout.strip()
+        return date.fromisoformat(day) if day else date.today()
 
     def search(self, pattern: str, names: str) -> Iterator[tuple[str, re.Match[str]]]:
         """Each match in the files whose whole name matches `names`, tests aside, the shallowest first."""
@@ -80,7 +88,8 @@ class Folder:
 
     def module(self, name: str) -> str:
         """What a Python file is imported as."""
-        path = name if self.present("src/__init__.py") else name.removeprefix("src/")
+        is_package = self.present("src/__init__.py") or self.first(r"^from src[. ]", r"src/.*\.py")
+        path = name if is_package else name.removeprefix("src/")
         return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
     def pinned_version(self, tool: str, *files: str, parts: int = 2) -> str | None:
@@ -92,3 +101,9 @@ class Folder:
                 if found := re.search(pattern, folder.read(name), re.MULTILINE):
                     return found[1]
         return None
+
+
+def _decoded(data: bytes) -> str:
+    """`pip freeze >` writes UTF-16 in PowerShell."""
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    return data.decode(encoding, "replace").replace("\r\n", "\n")

@@ -13,7 +13,7 @@ from orchestrator.contract.compose.project import Entries, Project
 from orchestrator.core import paths
 from orchestrator.core.errors import OrchError
 from orchestrator.git.worktree import Worktree
-from orchestrator.scaffold import container, envfiles, stacks
+from orchestrator.scaffold import container, envfiles, stacks, wiring
 from orchestrator.scaffold.additions import Additions
 from orchestrator.scaffold.draft import Draft
 from orchestrator.scaffold.folder import Folder
@@ -33,76 +33,98 @@ class Survey:
     def __init__(self, start: Folder, additions: Additions) -> None:
         self._start = start
         self._additions = additions
-        self._files: list[str] = []
         self._copied: list[str] = []
         self.remarks: list[str] = []
         """Why it is not used."""
 
     def database_image(self) -> str | None:
-        services = self._project.services.values() if self._project else ()
+        services = [each for _, project in self._projects for each in project.services.values()]
         images = [each["image"] for each in services if is_postgres(each) and "build" not in each]
         return next((image for image in images if "bitnami" not in image), None)
 
-    def draft(self) -> Draft | None:
-        if not self._project:
-            return None
-        is_default = [self._start.root / file for file in self._files] == default_files(
-            self._start.root, self._start.root
-        )
-        try:
-            draft = _detect(self._start, self._project, [] if is_default else self._files)
-        except OrchError as error:
-            self._pass_over(error)
-            return None
-        for path in self._copied:
-            self._carry(draft, path)
-        return draft
+    def draft(self, *, is_chosen: bool) -> Draft | None:
+        """Unless the user has chosen Compose, a published image does not stand for code that is in the worktree."""
+        root = self._start.root
+        has_source = not is_chosen and self._stack is not None
+        for files, project in self._projects:
+            is_default = [root / file for file in files] == default_files(root, root)
+            try:
+                draft = _detect(self._start, project, [] if is_default else files, has_source=has_source)
+            except OrchError as error:
+                self._pass_over(files, error)
+                continue
+            for path in self._copied:
+                self._carry(draft, path)
+            return draft
+        return None
 
     @cached_property
-    def _project(self) -> Project | None:
+    def _stack(self) -> Draft | None:
+        return stacks.find(self._start)[1]
+
+    @cached_property
+    def _projects(self) -> list[tuple[list[str], Project]]:
+        projects = []
+        for files in self._choices():
+            try:
+                self._supply_dotenv(files)
+                project = Project(self._start.root, files)
+                self._supply_database_files(project)
+                projects.append((files, project))
+            except OrchError as error:
+                self._pass_over(files, error)
+        return projects
+
+    def _choices(self) -> list[list[str]]:
+        """What `docker compose` would read, then a file for development: alone, and on top of that."""
         root = self._start.root
-        for folder in self._start.upwards():
-            files = [file.relative_to(root).as_posix() for file in default_files(root, root / folder.path)]
-            if files := files or [folder.from_root(name) for name in folder.matching(_DEVELOPMENT_FILE)[:1]]:
-                self._files = files
-                break
-        else:
-            if others := self._start.matching(_ANY_FILE):
-                name = paths.summary(others)
-                self.remarks.append(
-                    f"{name}: not used, as no name says that it is for development. See `compose.files`."
-                )
-            return None
-        try:
-            self._supply_dotenv()
-            return Project(root, self._files)
-        except OrchError as error:
-            self._pass_over(error)
-            return None
+        for folder in [*self._start.upwards(), *(self._stack.folder.upwards() if self._stack else [])]:
+            default = [file.relative_to(root).as_posix() for file in default_files(root, root / folder.path)]
+            development = [folder.from_root(name) for name in folder.matching(_DEVELOPMENT_FILE)[:1]]
+            choices = [default, development, [*default[:1], *development] if default and development else []]
+            if any(choices):
+                return list(filter(None, choices))
+        if others := self._start.matching(_ANY_FILE):
+            name = paths.summary(others)
+            self.remarks.append(f"{name}: not used, as no name says that it is for development. See `compose.files`.")
+        return []
 
-    def _pass_over(self, error: OrchError) -> None:
-        self.remarks.append(f"{self._files[0]} is not used. {error.message} {error.repair}")
+    def _pass_over(self, files: list[str], error: OrchError) -> None:
+        name = files[0] if files[-1].count("override") else files[-1]
+        if not any(remark.startswith(f"{name} is not") for remark in self.remarks):
+            self.remarks.append(f"{name} is not used. {error.message} {error.repair}")
 
-    def _supply_dotenv(self) -> None:
+    def _supply_dotenv(self, files: list[str]) -> None:
         """Compose takes its `${...}` values and its profiles from `.env`, and no key of the contract replaces that."""
         root = self._start.to(".")
-        path = posixpath.join(posixpath.dirname(self._files[0]), ".env")
+        path = posixpath.join(posixpath.dirname(files[0]), ".env")
         sample = envfiles.sample_for(root, path)
-        if not sample:
-            return
-        text = "".join(map(root.read, self._files))
-        used = {"COMPOSE_PROFILES", *re.findall(r"(?<!\$)\$\{?(\w+)", text)}
-        if used & envfiles.read(root, sample).keys() and self._additions.add(path, root.read(sample)):
+        used = {"COMPOSE_PROFILES", *re.findall(r"(?<!\$)\$\{?(\w+)", "".join(map(root.read, files)))}
+        if sample and used & envfiles.read(root, sample).keys():
+            self._copy_sample(path)
+
+    def _supply_database_files(self, project: Project) -> None:
+        """Nor does any key replace the database's `env_file`."""
+        for service in filter(is_postgres, project.services.values()):
+            for entry in service.get("env_file", []):
+                with suppress(ValueError):
+                    self._copy_sample(project.path(entry["path"]))
+
+    def _copy_sample(self, path: str) -> None:
+        root = self._start.to(".")
+        sample = envfiles.sample_for(root, path)
+        if sample and path not in self._copied and self._additions.add(path, root.read(sample)):
             self._copied.append(path)
 
     def _carry(self, draft: Draft, path: str) -> None:
         draft.guessed.append(f"{path} is a copy of its sample, since the Compose file takes values from it.")
         root = self._start.root
-        if Worktree.at(root).ignores(root / path) and not self._additions.add(".worktreeinclude", f"/{path}\n"):
+        listed = self._additions.texts.get(".worktreeinclude", "") + f"/{path}\n"
+        if Worktree.at(root).ignores(root / path) and not self._additions.add(".worktreeinclude", listed):
             draft.todo.append(f"List {path} in .worktreeinclude, so that `orch new` carries it to new worktrees.")
 
 
-def _detect(start: Folder, project: Project, files: list[str]) -> Draft:
+def _detect(start: Folder, project: Project, files: list[str], *, has_source: bool) -> Draft:
     databases = [name for name, service in project.services.items() if is_postgres(service)]
     if not (app := _app(start, project, databases)):
         raise OrchError(
@@ -111,7 +133,11 @@ def _detect(start: Folder, project: Project, files: list[str]) -> Draft:
     if not databases and any(re.search("mysql|mariadb", each.get("image", "")) for each in project.services.values()):
         raise OrchError("invalid-contract", "It runs the app on MySQL.", "orch runs Postgres only.")
     service = project.services[app]
-    folder = start.to(_app_code(start, project, service) or ".")
+    code = _app_code(start, project, service)
+    if has_source and not code:
+        message = f"`{app}` runs a published image, and not the worktree's code."
+        raise OrchError("invalid-contract", message, "`--starter compose` uses it all the same.")
+    folder = start.to(code or ".")
     _, stack, _ = stacks.find(folder)
     draft = Draft.around(stack, folder, "compose")
     template = draft.template
@@ -135,11 +161,15 @@ def _detect(start: Folder, project: Project, files: list[str]) -> Draft:
         if _ONE_SHOT.search(name.replace("_", "-")) and not each.get("once") and not each.get("ports"):
             template.set(("services", name, "once"), True)
             draft.guessed.append(f"`{name}` runs once and exits.")
-        if name in project.services.keys() - needed and each.get("image"):
-            draft.optional[name] = each["image"]
+        if name in project.services.keys() - needed:
+            bases = set(_bases(_dockerfile(start, project, project.services[name]))) - set(_bases(dockerfile))
+            draft.optional[name] = each.get("image") or min(bases, default="")
         if each.get("build") and each["build"] == document["app"].get("build"):
             draft.sharing.append(name)
     _override_addresses(draft, project, service)
+    draft.given = (
+        dict(re.findall(r"""(?m)^ENV\s.*?\b(DJANGO_SETTINGS_MODULE)[= ]["']?([\w.]+)""", dockerfile)) | draft.given
+    )
     _spare_the_data(draft, service, dockerfile)
     _fixture(draft, stack, document, dockerfile)
     return draft
@@ -158,6 +188,8 @@ def _override_addresses(draft: Draft, project: Project, app: Entries) -> None:
         own = re.fullmatch(r"http://(?:localhost|127\.0\.0\.1)(?::(\d+))?(/[\w/-]*)?", value)
         if own and (own[1] or "80") in published:
             draft.template.set(("app", "environment", name), f"${{APP_URL}}{own[2] or ''}", "each has its own port")
+        elif re.fullmatch(wiring.DATABASE_URL, name) and value.startswith("sqlite"):
+            draft.set_variable(name, wiring.usual_value(draft, name), "in place of SQLite")
         elif name.endswith("ALLOWED_HOSTS") and not re.search(r"\*|(?<!\w)\.localhost", value):
             draft.template.set(("app", "environment", name), "*", "an environment's address is <id>.localhost")
 
@@ -244,6 +276,11 @@ def _dockerfile(start: Folder, project: Project, service: Entries) -> str:
     return ""
 
 
+def _bases(dockerfile: str) -> list[str]:
+    stages = re.findall(r"(?im)^FROM\s.*\sAS\s+(\S+)", dockerfile)
+    return [name for name in re.findall(r"(?im)^FROM\s+([\w./:-]+)(?!\S)", dockerfile) if name not in stages]
+
+
 def _needed(project: Project, section: Entries) -> set[str]:
     needed = [section[key] for key in ("app", "database") if key in section]
     for name in needed:
@@ -280,7 +317,7 @@ def _override(folder: Folder, project: Project, name: str, key: str) -> Entries 
     """The contract's keys that take the place of one that is refused, if any can."""
     service = project.services[name]
     if key == "build" and is_postgres(service):
-        base = re.findall(r"(?im)^FROM\s+([\w./:-]+)\s*$", _dockerfile(folder, project, service))
+        base = _bases(_dockerfile(folder, project, service))
         return {"image": base[-1]} if base else None
     if key in ("extra_hosts", "cap_add", "security_opt"):
         return {key: []}

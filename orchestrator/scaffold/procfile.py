@@ -22,4 +22,5 @@ def add_workers(draft: Draft) -> None:
             draft.todo.append(f"The Procfile's `{name}` is left out: it needs Node, which the app's image lacks.")
         else:
             draft.template.set(("services", name, "command"), command)
+            draft.optional[name] = ""
             draft.guessed.append(f"`{name}` is a worker, as in the Procfile.")

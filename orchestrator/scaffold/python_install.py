@@ -4,55 +4,104 @@ import posixpath
 import re
 import shlex
 import tomllib
+from collections.abc import Iterator
+from datetime import date, timedelta
 
 from orchestrator.core.errors import OrchError
 from orchestrator.lifecycle.images import pins
-from orchestrator.scaffold.draft import Draft
+from orchestrator.scaffold import python_version
+from orchestrator.scaffold.draft import Draft, Install
 from orchestrator.scaffold.folder import Folder
 
 DRIVERS = ("asyncpg", "psycopg2", "psycopg", "pg8000")
 _PIP = "pip install"
+_UV = f"{_PIP} --quiet uv && "
+_UV_PIP = "uv pip install --system"
+_INSTALL_PINS = f"{_UV_PIP} --no-deps -r /tmp/pins.txt"
+_FOR_DEVELOPMENT = r"(requirements[._/-](dev|local|test)\w*|(dev|test)[_-]requirements)\.txt"
 _REQUIREMENTS = [
     *(f"requirements/{name}.txt" for name in ("local", "dev", "development")),
     "requirements.txt",
     "requirements/base.txt",
+    "requirements/common.txt",
 ]
+_RECENT = timedelta(days=90)
 
 
 def add(draft: Draft, project: Folder) -> None:
     """`project` has the lists of dependencies: the app's folder, or one above it."""
-    relative = draft.folder.path_to(project)
-    enter = "" if relative == "." else f"cd {shlex.quote(relative)} && "
-    uv, poetry, pipenv = (f"{enter}{_PIP} --quiet {tool} && " for tool in ("uv", "poetry", "pipenv"))
-    extra = _driver_extra(project)
-    inputs: list[str] | None
-    top = next((each for each in project.upwards() if each.present("uv.lock")), None)
-    if top and project.present("pyproject.toml"):
-        export = f"uv export --frozen --no-emit-workspace{extra} --quiet -o /tmp/pins.txt"
-        run = f"{uv}{export} && uv pip install --system -r /tmp/pins.txt"
-        relative = draft.folder.path_to(top)
-        inputs = ["uv.lock", *top.matching(r"(.*/)?pyproject\.toml")]
-        draft.template.set("install.check", f"{uv}uv lock --check")
-    elif project.present("poetry.lock"):
-        run = f"{poetry}POETRY_VIRTUALENVS_CREATE=false poetry install --no-root --no-interaction"
-        run += extra.replace("--extra", "--extras", 1)
-        inputs = ["pyproject.toml", "poetry.lock"]
-    elif project.present("Pipfile.lock"):
-        run = f"{pipenv}pipenv install --system --deploy --dev"
-        inputs = ["Pipfile", "Pipfile.lock"]
-    elif files := project.present(*_REQUIREMENTS) or project.matching(r"requirements[\w./-]*\.txt"):
-        run = f"{enter}{_PIP} -r {shlex.quote(files[0])}"
-        inputs = _read_by_pip(project, files[0])
-        if _is_hash_pinned(project.read(files[0])):
-            draft.template.set("install.wheels", project.from_root(files[0]), "fetched by the host, and checked")
-    elif project.present("pyproject.toml"):
-        run = f"{uv}uv pip install --system -r pyproject.toml{extra}"
-        inputs = ["pyproject.toml"]
-    else:
+    draft.project = project
+    draft.installs = list(_installs(project))
+    if not next_install(draft):
         draft.template.drop("install")
         draft.todo.append("Add `install`: no list of Python dependencies was found.")
-        return
-    draft.install(run, inputs and [posixpath.join(relative, name) for name in inputs])
+
+
+def next_install(draft: Draft) -> bool:
+    """Puts the next way to install in the contract. Returns whether there was one."""
+    if not draft.installs or not draft.project:
+        return False
+    install = draft.installs.pop(0)
+    relative = draft.folder.path_to(draft.project)
+    enter = "" if relative == "." else f"cd {shlex.quote(relative)} && "
+    draft.install(enter + install.run, install.inputs and [posixpath.join(relative, name) for name in install.inputs])
+    draft.template.drop("install.check")
+    draft.template.drop("install.wheels")
+    if install.check:
+        draft.template.set("install.check", enter + install.check)
+    if install.wheels:
+        draft.template.set(
+            "install.wheels", draft.project.from_root(install.wheels), "fetched by the host, and checked"
+        )
+    draft.todo = [line for line in draft.todo if not line.startswith("`install`")]
+    if install.todo:
+        draft.todo.append(install.todo)
+    return True
+
+
+def _installs(project: Folder) -> Iterator[Install]:
+    """From its lockfile, then from its other lists, and last without the lockfile, which may be out of date."""
+    extra = _driver_extra(project)
+    unlocked = []
+    top = next((each for each in project.upwards() if each.present("uv.lock")), None)
+    if top and project.present("pyproject.toml"):
+        names = ["uv.lock", *top.matching(r"(.*/)?pyproject\.toml")]
+        inputs = [posixpath.join(project.path_to(top), name) for name in names]
+        export = f"uv export --frozen --no-emit-workspace{extra} --quiet -o /tmp/pins.txt"
+        run = f"{_UV}{export} && {_INSTALL_PINS}"
+        yield Install(run, inputs, check=f"{_UV}uv lock --check")
+        yield Install(run, inputs, todo="`install` does not check uv.lock, which failed `uv lock --check`. Update it.")
+    elif project.present("poetry.lock"):
+        yield Install(_poetry(project, extra), ["pyproject.toml", "poetry.lock"])
+        stale = "`install` does without poetry.lock, with which it failed. Update that file."
+        unlocked.append(Install(_poetry(project, extra), ["pyproject.toml"], todo=stale))
+    elif project.present("Pipfile.lock"):
+        export = f"{_UV}uvx pipenv requirements --dev > /tmp/pins.txt"
+        yield Install(f"{export} && {_INSTALL_PINS}", ["Pipfile", "Pipfile.lock"])
+    files = project.present(*_REQUIREMENTS) or project.matching(r"requirements[\w./-]*\.txt")
+    for name in files[:2]:
+        wheels = name if _is_hash_pinned(project.read(name)) else ""
+        yield Install(f"{_PIP} -r {shlex.quote(name)}", _read_by_pip(project, name), wheels=wheels)
+    yield from unlocked
+    if project.first(r"^(dependencies|dynamic)\s*=", r"pyproject\.toml"):
+        is_dynamic = project.first(r"^dynamic\s*=.*dependencies", r"pyproject\.toml")
+        yield Install(f"{_UV}{_UV_PIP} -r pyproject.toml{extra}", None if is_dynamic else ["pyproject.toml"])
+    elif not unlocked and project.first(r"^\[tool\.poetry", r"pyproject\.toml"):
+        yield Install(_poetry(project, extra), ["pyproject.toml"])
+    elif project.present("setup.py"):
+        yield Install(f"{_UV}{_UV_PIP} -r setup.py", None)
+    elif project.present("Pipfile"):
+        export = f"{_UV}uvx pipenv lock && uvx pipenv requirements --dev > /tmp/pins.txt"
+        yield Install(f"{export} && {_INSTALL_PINS}", ["Pipfile"])
+
+
+def _poetry(project: Folder, extra: str) -> str:
+    """Poetry only writes out the pins. Its own installer would share a Python with what it installs, and break."""
+    is_first = project.present("poetry.lock") and not project.first(r"by Poetry [2-9]", r"poetry\.lock")
+    poetry = "uvx --with poetry-plugin-export " + ("--from 'poetry<2' poetry" if is_first else "poetry")
+    has_group = project.first(r"^\[tool\.poetry\.(dev-dependencies|group\.dev\b)", r"pyproject\.toml")
+    options = f"--without-hashes{' --with dev' if has_group else ''}{extra.replace('--extra', '--extras', 1)}"
+    return f"{_UV}{poetry} export {options} -o /tmp/pins.txt && {_INSTALL_PINS}"
 
 
 def add_package(draft: Draft, package: str) -> bool:
@@ -65,42 +114,107 @@ def add_package(draft: Draft, package: str) -> bool:
 
 def add_development_packages(draft: Draft) -> bool:
     """Installs a list of them that lies beside the main one. Returns whether that is new."""
-    for name in draft.folder.matching(r"requirements[._-](dev|development|local)\w*\.txt|dev[_-]requirements\.txt"):
+    project = draft.project
+    if not project:
+        return False
+    for name in project.matching(_FOR_DEVELOPMENT):
         inputs = draft.template.get("install.inputs")
-        if _extend(draft, f"-r {shlex.quote(name)}"):
-            more = [*draft.folder.matching(r"(requirements|constraints)[\w./-]*\.txt"), name]
-            if inputs:
-                draft.template.set("install.inputs", list(dict.fromkeys([*inputs, *map(draft.folder.from_root, more)])))
+        path = posixpath.normpath(posixpath.join(draft.folder.path_to(project), name))
+        if f"-r {shlex.quote(name)}" not in _run(draft) and _extend(draft, f"-r {shlex.quote(path)}"):
+            more = _read_by_pip(project, name)
+            _see(draft, inputs and more and [*inputs, *map(project.from_root, more)])
             return True
-    return False
+    run = _run(draft)
+    groups = " --group dev" if project.first(r"^\[dependency-groups\][^\0]*^dev\s*=", r"pyproject\.toml") else ""
+    extras = " --extra dev" if "dev" in _extras(project) else ""
+    listed = "-r pyproject.toml"
+    return f"{listed}{groups}{extras}" not in run and _change(draft, run.replace(listed, f"{listed}{groups}{extras}"))
+
+
+def add_own_package(draft: Draft) -> bool:
+    """For code that asks for its own version or entry points. Returns whether that is new."""
+    if not draft.project or not draft.project.present("pyproject.toml", "setup.py"):
+        return False
+    added = _extend(draft, f"--no-deps -e {shlex.quote(draft.folder.path_to(draft.project))}")
+    if added:
+        _see(draft, None)
+    return added
+
+
+def add_system_packages(draft: Draft, packages: str) -> bool:
+    """Debian's, as the official Python images are. Returns whether that is new."""
+    command = f"apt-get update -qq && apt-get install -qq -y --no-install-recommends {packages}"
+    run = _run(draft)
+    return bool(run) and command not in run and _change(draft, f"{command} && {run}")
+
+
+def go_back_in_time(draft: Draft) -> bool:
+    """Takes what the lists leave open as it was when they last changed. Returns whether that is new."""
+    run = _run(draft)
+    if not draft.project or "--exclude-newer" in run or draft.template.get("install.wheels"):
+        return False
+    day = python_version.last_change(draft.project) + timedelta(days=1)
+    dated = f"{_UV_PIP} --exclude-newer {day} -r "
+    older = run.replace(f"{_UV_PIP} -r ", dated)
+    older = re.sub(rf"(?<!uv ){_PIP} -r ", _UV + dated, older)
+    if date.today() - day < _RECENT or not _change(draft, older):
+        return False
+    draft.todo.append(f"`install` takes no release after {day}, since the app fails with later ones. Pin them.")
+    return True
+
+
+def _run(draft: Draft) -> str:
+    return (draft.template.get("install.run") or "") if draft.is_python else ""
+
+
+def _change(draft: Draft, run: str) -> bool:
+    is_new = run != _run(draft)
+    if is_new:
+        draft.template.set("install.run", run)
+    return is_new
+
+
+def _see(draft: Draft, inputs: list[str] | None) -> None:
+    if inputs:
+        draft.template.set("install.inputs", list(dict.fromkeys(inputs)))
+    else:
+        draft.install(_run(draft), None)
 
 
 def _extend(draft: Draft, arguments: str) -> bool:
-    run = draft.template.get("install.run")
-    if not draft.is_python or not run or f"{_PIP} {arguments}" in run:
+    run = _run(draft)
+    if not run or arguments in [part.partition(" install ")[2] for part in run.replace(")", "").split(" && ")]:
         return False
-    run = f"({run})" if run.startswith("cd ") else run
-    draft.template.set("install.run", f"{run} && {_PIP} {arguments}")
+    run = f"({run})" if re.search(r"(^|&& )cd ", run) else run
     draft.template.drop("install.wheels")  # With it, pip has no index.
-    return True
+    return _change(draft, f"{run} && {_PIP} {arguments}")
+
+
+def _extras(project: Folder) -> dict[str, object]:
+    try:
+        document = tomllib.loads(project.read("pyproject.toml"))
+        own = document.get("project", {}).get("optional-dependencies")
+        return dict(own or document["tool"]["poetry"]["extras"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return {}
 
 
 def _driver_extra(project: Folder) -> str:
     """The option that brings in the Postgres driver, where the project has it only as an extra."""
-    try:
-        extras = tomllib.loads(project.read("pyproject.toml"))["project"]["optional-dependencies"].items()
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return ""
+    extras = _extras(project).items()
     with_driver = [(len(str(needs)), name) for name, needs in extras if re.search("|".join(DRIVERS), str(needs))]
     return f" --extra {shlex.quote(min(with_driver)[1])}" if with_driver else ""
 
 
 def _read_by_pip(project: Folder, name: str) -> list[str] | None:
     """What pip needs for a requirements file, or None if it installs from the project's own source."""
-    is_nested = re.search(r"(?m)^(-[rc]|--requirement|--constraint)", project.read(name))
-    lists = project.matching(r"(requirements|constraints)[\w./-]*\.txt") if is_nested else [name]
+    lists = [name]
+    for each in lists:
+        for named in re.findall(r"(?m)^(?:-[rc]|--requirement|--constraint)[ =]*([\w./-]+)(?!\S)", project.read(each)):
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(each), named))
+            lists += [path] if path not in lists and project.read(path) else []
     text = "\n".join(map(project.read, lists))
-    if re.search(r"(?m)^(-e\s+)?\.", text):
+    if re.search(r"(?m)^(-e\s*)?(\.|file:)", text):
         return None
     folders = re.findall(r"(?m)^(?:-f|--find-links)[ =]\s*(?:\./)?(\w[\w./-]*)\s*$", text)
     return lists + folders + re.findall(r"(?m)^\w[\w./+-]*\.(?:whl|tar\.gz)\b", text)

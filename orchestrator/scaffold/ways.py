@@ -11,6 +11,7 @@ from orchestrator.scaffold import (
     django_settings,
     from_compose,
     procfile,
+    required,
     routes,
     stacks,
     wiring,
@@ -27,8 +28,10 @@ def drafts(start: Folder, additions: Additions, starter: str | None = None) -> I
             "usage", f"There is no starter called {starter!r}.", f"Choose one of: {', '.join(stacks.starters())}."
         )
     compose = from_compose.Survey(start, additions)
-    composed = compose.draft() if starter in (None, "compose") else None
+    composed = compose.draft(is_chosen=bool(starter)) if starter in (None, "compose") else None
     if composed:
+        if not composed.template.get("compose.database"):
+            database.switch(composed)
         if composed.framework == "Django" or not composed.template.get("compose.database"):
             database.require_postgres(composed, additions)
         yield _completed(composed, additions)
@@ -51,6 +54,7 @@ def drafts(start: Folder, additions: Additions, starter: str | None = None) -> I
         wiring.connect(draft)
         if draft.framework == "Django":
             django_settings.choose_module(draft)
+        required.supply_all(draft)
         database.switch(draft)
         database.require_postgres(draft, additions)
         if "migrate" not in draft.template.keys:
@@ -81,6 +85,8 @@ def _without_compose(start: Folder, starter: str | None) -> list[Draft]:
 def _completed(draft: Draft, additions: Additions) -> Draft:
     if draft.framework == "Django" and django_settings.has_fixed_hosts(draft):
         django_settings.override(draft, additions, django_settings.HOSTS)
+    if draft.framework == "Django" and django_settings.lacks_migrations(draft):
+        django_settings.do_without_migrations(draft, additions)
     accounts.add_seed(draft)
     routes.add_checks(draft)
     return draft

@@ -106,7 +106,7 @@ def test_flask_with_sidecars_and_no_private_value(init):
         }
     )
     assert contract.app.image == "python:3.13"
-    assert contract.migrate.run == "python -m flask --app shop:create_app db upgrade"
+    assert contract.migrate.run == "FLASK_APP=shop:create_app python -m flask db upgrade"
     assert (set(contract.services), contract.app.env_file) == ({"redis", "mail", "s3"}, [".env.example"])
     variables = contract.app.environment
     assert (variables["REPORTS"], variables["CELERY_BROKER_URL"]) == ("${DATABASE_URL}", "${REDIS_URL}")

@@ -10,11 +10,10 @@ from orchestrator.scaffold import accounts, routes
 from orchestrator.scaffold.draft import Draft
 from orchestrator.scaffold.verify import form_login
 from orchestrator.scaffold.verify.api_login import Api
-from orchestrator.scaffold.verify.site import Checks, Site, place
+from orchestrator.scaffold.verify.site import CHANGES_STATE, Checks, Site, place
 
-_USUAL_LOGINS = ("/login", "/accounts/login/", "/auth/login", "/users/sign_in", "/session/new", "/admin/")
+_USUAL_LOGINS = ("/login", "/accounts/login/", "/auth/login", "/users/sign_in", "/session/new", "/signin", "/admin/")
 _SIGN_UP = re.compile(r".*/(register|sign[-_]?up)/?")
-_CHANGES_STATE = re.compile(r"out\b|delete|remove|reset|clear|debug|admin")
 _MOST_PAGES = 4
 _MOST_TRIES = 12
 
@@ -32,7 +31,7 @@ class Findings:
 
 def explore(site: Site, draft: Draft, known: list[str]) -> Findings:
     """`known` has the paths that the app itself lists."""
-    api = Api(site)
+    api = Api(site, known)
     paths = list(dict.fromkeys([*known, *routes.pages(draft.code), *_links(site.get("/")), *api.pages]))
     entrances = list(filter(None, map(site.get, ["/", *filter(routes.LOGIN.fullmatch, paths), *_USUAL_LOGINS])))
     forms = {place(page): page for page in entrances if page.status < 500 and form_login.has_login(page)}
@@ -41,8 +40,8 @@ def explore(site: Site, draft: Draft, known: list[str]) -> Findings:
 
     findings = Findings(broken=[page for page in entrances if page.status == 400 or page.status >= 500])
     findings.login_page = next(iter([*map(place, pages), *(login.path for login in api.logins)]), None)
-    for checks in _candidates(site, pages, api):
-        if site.passes(checks) and not site.passes(_with_wrong_password(checks[:1])):
+    for checks in _candidates(site, pages, api, paths):
+        if site.passes(checks) and not site.passes(_with_wrong_password(checks)):
             findings.checks = checks
             findings.login_page = checks[0]["http"]["path"]
             findings.is_logged_in = True
@@ -51,15 +50,16 @@ def explore(site: Site, draft: Draft, known: list[str]) -> Findings:
         home = {"name": "home", "http": "/"}
         findings.checks += [home] if site.passes([*findings.checks, home]) else []
     else:
+        findings.broken += site.crashes
         findings.checks = _open_pages(site, [*map(place, pages), *paths])
         links = [link for page in pages for link in _links(page)]
         findings.sign_ups = list(filter(None, _sign_ups(site, draft, api, [*paths, *links])))
     return findings
 
 
-def _candidates(site: Site, pages: list[Answer], api: Api) -> Iterator[Checks]:
+def _candidates(site: Site, pages: list[Answer], api: Api, paths: list[str]) -> Iterator[Checks]:
     for page in pages:
-        yield from form_login.candidates(site, page)
+        yield from form_login.candidates(site, page, paths)
     for login in api.logins:
         yield from api.candidates(login)
 
@@ -75,10 +75,10 @@ def _links(page: Answer | None) -> list[str]:
 
 def _open_pages(site: Site, paths: list[str]) -> Checks:
     """Several, since the app must use its database to count as ready, and a health page often does not."""
-    harmless = [path for path in paths if not _CHANGES_STATE.search(path)]
+    harmless = [path for path in paths if not CHANGES_STATE.search(path)]
     likeliest = dict.fromkeys(["/", *sorted(harmless, key=lambda path: not routes.HEALTH.search(path))])
     checks: dict[str, dict[str, str]] = {}
-    for path in list(likeliest)[:_MOST_TRIES]:
+    for path in [*list(likeliest)[:_MOST_TRIES], *(path for path in paths if path.endswith(".json"))]:
         name = "-".join(re.findall(r"[a-z0-9]+", path.lower()))[:40].strip("-")
         check = {"name": f"page-{name}" if name else "home", "http": path}
         if len(checks) < _MOST_PAGES and site.passes([check]):
@@ -88,8 +88,7 @@ def _open_pages(site: Site, paths: list[str]) -> Checks:
 
 def _sign_ups(site: Site, draft: Draft, api: Api, paths: list[str]) -> Iterator[str | None]:
     for each in api.sign_ups:
-        values = {name: accounts.value_for(name) for name in each.fields}
-        yield accounts.sign_up(draft, each.path, values, as_json=each.is_json)
+        yield accounts.sign_up(draft, each.path, each.body(), as_json=each.is_json)
     for page in filter(None, map(site.get, dict.fromkeys(filter(_SIGN_UP.fullmatch, paths)))):
         if fields := form_login.sign_up_fields(page):
             yield accounts.sign_up(draft, place(page), fields, as_json=False)

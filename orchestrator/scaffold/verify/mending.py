@@ -6,7 +6,16 @@ from orchestrator.core.diagnosis import Cause, diagnose
 from orchestrator.core.errors import OrchError
 from orchestrator.core.settings import Settings
 from orchestrator.plan.services import WORKSPACE_PATH
-from orchestrator.scaffold import accounts, database, django_settings, python, python_install, wiring
+from orchestrator.scaffold import (
+    accounts,
+    database,
+    django_settings,
+    python_install,
+    python_version,
+    required,
+    scripts,
+    wiring,
+)
 from orchestrator.scaffold.additions import Additions
 from orchestrator.scaffold.draft import Draft
 
@@ -17,42 +26,89 @@ _PACKAGES = {
     "asyncpg": "asyncpg",
     "pkg_resources": "setuptools<81",
     "httpx": "httpx",
+    "httpx2": "httpx2",
     "uvicorn": "uvicorn",
     "greenlet": "greenlet",
+    "requests": "requests",
+    "multipart": "python-multipart",
+    "email": "email-validator",
+    "email_validator": "email-validator",
+    "dotenv": "python-dotenv",
 }
-_STAND_INS = {
-    r".*(SECRET|KEY|TOKEN|PASSWORD|SALT)\w*": wiring.PLACEHOLDER,
-    r".*EMAIL(_FROM|_ADDRESS)?": accounts.EMAIL,
-    r".*SENTRY_DSN": "",
+_SYSTEM_PACKAGES = {
+    "lber": "libldap-dev libsasl2-dev",
+    "libmagic": "libmagic1",
+    "GDAL": "gdal-bin",
+    "gobject": "libpangoft2-1.0-0",
+    "pango": "libpangoft2-1.0-0",
+    "cairo": "libcairo2",
+    "libGL": "libgl1 libglib2.0-0",
 }
 # These have wheels for every Python of their day, so one that is being compiled is older than the image's.
 _LACKS_WHEEL = re.compile(
     r"(?i)(failed to build|failed building wheel for|no matching distribution found for) [^\n]*"
     r"(psycopg2?.binary|asyncpg|greenlet|pydantic.core|pillow|numpy|lxml|cffi)"
 )
-_OLDEST_PYTHON = 9
+_NEEDS_LATER_PYTHON = re.compile(
+    r"require a different python version[^\0]*No matching distribution|requires a different Python"
+)
+_FAILED_BUILD = re.compile(r"(?i)failed (to build|building)|build wheel|metadata-gen|PEP.?517 build")
+_QUERY_IN_CHECKS = re.compile(r"in run_checks[^\0]*relation \S+ does not exist")
+_DEFAULT_IMAGE = f"python:3.{python_version.DEFAULT}-slim"
 
 
 def mend(draft: Draft, additions: Additions, error: OrchError) -> bool:
     """Returns whether there is anything new to try."""
-    if error.code == "install-failed" and _LACKS_WHEEL.search(error.output) and _earlier_python(draft):
+    if error.code == "install-failed" and _LACKS_WHEEL.search(error.output) and _other_python(draft, -1):
         return True
     cause = diagnose(error.output)
     if cause and _mend_cause(draft, additions, cause):
         return True
-    if error.code == "seed-failed":
-        return accounts.next_seed(draft)
-    if error.code == "runtime-missing":
-        return _leave_out_service(draft, error)
-    if error.code == "install-failed" and re.search(
-        r"(?i)failed (to build|building)|build wheel|metadata-gen|PEP517 build", error.output
-    ):
-        return _full_image(draft) or _earlier_python(draft)
-    if error.code == "isolation-failed":
-        return _mend_isolation(draft, additions, error)
-    if error.code == "start-failed" and (listens := re.search(r"^app did not .* It listens on (\d+)", error.message)):
-        return _set(draft, "app.port", int(listens[1]))
+    match error.code:
+        case "runtime-missing":
+            return _do_without_image(draft, error)
+        case "lockfile-mismatch":
+            return python_install.next_install(draft)
+        case "install-failed":
+            return _mend_install(draft, error.output)
+        case "seed-failed":
+            return accounts.next_seed(draft)
+        case "isolation-failed":
+            return _mend_isolation(draft, additions, error)
+        case "migration-failed" if _QUERY_IN_CHECKS.search(error.output) and _skip_checks(draft):
+            return True
+        case "migration-failed" | "start-failed":
+            return _mend_start(draft, error) or (not cause and _mend_crash(draft, error.output))
     return False
+
+
+def _mend_install(draft: Draft, output: str) -> bool:
+    if _NEEDS_LATER_PYTHON.search(output) and _other_python(draft, +1):
+        return True
+    if _FAILED_BUILD.search(output) and (
+        _full_image(draft) or python_install.go_back_in_time(draft) or _other_python(draft, -1)
+    ):
+        return True
+    return python_install.next_install(draft)
+
+
+def _mend_start(draft: Draft, error: OrchError) -> bool:
+    if listens := re.search(r"^app did not .* It listens on (\d+)", error.message):
+        return _set(draft, "app.port", int(listens[1]))
+    failed = re.match(r"(\S+) (exited with \d+|did not answer)", error.message)
+    return bool(failed and failed[1] in draft.optional and _leave_out(draft, failed[1], f"it {failed[2]}"))
+
+
+def _skip_checks(draft: Draft) -> bool:
+    """Django's checks import the views, which may query tables that `migrate` is yet to make."""
+    run = draft.template.get("migrate.run")
+    is_usual = isinstance(run, str) and run.endswith("manage.py migrate --noinput")
+    return is_usual and _set(draft, "migrate.run", f"{run} --skip-checks")
+
+
+def _mend_crash(draft: Draft, output: str) -> bool:
+    """An app that worked for its authors, and now fails for no known cause, has most often got later packages."""
+    return "Traceback" in output and python_install.go_back_in_time(draft)
 
 
 def _mend_cause(draft: Draft, additions: Additions, cause: Cause) -> bool:
@@ -60,7 +116,19 @@ def _mend_cause(draft: Draft, additions: Additions, cause: Cause) -> bool:
         case "variable":
             return _supply(draft, cause.subject)
         case "database-address" | "database-login" | "database-tls":
-            return _override_database(draft, additions)
+            return _override_database(draft, additions) or _override_alembic(draft)
+        case "service-address" if cause.subject == "6379" and draft.template.get("services.redis"):
+            return django_settings.override(draft, additions, django_settings.REDIS)
+        case "no-migrations":
+            return django_settings.do_without_migrations(draft, additions)
+        case "new-package":
+            return python_install.go_back_in_time(draft)
+        case "own-package":
+            return python_install.add_own_package(draft)
+        case "shared-library":
+            return python_install.add_system_packages(draft, _SYSTEM_PACKAGES[cause.subject])
+        case "plain-url":
+            return _use_driver(draft, "")
         case "https":
             return django_settings.override(draft, additions, django_settings.PLAIN_HTTP)
         case "host-name":
@@ -68,15 +136,15 @@ def _mend_cause(draft: Draft, additions: Additions, cause: Cause) -> bool:
         case "driver" | "module" if cause.subject in _PACKAGES:
             return python_install.add_package(draft, _PACKAGES[cause.subject])
         case "module":
-            return python_install.add_development_packages(draft)
+            return _mend_module(draft, cause.subject)
         case "async-driver":
-            return _use_driver(draft, "psycopg")
+            return _use_driver(draft, "psycopg2" if "psycopg2" in draft.dependencies else "psycopg")
         case "sync-driver":
             return _use_driver(draft, "asyncpg")
         case "system-library" | "git":
             return _full_image(draft)
         case "new-python":
-            return _earlier_python(draft)
+            return _other_python(draft, -1)
         case "postgres-app":
             return django_settings.override(draft, additions, django_settings.POSTGRES_APP)
         case "folder":
@@ -93,21 +161,37 @@ def _set(draft: Draft, path: str, value: object) -> bool:
     return is_new
 
 
-def _supply(draft: Draft, name: str) -> bool:
-    """From what its name means, from a dotenv file that the repository has, or as a stand-in for a credential."""
-    if draft.template.get(("app", "environment", name)) is not None:
+def _supply(draft: Draft, subject: str) -> bool:
+    """pydantic names a field without its prefix."""
+    fields = wiring.settings_fields(draft)
+    names = [subject] if subject in fields else [name for name in fields if name.endswith(f"_{subject}")] or [subject]
+    supplied = [required.supply(draft, name) for name in names]
+    return required.supply_all(draft) or any(supplied)
+
+
+def _mend_module(draft: Draft, module: str) -> bool:
+    top, _, inner = module.partition(".")
+    own = draft.code.matching(rf"([\w-]+/)+{re.escape(top)}(\.py|/\w+\.py)")
+    if own and not inner and draft.starter not in ("compose", "dockerfile"):
+        place = own[0].rpartition(f"/{top}")[0]
+        path = (draft.template.get("app.environment.PYTHONPATH") or "").split(":")
+        if place not in path:
+            return _set(draft, "app.environment.PYTHONPATH", ":".join(filter(None, [*path, place])))
+    return python_install.add_development_packages(draft) or python_install.go_back_in_time(draft)
+
+
+def _override_alembic(draft: Draft) -> bool:
+    """Its own file may have the URL, which no variable then changes."""
+    usual = re.fullmatch(r"(.*) -m alembic(?: -c (\S+))? upgrade head", draft.template.get("migrate.run") or "")
+    if not usual:
         return False
-    if value := wiring.usual_value(draft, name):
-        draft.set_variable(name, value)
-        return True
-    if draft.starter != "compose" and wiring.load_file_with(draft, name):
-        return True
-    for pattern, stand_in in _STAND_INS.items():
-        if re.fullmatch(pattern, name):
-            draft.set_variable(name, stand_in)
-            draft.todo.append(f"{name} is a stand-in. If the app needs the real one, name it in `app.passEnv` instead.")
-            return True
-    return False
+    lines = [
+        "import os, alembic.command, alembic.config",
+        f"config = alembic.config.Config({usual[2] or 'alembic.ini'!r})",
+        "config.set_main_option('sqlalchemy.url', os.environ['DATABASE_URL'].replace('%', '%%'))",
+        "alembic.command.upgrade(config, 'head')",
+    ]
+    return _set(draft, "migrate.run", scripts.command(f"{usual[1]} -c", lines))
 
 
 def _override_database(draft: Draft, additions: Additions) -> bool:
@@ -133,10 +217,10 @@ def _add_data_folders(draft: Draft) -> bool:
 
 
 def _use_driver(draft: Draft, driver: str) -> bool:
-    url = python.database_url(driver)
+    url = wiring.database_url(driver)
     variables = draft.template.get("app.environment") or {}
     names = {"DATABASE_URL"} | {
-        name for name, value in variables.items() if re.match(r"postgres|\$\{DATABASE_URL", value)
+        name for name, value in variables.items() if re.match(r"postgres[\w+]*://|\$\{DATABASE_URL", value or "")
     }
     draft.database_url = url
     for name in sorted(names):
@@ -149,15 +233,21 @@ def _full_image(draft: Draft) -> bool:
     return image.endswith("-slim") and _change_image(draft, image.removesuffix("-slim"))
 
 
-def _earlier_python(draft: Draft) -> bool:
+def _other_python(draft: Draft, step: int) -> bool:
     found = re.fullmatch(r"python:3\.(\d+)(.*)", draft.template.get("app.image") or "")
-    if not found or int(found[1]) <= _OLDEST_PYTHON:
+    if not found:
         return False
-    return _change_image(draft, f"python:3.{int(found[1]) - 1}{found[2]}")
+    minor = int(found[1]) + step
+    is_in_range = minor >= python_version.OLDEST if step < 0 else minor <= python_version.DEFAULT
+    return is_in_range and _change_image(draft, f"python:3.{minor}{found[2]}")
 
 
 def _change_image(draft: Draft, image: str) -> bool:
+    """Returns whether it is one that has not been tried."""
     old = draft.template.get("app.image")
+    draft.tried_images.add(old)
+    if image in draft.tried_images:
+        return False
     draft.guessed = [line.replace(f" {old},", f" {image},") for line in draft.guessed]
     return _set(draft, "app.image", image)
 
@@ -170,19 +260,39 @@ def _mend_isolation(draft: Draft, additions: Additions, error: OrchError) -> boo
     return bool(advice and _set(draft, f"app.environment.{advice[1]}", advice[2]))
 
 
-def _leave_out_service(draft: Draft, error: OrchError) -> bool:
-    """One whose image cannot be had here, and that the app does not depend on. The user is told to put it back."""
+def _do_without_image(draft: Draft, error: OrchError) -> bool:
+    """One that cannot be had here. The user is told what to put back."""
     mapped = Settings.load().images
+
+    def is_missing(image: str | None) -> bool:
+        return bool(image) and f" {mapped.get(image or '', image)} " in error.message
+
     for name, image in draft.optional.items():
-        if f" {mapped.get(image, image)} " not in error.message:
-            continue
-        del draft.optional[name]
-        draft.template.drop(f"services.{name}")
-        for variable in draft.sidecars.pop(name, []):
-            draft.template.drop(f"app.environment.{variable}")
-        if draft.starter == "compose":
-            draft.template.set("compose.exclude", [*(draft.template.get("compose.exclude") or []), name])
-        draft.guessed = [line for line in draft.guessed if f"`{name}`" not in line]
-        draft.todo.append(f"`{name}` is left out, since {image} could not be pulled. Add it if the app needs it.")
+        if is_missing(image):
+            return _leave_out(draft, name, f"{image} could not be pulled")
+    app = draft.template.get("app.image")
+    if draft.is_python and is_missing(app) and (_other_python(draft, +1) or _change_image(draft, _DEFAULT_IMAGE)):
+        if not any(line.startswith("`app.image`") for line in draft.todo):
+            draft.todo.append(f"`app.image` should be {app}, which could not be pulled.")
+        return True
+    postgres = draft.template.get("database.image")
+    if draft.starter != "compose" and is_missing(postgres):
+        draft.template.drop("database.image")
+        draft.guessed = [line for line in draft.guessed if postgres not in line]
+        draft.todo.append(f"`database.image` should be {postgres}, which could not be pulled.")
         return True
     return False
+
+
+def _leave_out(draft: Draft, name: str, reason: str) -> bool:
+    """A service that the app does not depend on."""
+    del draft.optional[name]
+    draft.template.drop(f"services.{name}")
+    draft.sharing = [each for each in draft.sharing if each != name]
+    for variable in draft.sidecars.pop(name, []):
+        draft.template.drop(f"app.environment.{variable}")
+    if draft.starter == "compose":
+        draft.template.set("compose.exclude", [*(draft.template.get("compose.exclude") or []), name])
+    draft.guessed = [line for line in draft.guessed if f"`{name}`" not in line]
+    draft.todo.append(f"`{name}` is left out, since {reason}. Add it if the app needs it.")
+    return True

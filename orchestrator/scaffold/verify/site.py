@@ -1,5 +1,6 @@
 """The running app, seen through the client and the rules that the contract's checks use."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,6 +18,7 @@ from orchestrator.contract.checks import Check
 from orchestrator.core.roles import APP
 
 Checks = list[dict[str, Any]]
+CHANGES_STATE = re.compile(r"out\b|delete|remove|reset|clear|debug|admin")
 
 
 class Site:
@@ -24,6 +26,8 @@ class Site:
         self._target = target
         self._pages: dict[str, Answer | None] = {}
         self.last_failure = ""
+        self.crashes: list[Answer] = []
+        """The answers of 500 to a password."""
         self.url = target.urls[APP]
 
     @classmethod
@@ -46,10 +50,13 @@ class Site:
     def send(self, client: Client, request: Request) -> Answer | None:
         """None if there is no answer, or it leads out of the environment."""
         try:
-            return client.fetch(request, self._attempt())[-1]
+            answer = client.fetch(request, self._attempt())[-1]
         except (Failed, TimeoutError) as failure:
             self.last_failure = str(failure)
             return None
+        if answer.status == 500 and (request.data or request.json):
+            self.crashes.append(answer)
+        return answer
 
     def submit(self, path: str, values: dict[str, str]) -> Answer | None:
         """Where a new visitor ends up after sending the page's form."""

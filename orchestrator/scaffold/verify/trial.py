@@ -1,7 +1,6 @@
 """Tries drafts until one is ready. Each try is a new environment on a copy of the files, and is removed after it."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -16,11 +15,12 @@ from orchestrator.scaffold import accounts, routes
 from orchestrator.scaffold.additions import Additions
 from orchestrator.scaffold.contract_file import ContractFile
 from orchestrator.scaffold.draft import Draft
+from orchestrator.scaffold.verify import account_row, listing
 from orchestrator.scaffold.verify.exploring import Findings, explore
 from orchestrator.scaffold.verify.mending import mend
 from orchestrator.scaffold.verify.site import Site, place
 
-MAX_TRIES = 25
+MAX_TRIES = 30
 _STAGES: tuple[Code, ...] = (
     "invalid-contract",
     "runtime-missing",
@@ -34,39 +34,46 @@ _STAGES: tuple[Code, ...] = (
     "isolation-failed",
 )
 """The failures that another contract might not have, by how far the run got."""
-_DJANGO_ROUTES = """
-from django.conf import settings
-from django.shortcuts import resolve_url
-from django.urls import get_resolver
-for name in [settings.LOGIN_URL, 'admin:login', *get_resolver().reverse_dict]:
-    try:
-        print('route', resolve_url(name))
-    except Exception:
-        pass
-"""
 
 
 def best_of(
     drafts: Iterator[Draft], file: ContractFile, additions: Additions, listener: Listener
 ) -> tuple[Draft, OrchError | None]:
-    """The first that gets ready, or else the one that got furthest and its failure."""
-    failed: list[tuple[Draft, OrchError, dict[str, str]]] = []
+    """The first that proves a login or has none; or else the one that got furthest, with its failure if it has one."""
+    outcomes: list[_Outcome] = []
     for draft in drafts:
         if draft.starter == "blank":
             message = "No Compose file, Dockerfile or known framework runs the app, so there is nothing to try."
             raise OrchError("usage", message, "Run `orch init` for a contract to fill in.")
         listener(Event("note", f"Trying the `{draft.starter}` starter."))
-        error = _Trial(draft, file, additions, listener).run()
-        if not error:
-            draft.guessed += [f"The `{each.starter}` starter failed here: {why.message}" for each, why, _ in failed]
-            return draft, None
-        listener(Event("note", f"The `{draft.starter}` starter failed: {error.message}"))
-        failed.append((draft, error, dict(additions.texts)))
-    draft, error, texts = max(reversed(failed), key=lambda each: _STAGES.index(each[1].code))
+        trial = _Trial(draft, file, additions, listener)
+        error = trial.run()
+        outcomes.append(_Outcome(draft, error, dict(additions.texts)))
+        if error:
+            listener(Event("note", f"The `{draft.starter}` starter failed: {error.message}"))
+        elif draft.proved_login or not trial.has_seen_login:
+            break
+    best = max(reversed(outcomes), key=_Outcome.rank)
     additions.undo()
-    for name, text in texts.items():
+    for name, text in best.texts.items():
         additions.add(name, text, is_ours=True)
-    return draft, _for_the_user(error)
+    if best.error:
+        return best.draft, _for_the_user(best.error)
+    for each in outcomes:
+        if each.error:
+            best.draft.guessed.append(f"The `{each.draft.starter}` starter failed here: {each.error.message}")
+    return best.draft, None
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    draft: Draft
+    error: OrchError | None
+    texts: dict[str, str]
+    """The files that it added."""
+
+    def rank(self) -> tuple[int, bool]:
+        return (_STAGES.index(self.error.code) if self.error else len(_STAGES), bool(self.draft.proved_login))
 
 
 def _for_the_user(error: OrchError) -> OrchError:
@@ -88,7 +95,8 @@ class _Trial:
     file: ContractFile
     additions: Additions
     listener: Listener
-    _sign_ups: set[str] = field(default_factory=set)
+    has_seen_login: bool = False
+    _seeds: set[str] = field(default_factory=set)
     _has_changed: bool = False
     """Whether the last try changed the draft, which is then still to be proved."""
 
@@ -139,36 +147,32 @@ class _Trial:
         if not receipt.resources or APP not in receipt.resources.urls:
             raise OrchError("not-ready", "The app has no web address.", "Give it a `port` in the contract.")
         site = Site.of(environment, receipt.resources.urls[APP])
-        findings = explore(site, draft, self._routes(environment))
-        remark = ""
-        if findings.broken or not findings.checks:
-            error = _broken(environment, site, findings)
-            self._has_changed = mend(draft, self.additions, error)
-            if self._has_changed:
-                return
-            if not findings.checks or (findings.login_page is None and findings.broken):
-                raise error
-            remark = error.message
-        if not findings.is_logged_in:
-            self._try_another_seed(findings)
-        if not self._has_changed and findings.checks != draft.template.get("verify"):
+        findings = explore(site, draft, listing.paths(environment, draft))
+        self.has_seen_login = findings.login_page is not None
+        error = _broken(environment, site, findings) if findings.broken or not findings.checks else None
+        self._has_changed = bool(error and mend(draft, self.additions, error))
+        if not self._has_changed and not findings.is_logged_in:
+            self._try_another_seed(environment, findings)
+        if self._has_changed:
+            return
+        if error and (not findings.checks or findings.login_page is None):
+            raise error
+        remark = error.message if error else ""
+        if findings.checks != draft.template.get("verify"):
             self._has_changed = True
             routes.set_checks(draft, findings.checks, logs_in=findings.is_logged_in)
         draft.proved_login = findings.login_page if findings.is_logged_in else None
         draft.login_todo = f"{remark} {_what_is_left(findings)}".strip()
 
-    def _try_another_seed(self, findings: Findings) -> None:
-        new = [seed for seed in findings.sign_ups if seed not in self._sign_ups]
-        self._sign_ups.update(new)
+    def _try_another_seed(self, environment: Environment, findings: Findings) -> None:
+        seeds = findings.sign_ups
+        if findings.login_page and self.draft.is_python:
+            with environment.connect() as connection:
+                seeds = [*seeds, *filter(None, account_row.seeds(connection, self.draft))]
+        new = [seed for seed in seeds if seed not in self._seeds]
+        self._seeds.update(new)
         self.draft.seeds = self.draft.seeds + new if findings.login_page else []
         self._has_changed = accounts.next_seed(self.draft)
-
-    def _routes(self, environment: Environment) -> list[str]:
-        """Django's are spread over includes and settings, so it is asked."""
-        if self.draft.framework != "Django":
-            return []
-        command = [*self.draft.python.split(), "manage.py", "shell", "-c", _DJANGO_ROUTES]
-        return re.findall(r"(?m)^route (/[\w/-]*)$", environment.exec(command, timeout=120).text)
 
 
 def _is_serving(receipt: Receipt) -> bool:
