@@ -6,6 +6,9 @@ import shlex
 import tomllib
 from collections.abc import Iterator
 from datetime import date, timedelta
+from functools import reduce
+from operator import getitem
+from typing import Any
 
 from orchestrator.core.errors import OrchError
 from orchestrator.lifecycle.images import pins
@@ -25,6 +28,8 @@ _REQUIREMENTS = [
     "requirements/base.txt",
     "requirements/common.txt",
 ]
+_EARLIEST = date(2019, 3, 1)
+"""uv builds with no setuptools before 40.8."""
 _RECENT = timedelta(days=90)
 
 
@@ -99,8 +104,8 @@ def _poetry(project: Folder, extra: str) -> str:
     """Poetry only writes out the pins. Its own installer would share a Python with what it installs, and break."""
     is_first = project.present("poetry.lock") and not project.first(r"by Poetry [2-9]", r"poetry\.lock")
     poetry = "uvx --with poetry-plugin-export " + ("--from 'poetry<2' poetry" if is_first else "poetry")
-    has_group = project.first(r"^\[tool\.poetry\.(dev-dependencies|group\.dev\b)", r"pyproject\.toml")
-    options = f"--without-hashes{' --with dev' if has_group else ''}{extra.replace('--extra', '--extras', 1)}"
+    groups = ",".join(_poetry_groups(project))
+    options = f"--without-hashes{groups and f' --with {shlex.quote(groups)}'}{extra.replace('--extra', '--extras', 1)}"
     return f"{_UV}{poetry} export {options} -o /tmp/pins.txt && {_INSTALL_PINS}"
 
 
@@ -125,7 +130,7 @@ def add_development_packages(draft: Draft) -> bool:
             _see(draft, inputs and more and [*inputs, *map(project.from_root, more)])
             return True
     run = _run(draft)
-    groups = " --group dev" if project.first(r"^\[dependency-groups\][^\0]*^dev\s*=", r"pyproject\.toml") else ""
+    groups = " --group dev" if "dev" in _table(project, "dependency-groups") else ""
     extras = " --extra dev" if "dev" in _extras(project) else ""
     listed = "-r pyproject.toml"
     return f"{listed}{groups}{extras}" not in run and _change(draft, run.replace(listed, f"{listed}{groups}{extras}"))
@@ -153,7 +158,7 @@ def go_back_in_time(draft: Draft) -> bool:
     run = _run(draft)
     if not draft.project or "--exclude-newer" in run or draft.template.get("install.wheels"):
         return False
-    day = python_version.last_change(draft.project) + timedelta(days=1)
+    day = max(python_version.last_change(draft.project) + timedelta(days=1), _EARLIEST)
     dated = f"{_UV_PIP} --exclude-newer {day} -r "
     older = run.replace(f"{_UV_PIP} -r ", dated)
     older = re.sub(rf"(?<!uv ){_PIP} -r ", _UV + dated, older)
@@ -190,13 +195,23 @@ def _extend(draft: Draft, arguments: str) -> bool:
     return _change(draft, f"{run} && {_PIP} {arguments}")
 
 
-def _extras(project: Folder) -> dict[str, object]:
+def _table(project: Folder, *path: str) -> dict[str, Any]:
+    """One of pyproject.toml's, or an empty one."""
     try:
-        document = tomllib.loads(project.read("pyproject.toml"))
-        own = document.get("project", {}).get("optional-dependencies")
-        return dict(own or document["tool"]["poetry"]["extras"])
-    except (ValueError, LookupError, TypeError, AttributeError):
+        return dict(reduce(getitem, path, tomllib.loads(project.read("pyproject.toml"))))
+    except (ValueError, LookupError, TypeError):
         return {}
+
+
+def _extras(project: Folder) -> dict[str, Any]:
+    return _table(project, "project", "optional-dependencies") or _table(project, "tool", "poetry", "extras")
+
+
+def _poetry_groups(project: Folder) -> list[str]:
+    """Those that `poetry install` takes."""
+    groups: dict[str, object] = {"dev": {}} if _table(project, "tool", "poetry", "dev-dependencies") else {}
+    groups |= _table(project, "tool", "poetry", "group")
+    return [name for name in groups if not _table(project, "tool", "poetry", "group", name).get("optional")]
 
 
 def _driver_extra(project: Folder) -> str:

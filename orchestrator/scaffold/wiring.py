@@ -39,7 +39,7 @@ _SIDECARS = {
     "redis": (
         r"redis|sidekiq|\bbull(mq)?\b|\bREDIS_URL\b",
         {
-            r"\w*REDIS_\w*UR[IL]|(?:CELERY_)?BROKER_URL|CELERY_RESULT_BACKEND": "${REDIS_URL}",
+            r"\w*REDIS\w*_UR[IL]|(?:CELERY_)?BROKER_URL|CELERY_RESULT_BACKEND": "${REDIS_URL}",
             r"\w*REDIS_\w*(?:HOST|SERVER)": "redis",
             r"\w*REDIS_\w*PORT": "6379",
         },

@@ -107,6 +107,11 @@ def test_a_lockfile_that_fails_gives_way_to_the_other_lists(mender):
     assert not fail("install-failed")
 
 
+def test_poetry_gives_each_group_that_is_not_optional(init):
+    groups = "\n[tool.poetry.group.web.dependencies]\n[tool.poetry.group.docs]\noptional = true"
+    assert " --with web " in init(POETRY | {"pyproject.toml": POETRY["pyproject.toml"] + groups}).install.run
+
+
 def test_an_old_app_that_crashes_gets_the_packages_of_its_day(mender):
     template, fail = mender(FLASK, "2021-05-01")
     assert fail("start-failed", "cannot import name 'escape' from 'jinja2' (/lib/site-packages/jinja2/__init__.py)")

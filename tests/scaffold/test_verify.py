@@ -3,6 +3,9 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -10,11 +13,13 @@ from support.projects import repository
 from support.site import serve
 from support.trees import NOTES, Tree, labelled
 
+from orchestrator.api import Environment
 from orchestrator.core.errors import OrchError
 from orchestrator.scaffold import ways
 from orchestrator.scaffold.accounts import EMAIL, PASSWORD, USERNAME
 from orchestrator.scaffold.additions import Additions
 from orchestrator.scaffold.folder import Folder
+from orchestrator.scaffold.verify import account_row
 from orchestrator.scaffold.verify.exploring import explore
 from orchestrator.scaffold.verify.mending import mend
 from orchestrator.scaffold.verify.site import Site
@@ -39,10 +44,10 @@ def drafted(root, files):
 
 @pytest.fixture
 def found(tmp_path):
-    def run(pages):
+    def run(pages, known=()):
         with serve() as site:
             site.pages |= {"/login": (404, ""), **pages}
-            return explore(Site(site.target(tmp_path)), drafted(tmp_path, FASTAPI)[0], [])
+            return explore(Site(site.target(tmp_path)), drafted(tmp_path, FASTAPI)[0], list(known))
 
     return run
 
@@ -79,6 +84,32 @@ def test_what_proves_no_login_is_not_taken_for_one(found, pages):
     findings = found(pages)
     assert (findings.is_logged_in, findings.login_page) == (False, "/staff/sign-in")
     assert all(isinstance(check["http"], str) for check in findings.checks)
+
+
+def test_a_login_that_lands_on_a_public_page_is_proved_by_a_private_one(found):
+    pages = form_site(lambda _, secret: secret == PASSWORD, "Welcome") | {"/orders": private}
+    assert found(pages, ["/orders"]).checks[1] == {
+        "name": "logged-in",
+        "http": "/orders",
+        "expect": {"path": "/orders"},
+    }
+
+
+def test_an_api_with_no_document_gives_its_login_by_its_paths(found):
+    def login(request):
+        is_right = json.loads(request.body or "0") == {"user": {"email": EMAIL, "password": PASSWORD}}
+        request.answer(*((200, {"user": {"token": "t0ken"}}) if is_right else (422, {})))
+
+    def user(request):
+        request.answer(200 if request.headers["Authorization"] == "Token t0ken" else 401, {})
+
+    findings = found({"/api/login": login, "/api/user": user}, ["/api/login", "/api/user"])
+    assert findings.checks[1]["http"] == {"path": "/api/user", "headers": {"Authorization": "Token ${token}"}}
+
+
+def test_a_login_that_crashes_is_a_broken_page(found):
+    findings = found({"/login": lambda request: request.answer(*((500, "") if request.body else (200, FORM)))})
+    assert {page.status for page in findings.broken} == {500}
 
 
 @pytest.mark.parametrize("has_account", [True, False])
@@ -162,6 +193,29 @@ def test_fixed_django_settings_are_overridden_by_a_module_that_can_be_taken_back
     assert not mend(*drafted(tmp_path, {}), OrchError("not-ready", "", "", output="Location: https://a.localhost/"))
     additions.undo()
     assert not (tmp_path / "orch_settings.py").exists()
+
+
+def test_the_account_is_made_as_a_row_with_what_it_must_refer_to(tree, tmp_path):
+    files = {"requirements.txt": "fastapi\nalembic\npsycopg", "shop/auth.py": "import bcrypt"}
+    draft, _ = drafted(tmp_path, FASTAPI | files)
+    with Environment(folder=tree.path) as environment, environment.connect() as connection:
+        connection.execute("""
+            create extension pgcrypto;
+            create type plan as enum ('free', 'paid');
+            create table team (id serial primary key, title text not null);
+            create table "user" (
+                id uuid primary key, team_id int not null references team, plan plan not null, email text,
+                hashed_password text not null, is_verified bool default false, is_banned bool, bio text
+            )""")
+        [seed] = account_row.seeds(connection, draft)
+        address = {
+            f"PG{name.upper()}": str(getattr(connection.info, name)) for name in ("host", "port", "user", "password")
+        }
+        variables = address | {"PGDATABASE": connection.info.dbname, "PATH": str(Path(sys.executable).parent)}
+        subprocess.run(seed, shell=True, env=variables, check=True)
+        hashed = "replace(hashed_password, '$2b$', '$2a$')"
+        query = f'select email, crypt(%s, {hashed}) = {hashed}, is_verified, is_banned, bio from "user"'
+        assert connection.execute(query, [PASSWORD]).fetchall() == [(EMAIL, True, True, False, None)]
 
 
 APP = f"""

@@ -59,9 +59,9 @@ _DEFAULT_IMAGE = f"python:3.{python_version.DEFAULT}-slim"
 
 def mend(draft: Draft, additions: Additions, error: OrchError) -> bool:
     """Returns whether there is anything new to try."""
-    if error.code == "install-failed" and _LACKS_WHEEL.search(error.output) and _other_python(draft, -1):
-        return True
     cause = diagnose(error.output)
+    if error.code == "install-failed":
+        return _mend_install(draft, error.output, cause)
     if cause and _mend_cause(draft, additions, cause):
         return True
     match error.code:
@@ -69,8 +69,6 @@ def mend(draft: Draft, additions: Additions, error: OrchError) -> bool:
             return _do_without_image(draft, error)
         case "lockfile-mismatch":
             return python_install.next_install(draft)
-        case "install-failed":
-            return _mend_install(draft, error.output)
         case "seed-failed":
             return accounts.next_seed(draft)
         case "isolation-failed":
@@ -79,10 +77,16 @@ def mend(draft: Draft, additions: Additions, error: OrchError) -> bool:
             return True
         case "migration-failed" | "start-failed":
             return _mend_start(draft, error) or (not cause and _mend_crash(draft, error.output))
+        case "not-ready":
+            return _mend_start(draft, error)
     return False
 
 
-def _mend_install(draft: Draft, output: str) -> bool:
+def _mend_install(draft: Draft, output: str, cause: Cause | None) -> bool:
+    if _LACKS_WHEEL.search(output) and _other_python(draft, -1):
+        return True
+    if cause and _mend_image(draft, cause):
+        return True
     if _NEEDS_LATER_PYTHON.search(output) and _other_python(draft, +1):
         return True
     if _FAILED_BUILD.search(output) and (
@@ -95,7 +99,7 @@ def _mend_install(draft: Draft, output: str) -> bool:
 def _mend_start(draft: Draft, error: OrchError) -> bool:
     if listens := re.search(r"^app did not .* It listens on (\d+)", error.message):
         return _set(draft, "app.port", int(listens[1]))
-    failed = re.match(r"(\S+) (exited with \d+|did not answer)", error.message)
+    failed = re.match(r"(\S+) (?:is )?(exited|did not answer)", error.message)
     return bool(failed and failed[1] in draft.optional and _leave_out(draft, failed[1], f"it {failed[2]}"))
 
 
@@ -125,8 +129,6 @@ def _mend_cause(draft: Draft, additions: Additions, cause: Cause) -> bool:
             return python_install.go_back_in_time(draft)
         case "own-package":
             return python_install.add_own_package(draft)
-        case "shared-library":
-            return python_install.add_system_packages(draft, _SYSTEM_PACKAGES[cause.subject])
         case "plain-url":
             return _use_driver(draft, "")
         case "https":
@@ -141,10 +143,6 @@ def _mend_cause(draft: Draft, additions: Additions, cause: Cause) -> bool:
             return _use_driver(draft, "psycopg2" if "psycopg2" in draft.dependencies else "psycopg")
         case "sync-driver":
             return _use_driver(draft, "asyncpg")
-        case "system-library" | "git":
-            return _full_image(draft)
-        case "new-python":
-            return _other_python(draft, -1)
         case "postgres-app":
             return django_settings.override(draft, additions, django_settings.POSTGRES_APP)
         case "folder":
@@ -152,6 +150,17 @@ def _mend_cause(draft: Draft, additions: Additions, cause: Cause) -> bool:
         case "static-files" if draft.starter == "django":
             collect = "python manage.py collectstatic --noinput && "
             return _set(draft, "app.command", collect + draft.template.get("app.command").removeprefix(collect))
+    return _mend_image(draft, cause)
+
+
+def _mend_image(draft: Draft, cause: Cause) -> bool:
+    match cause.kind:
+        case "system-library" | "git":
+            return _full_image(draft)
+        case "shared-library":
+            return python_install.add_system_packages(draft, _SYSTEM_PACKAGES[cause.subject])
+        case "new-python":
+            return _other_python(draft, -1)
     return False
 
 

@@ -1,6 +1,7 @@
 """The running app, seen through the client and the rules that the contract's checks use."""
 
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -22,7 +23,10 @@ CHANGES_STATE = re.compile(r"out\b|delete|remove|reset|clear|debug|admin")
 
 
 class Site:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, pause: float = 0) -> None:
+        """`pause` is the seconds before each request or check."""
+        self._pause = pause
+        self.is_throttled = False
         self._target = target
         self._pages: dict[str, Answer | None] = {}
         self.last_failure = ""
@@ -31,7 +35,7 @@ class Site:
         self.url = target.urls[APP]
 
     @classmethod
-    def of(cls, environment: Environment, url: str) -> "Site":
+    def of(cls, environment: Environment, url: str, pause: float) -> "Site":
         direct = urlsplit(environment.url())
         address = (direct.hostname or "", direct.port or 80)
         unused = environment.handle.folder.path
@@ -39,7 +43,7 @@ class Site:
         def execute(service: str, argv: Sequence[str], *_: object) -> Any:
             return environment.exec(argv, service=service)
 
-        return cls(Target({APP: url}, lambda _: address, environment.connect, execute, {}, unused, unused))
+        return cls(Target({APP: url}, lambda _: address, environment.connect, execute, {}, unused, unused), pause)
 
     def get(self, path: str) -> Answer | None:
         """What a visitor who has not logged in ends up at."""
@@ -49,11 +53,13 @@ class Site:
 
     def send(self, client: Client, request: Request) -> Answer | None:
         """None if there is no answer, or it leads out of the environment."""
+        time.sleep(self._pause)
         try:
             answer = client.fetch(request, self._attempt())[-1]
         except (Failed, TimeoutError) as failure:
             self.last_failure = str(failure)
             return None
+        self.is_throttled |= answer.status == 429
         if answer.status == 500 and (request.data or request.json):
             self.crashes.append(answer)
         return answer
@@ -70,6 +76,7 @@ class Site:
         return Attempt(Check.read({"name": "explore", "http": "/"}), self._target, Session())
 
     def passes(self, checks: Checks) -> bool:
+        time.sleep(self._pause * len(checks))
         with Checker(self._target) as checker:
             return all(checker.run(Check.read(check)).passed for check in checks)
 

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 
 from orchestrator.api import Environment
 from orchestrator.core.diagnosis import diagnose
@@ -21,6 +22,8 @@ from orchestrator.scaffold.verify.mending import mend
 from orchestrator.scaffold.verify.site import Site, place
 
 MAX_TRIES = 30
+_PAUSE = 1.0
+"""The seconds between requests to an app that has answered 429."""
 _STAGES: tuple[Code, ...] = (
     "invalid-contract",
     "runtime-missing",
@@ -47,13 +50,13 @@ def best_of(
             raise OrchError("usage", message, "Run `orch init` for a contract to fill in.")
         listener(Event("note", f"Trying the `{draft.starter}` starter."))
         trial = _Trial(draft, file, additions, listener)
-        error = trial.run()
-        outcomes.append(_Outcome(draft, error, dict(additions.texts)))
-        if error:
-            listener(Event("note", f"The `{draft.starter}` starter failed: {error.message}"))
+        outcome = trial.run()
+        outcomes.append(outcome)
+        if outcome.error:
+            listener(Event("note", f"The `{draft.starter}` starter failed: {outcome.error.message}"))
         elif draft.proved_login or not trial.has_seen_login:
             break
-    best = max(reversed(outcomes), key=_Outcome.rank)
+    best = _furthest(outcomes)
     additions.undo()
     for name, text in best.texts.items():
         additions.add(name, text, is_ours=True)
@@ -76,6 +79,11 @@ class _Outcome:
         return (_STAGES.index(self.error.code) if self.error else len(_STAGES), bool(self.draft.proved_login))
 
 
+def _furthest(outcomes: list[_Outcome]) -> _Outcome:
+    """Of equals, the last."""
+    return max(reversed(outcomes), key=_Outcome.rank)
+
+
 def _for_the_user(error: OrchError) -> OrchError:
     """Its environment is gone, so the next step cannot be one that looks into it."""
     cause = diagnose(error.output)
@@ -96,11 +104,14 @@ class _Trial:
     additions: Additions
     listener: Listener
     has_seen_login: bool = False
+    _pause: float = 0
     _seeds: set[str] = field(default_factory=set)
     _has_changed: bool = False
-    """Whether the last try changed the draft, which is then still to be proved."""
+    """Whether the last try changed the draft or the pace, so that another is due."""
 
-    def run(self) -> OrchError | None:
+    def run(self) -> _Outcome:
+        """A repair may make things worse, so a failure is that of the try which got furthest."""
+        failures = []
         for _ in range(MAX_TRIES):
             self._has_changed = False
             try:
@@ -108,13 +119,19 @@ class _Trial:
             except OrchError as error:
                 if error.code not in _STAGES:
                     raise
+                failures.append(self._outcome(error))
                 if not mend(self.draft, self.additions, error):
-                    return error
+                    return _furthest(failures)
                 self.listener(Event("note", f"Mending the contract after: {error.message}"))
             else:
                 if not self._has_changed:
-                    return None
-        return OrchError("not-ready", f"The contract was still changing after {MAX_TRIES} tries.", "orch up")
+                    return self._outcome(None)
+        message = f"The contract was still changing after {MAX_TRIES} tries."
+        return self._outcome(OrchError("not-ready", message, "orch up"))
+
+    def _outcome(self, error: OrchError | None) -> _Outcome:
+        draft = replace(self.draft, template=deepcopy(self.draft.template))
+        return _Outcome(draft, error, dict(self.additions.texts))
 
     def _try(self) -> None:
         name = f"init-{os.urandom(3).hex()}"
@@ -137,8 +154,11 @@ class _Trial:
         except OrchError as error:
             if error.receipt and _is_serving(error.receipt):
                 self._look_round(environment, error.receipt)
-            if not self._has_changed:
-                raise
+            if self._has_changed:
+                return
+            if error.code == "isolation-failed":  # No check reaches the database if the login is what is broken.
+                error.message = f"{error.message} {self.draft.login_todo}".strip()
+            raise
         else:
             self._look_round(environment, receipt)
 
@@ -146,8 +166,12 @@ class _Trial:
         draft = self.draft
         if not receipt.resources or APP not in receipt.resources.urls:
             raise OrchError("not-ready", "The app has no web address.", "Give it a `port` in the contract.")
-        site = Site.of(environment, receipt.resources.urls[APP])
+        site = Site.of(environment, receipt.resources.urls[APP], self._pause)
         findings = explore(site, draft, listing.paths(environment, draft))
+        if site.is_throttled and not findings.is_logged_in and not self._pause:
+            self._pause = _PAUSE
+            self._has_changed = True
+            return
         self.has_seen_login = findings.login_page is not None
         error = _broken(environment, site, findings) if findings.broken or not findings.checks else None
         self._has_changed = bool(error and mend(draft, self.additions, error))
