@@ -161,6 +161,8 @@ def connect(draft: Draft) -> None:
     for each in (draft.given, _private(draft)):
         chosen |= {name: _url_for(draft, name) for name, value in each.items() if re.match(r"postgres[\w+]*://", value)}
     chosen |= _in_django_databases(draft)
+    if key := draft.code.first(r"""^SECRET_KEY = [\w.]+[(\[]\s*["']([A-Z][A-Z0-9_]+)["']""", _SETTINGS):
+        chosen[key] = None if draft.given.get(key) else PLACEHOLDER
     given_names = [name for name, value in chosen.items() if value and value != f"${{{name}}}"]
     for name in given_names:
         draft.set_variable(name, chosen[name])

@@ -157,7 +157,8 @@ def test_settings_for_production_give_way_to_those_for_development(init):
 
 def test_a_variable_is_known_by_the_key_that_it_fills(init):
     settings = "DATABASES = {'default': {'ENGINE': 'postgresql', 'HOST': os.getenv('HOST'), 'NAME': env('STORE')}}"
-    variables = init(DJANGO | {"shop/settings.py": settings}).app.environment
+    variables = init(DJANGO | {"shop/settings.py": f"{settings}\nSECRET_KEY = os.getenv('SIGNER')"}).app.environment
+    assert "disposable" in variables["SIGNER"]
     assert (variables["HOST"], variables["STORE"]) == ("${PGHOST}", "${PGDATABASE}")
 
 
