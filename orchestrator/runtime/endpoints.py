@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib.util import find_spec
+from pathlib import Path
 
 from orchestrator.core import records, settings
 from orchestrator.core.errors import OrchError
@@ -25,6 +26,12 @@ def build_engine() -> EngineEndpoint:
     return EngineEndpoint.current()
 
 
+def has_build_engine() -> bool:
+    """In CI orch waits for an engine that may be starting. One whose socket is not even there is not waited for."""
+    url = build_engine().url
+    return not url.startswith("unix://") or Path(url.removeprefix("unix://")).exists()
+
+
 def connect(endpoint: Endpoint | None = None) -> Runtime:
     """By default, the current one. Nothing is sent until it is used."""
     endpoint = endpoint or current()
@@ -35,7 +42,7 @@ def connect(endpoint: Endpoint | None = None) -> Runtime:
     _require_client()
     from orchestrator.runtime.kubernetes.namespace import Namespace
 
-    return Namespace(endpoint, lambda: connect(build_engine()))
+    return Namespace(endpoint, lambda: connect(build_engine()), has_build_engine)
 
 
 def remembered(stored: Mapping[str, object] | None) -> Endpoint | None:

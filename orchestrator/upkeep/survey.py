@@ -28,7 +28,7 @@ class Survey:
 def taken() -> Iterator[Survey]:
     """Raises if the current engine does not answer. One that is only remembered may be switched off."""
     current = endpoints.current()
-    building = endpoints.build_engine()
+    building = endpoints.build_engine() if endpoints.has_build_engine() else current
     remembered = [endpoints.remembered(folder.recall().engine) for folder in state_folders()]
     with ExitStack() as stack:
         known = dict.fromkeys([current, building, *filter(None, remembered)])

@@ -54,12 +54,15 @@ if TYPE_CHECKING:
 class Namespace(Cluster):
     loopback_is_ours = False
 
-    def __init__(self, endpoint: ClusterEndpoint, connect_engine: Callable[[], Runtime]) -> None:
+    def __init__(
+        self, endpoint: ClusterEndpoint, connect_engine: Callable[[], Runtime], has_engine: Callable[[], bool]
+    ) -> None:
         endpoint = replace(endpoint, registry=endpoint.registry or settings.registry())
         self.url = endpoint.url
         self.address = asdict(endpoint)
         self._namespace = endpoint.namespace
         self._connect_engine = connect_engine
+        self._has_engine = has_engine
         self._api = Api(endpoint)
         self._images = Images(
             settings.registry() or endpoint.registry, lambda: self.build_engine if self.can_build else None
@@ -165,7 +168,7 @@ class Namespace(Cluster):
     @cached_property
     def can_build(self) -> bool:
         with suppress(OrchError):
-            return bool(self.build_engine.info)
+            return self._has_engine() and bool(self.build_engine.info)
         return False
 
     def check_registry(self) -> str:

@@ -133,7 +133,9 @@ class _Login(httpx.Auth):
             answer = yield httpx.Request(
                 "GET", realm, params=query, headers={"Authorization": header} if header else {}
             )
-            answer.raise_for_status().read()
+            if answer.is_error:
+                return
+            answer.read()
             header = f"Bearer {answer.json().get('token') or answer.json()['access_token']}"
         if header:
             self._header = request.headers["Authorization"] = header
