@@ -11,7 +11,7 @@ from orchestrator.git.run import LOCAL_VARIABLES
 ENGINE_FIXTURES = {"notes", "plain_engine", "tls_engine", "connection"}
 """A test that uses one, directly or not, gets the marker `engine`. Any other that needs an engine carries it itself."""
 CLEAN_UP_SECONDS = 30
-SLOWEST_FOLDERS = {"safety", "projects", "agents"}
+SLOWEST_FOLDERS = {"safety", "projects", "agents", "runtime"}
 
 
 def pytest_configure():

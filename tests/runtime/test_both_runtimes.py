@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import urllib.request
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -53,8 +54,8 @@ def kube(cluster, monkeypatch):
     cluster.kubectl("delete", "namespace", place.namespace.name, "--wait=false")
 
 
-@pytest.fixture(scope="module")
-def private_home(tmp_path_factory, private_home):
+@pytest.fixture(scope="module", autouse=True)
+def own_home(tmp_path_factory):
     """Other files' `ls` and `gc` must not find records of a cluster that has gone."""
     home = tmp_path_factory.mktemp("cluster-home")
     with pytest.MonkeyPatch.context() as patch:
@@ -74,7 +75,7 @@ def place(request):
 
 
 @pytest.fixture(scope="module")
-def live(place, notes, private_home):
+def live(place, notes, own_home):
     tree = notes.branch(f"live-{os.urandom(3).hex()}")
     tree.contract(app={"passEnv": ["GRANTED"], "command": ["python", "app.py", "$(PORT)", "${GRANTED}"]})
     assert tree.up(env={"GRANTED": KEY})["isolation"] == "verified"
@@ -241,7 +242,7 @@ def test_a_client_with_no_docker_and_what_its_pods_show(kube, branch, tmp_path):
         each.contract(app={"passEnv": ["GRANTED"], "command": ["python", "app.py", "${GRANTED}"], "mem_limit": "200m"})
     first.up(env={"GRANTED": KEY})
     elsewhere = NO_DOCKER | {"ORCH_HOME": str(tmp_path / "home"), "GRANTED": KEY}
-    assert all(tree.up(env=elsewhere)["reused"].values())
+    assert tree.up(env=elsewhere)["reused"] == {"cluster": True, "migrate": True, "seed": False}  # It has a secret.
     password = tree.orch("exec", "--", "printenv", "PGPASSWORD", env=elsewhere).stdout.strip()
 
     public = json.dumps([kube.namespace.items(KINDS.replace("secrets,", "")), kube.namespace.requests()])
@@ -258,13 +259,14 @@ def test_a_step_is_sealed_and_a_cluster_that_enforces_nothing_is_no_pass(kube, c
     tree.up()
     app = kube.pod(tree, "app")["status"]["podIP"]
     knock = f"import socket; socket.create_connection(('{app}', 8000), 1)"
-    tree.contract(migrate={"run": f'python manage.py migrate && ! python -c "{knock}"', "snapshot": False})
+    tree.contract(migrate={"run": f'python manage.py migrate && ! python -c "{knock}" 2>&-', "snapshot": False})
     tree.orch("migrate", tree.id)
 
     cluster.enforce_policies(False)
     try:
         error = tree.health(code=17)["error"]
         assert (error["code"], "does not enforce" in error["message"]) == ("isolation-failed", True)
+        assert error_of(tree, "migrate", tree.id, code=17)["phase"] == "prepare-fixture"
         accepted = tree.orch("health", tree.id, env=with_settings(tmp_path, acceptUnenforcedPolicies=True))
         assert accepted.stdout.splitlines()[-1] == "isolation=unenforced cleanupScope=task-only"
     finally:
@@ -335,7 +337,7 @@ def test_a_pod_that_fits_nowhere_is_a_clear_error(kube, tree, tmp_path):
 def test_tasks_side_by_side_and_a_judge(kube, tmp_path):
     repository = Tree.repository(tmp_path / "notes")
     tasks = [{"id": name, "run": FEATURE, "verify": HAS_FEATURE} for name in ("one", "two")]
-    (tmp_path / "tasks.yml").write_text(yaml.safe_dump({"tasks": tasks}))
+    (tmp_path / "tasks.yml").write_text(yaml.safe_dump(tasks))
     repository.orch("task", "--file", str(tmp_path / "tasks.yml"), "--jobs", "2")
     repository.orch("judge", "agent/one", "--verify", HAS_FEATURE)
     assert not kube.namespace.items("pods")
@@ -361,7 +363,14 @@ def test_a_compose_project_with_a_queue_a_worker_and_a_build(kube, tmp_path):
     ("storage", "loss", "refusal"),
     [("standard", "kill", None), ("standard", "cut_off", "still using the data"), ("local", "kill", "on a node that")],
 )
-def test_a_lost_node(kube, cluster, tree, tmp_path, storage, loss, refusal):
+def test_a_lost_node(request, monkeypatch, tree, tmp_path, storage, loss, refusal):
+    """On a cluster of its own, since a node with many dead pods takes minutes to come back."""
+    stack = ExitStack()
+    request.addfinalizer(stack.close)
+    cluster = stack.enter_context(Cluster())
+    kube = OnKubernetes(cluster.namespace("losses"))
+    for name, value in kube.variables.items():
+        monkeypatch.setenv(name, value)
     chosen = with_settings(tmp_path, storageClass=storage, scheduleSeconds=5)
     tree.up(env=chosen)
     tree.add_note("mine")
