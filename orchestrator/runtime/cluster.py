@@ -20,6 +20,8 @@ SNAPSHOT_FOLDER = "/orch-snapshot"
 
 
 class Cluster(Runtime):
+    poll_seconds = 0.1
+
     @property
     @abstractmethod
     def build_engine(self) -> Runtime:

@@ -32,6 +32,8 @@ class Runtime(ABC):
     url: str
     address: Json
     """All that it takes to reach it again, for a record."""
+    poll_seconds = 0.004
+    """The least time between two questions about a service that is starting."""
 
     @property
     @abstractmethod

@@ -5,7 +5,7 @@ from orchestrator.git.worktree import Worktree
 from orchestrator.lifecycle.data import datasets, server, upgrade
 from orchestrator.runtime.handle import Handle
 from orchestrator.runtime.labels import Checkpoint, Transaction
-from orchestrator.runtime.provisioner import Provisioner
+from orchestrator.runtime.provisioner import Provisioner, refuse_other_machine
 
 INTERRUPTED = "interrupted"
 
@@ -15,6 +15,7 @@ def recover(handle: Handle, worktree: Worktree | None = None) -> list[str]:
     owned = handle.inventory()
     if not owned or (worktree and any(resource.owner.worktree != worktree.key for resource in owned.resources)):
         return []
+    refuse_other_machine(handle.runtime, owned.owner, handle.repository)
     provisioner = Provisioner.of(handle, owned)
     notes = []
     for transaction in reversed(owned.stored(Transaction)):

@@ -12,6 +12,7 @@ from orchestrator.core.concurrency import Once
 from orchestrator.core.roles import APP, BUILDER, DATABASE, SEALED, STEP_PREFIX
 from orchestrator.lifecycle.images import way_out
 from orchestrator.lifecycle.images.images import Images
+from orchestrator.lifecycle.probe import reached_by_stranger
 from orchestrator.lifecycle.run import Run
 from orchestrator.lifecycle.services import accounts, awaiting, specs
 from orchestrator.lifecycle.step_runner import NOT_FOUND, StepRunner, crlf_hint, failed
@@ -19,6 +20,7 @@ from orchestrator.lifecycle.volumes.mounts import Volumes
 from orchestrator.plan.keys import CacheKeys
 from orchestrator.plan.scope import Scope
 from orchestrator.plan.services import backing
+from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.provisioner import Provisioner
 from orchestrator.runtime.specs import ContainerSpec, Mount
@@ -44,9 +46,12 @@ class Steps:
         self.seconds: dict[str, float] = {}
         """How long each step that has run took."""
         self._admitted = Once(self.run.background, self._admit)
+        self._database: Resource | None = None
+        """The one that was last admitted."""
 
     def admit(self, container: Resource) -> None:
         """Lets steps reach a service by its host names, until the run tidies up."""
+        self._database = container if container.role == DATABASE else self._database
         self._admitted(container.id, tuple(container.facts.hosts if container.facts else ()))
 
     def freeze(self, name: str) -> IO[bytes]:
@@ -90,6 +95,9 @@ class Steps:
     def execute(self, container: Resource, name: str, scope: Scope, applied: Mapping[str, str] = {}) -> None:
         step = self._plan.steps[name]
         variables = self._way_out(container) if step.network else {}
+        if isinstance(cluster := self.run.runtime, Cluster) and self._database and not step.network:
+            # Where it would not be sealed, it does not run.
+            reached_by_stranger(cluster, self.provisioner.owner, {DATABASE: cluster.existing(self._database.id)})
         began = time.monotonic()
         output = self.runner.step(container, PHASE, step.run, scope, step.timeout, variables=variables)
         self.seconds[name] = time.monotonic() - began

@@ -57,7 +57,7 @@ def wait(
             ports = sorted({port for _, port in listeners(runtime, container) or ()})
             seen = f" It listens on {', '.join(map(str, ports))}." if ports else ""
             raise failure(runtime, container, f"{container.role} did not answer within {seconds:g} s.{seen}")
-        pause(min(0.004 + (now - began) / 50, 0.1))
+        pause(min(runtime.poll_seconds + (now - began) / 50, 0.1))
 
 
 def failure(runtime: Runtime, container: Resource, message: str, kind: type[OrchError] = OrchError) -> OrchError:
