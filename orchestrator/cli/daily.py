@@ -108,9 +108,8 @@ def env(id: str | None, form: str, as_json: bool) -> None:
     with opened(id) as environment:
         variables = environment.variables(tunnels=False)
         if not environment.handle.runtime.loopback_is_ours:
-            environment.handle.emit(
-                "note", "These addresses are on the engine's host. `orch run` holds tunnels to them."
-            )
+            note = "These addresses are not this machine's. `orch run` and `orch open` hold tunnels to them."
+            environment.handle.emit("note", note)
     if as_json or form == "json":
         print_json(variables)
         return

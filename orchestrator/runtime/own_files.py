@@ -46,7 +46,11 @@ def _written(changes: Mapping[str, Change]) -> list[str]:
 
 
 def _is_remade(path: str) -> bool:
-    return paths.is_cache(path) or bool(PACKAGES.search(path)) or path.startswith(("/var/cache/", "/var/lib/apt/"))
+    return (
+        paths.is_cache(path)
+        or bool(PACKAGES.search(path))
+        or path.startswith(("/run/", "/var/cache/", "/var/lib/apt/"))
+    )
 
 
 def _copy_out(runtime: Runtime, container: str, path: str, change: Change, archive: Path) -> Iterator[str]:

@@ -189,7 +189,7 @@ class Provisioner:
 
     def end_process(self, container: Resource) -> None:
         """Where that would lose the files outside its volumes, they are saved first."""
-        is_at_risk = isinstance(self.runtime, Cluster) and container.role != DATABASE
+        is_at_risk = isinstance(self.runtime, Cluster) and container.role != DATABASE and "." not in container.role
         state = self.runtime.container(container.id) if is_at_risk else None
         if state and (saved := own_files.save(self.handle, container.role, state)):
             self.handle.emit("note", saved)

@@ -363,7 +363,7 @@ def test_a_compose_project_with_a_queue_a_worker_and_a_build(kube, tmp_path):
     ("storage", "loss", "refusal"),
     [("standard", "kill", None), ("standard", "cut_off", "still using the data"), ("local", "kill", "on a node that")],
 )
-def test_a_lost_node(request, monkeypatch, tree, tmp_path, storage, loss, refusal):
+def test_a_lost_node(request, monkeypatch, tree, branch, tmp_path, storage, loss, refusal):
     """On a cluster of its own, since a node with many dead pods takes minutes to come back."""
     stack = ExitStack()
     request.addfinalizer(stack.close)
@@ -375,6 +375,11 @@ def test_a_lost_node(request, monkeypatch, tree, tmp_path, storage, loss, refusa
     tree.up(env=chosen)
     tree.add_note("mine")
     node = cluster.nodes[kube.pod(tree, "db")["spec"]["nodeName"]]
+    (other,) = cluster.nodes.keys() - {node.name}
+    cluster.kubectl("cordon", other)
+    doomed = branch()
+    doomed.up(env=chosen)
+    cluster.kubectl("uncordon", other)
     getattr(node, loss)()
     try:
         node.wait_until_lost()
@@ -382,6 +387,8 @@ def test_a_lost_node(request, monkeypatch, tree, tmp_path, storage, loss, refusa
         assert "is lost" in tree.health(code=17)["error"]["message"]
         result = tree.json("repair", tree.id, code=17 if refusal else 0, env=chosen)
         assert not refusal or refusal in result["error"]["message"]
+        doomed.orch("down", doomed.id)
+        assert not kube.objects(doomed)
     finally:
         node.bring_back()
     eventually(lambda: not tree.orch("repair", tree.id, code=None, env=chosen).returncode)

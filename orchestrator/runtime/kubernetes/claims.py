@@ -143,7 +143,7 @@ class Claims:
         return self._api.create(PLURAL, {"metadata": metadata, "spec": spec | chosen})
 
     def _pods(self, claim: Json) -> list[Json]:
-        return self._api.all("pods", objects.of_same_environment(objects.labels_of(claim)))
+        return objects.originals(self._api.all("pods", objects.of_same_environment(objects.labels_of(claim))))
 
     def _pod(self, claim: Json) -> Json:
         """The idle one, made if need be. It may still be starting."""

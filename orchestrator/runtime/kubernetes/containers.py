@@ -35,7 +35,7 @@ class Containers:
         return [_entry(each, running.get(each["metadata"]["name"])) for each in found]
 
     def with_volumes(self, labels: Mapping[str, str], names: Sequence[str]) -> list[Entry]:
-        found = self._api.all(records.PLURAL, {objects.KIND: "container", **objects.of_same_environment(labels)})
+        found = self._of_environment(records.PLURAL, labels)
         users = (each for each in found if any(mount.source in names for mount in records.spec_of(each).mounts))
         return [objects.entry("container", each) for each in users]
 
@@ -133,9 +133,13 @@ class Containers:
         """Writes the environment's hosts files. The kubelet would make a missing folder with the claim's own mode."""
         labels = objects.labels_of(record)
         if claim := objects.claim_name(labels):
-            members = self._api.all("pods", {objects.KIND: "container", **objects.of_same_environment(labels)})
+            members = self._of_environment("pods", labels)
             script = networks.hosts_script([*members, pending] if pending else members)
             self._claims.shell(claim, f'{script}\n[ $# = 0 ] || mkdir -p -m 755 "$@"', *folders)
+
+    def _of_environment(self, plural: str, labels: Mapping[str, str]) -> list[Json]:
+        selector = {objects.KIND: "container", **objects.of_same_environment(labels)}
+        return objects.originals(self._api.all(plural, selector))
 
     def _manifest(self, record: Json, spec: ContainerSpec) -> Json:
         pod = records.stored(record)["pod"]

@@ -86,6 +86,11 @@ def entry(kind: Kind, document: Json, status: str = "") -> Entry:
     return Entry(kind, id_of(document), name, labels_of(document), status)
 
 
+def originals(documents: list[Json]) -> list[Json]:
+    """Those that have their labels from orch, and not from being copied."""
+    return [each for each in documents if name_of(PART, annotation(each, _NAME)) == each["metadata"]["name"]]
+
+
 def selector(kind: str, wanted: Sequence[str]) -> Json:
     """For each `name` or `name=value`. `has` does the rest."""
     pairs = (each.partition("=") for each in wanted)

@@ -28,9 +28,9 @@ class Registry:
             problem = f"{address.rpartition('@')[2]!r} is not a registry" if address else "No registry is named"
             raise OrchError("usage", f"{problem}, and the cluster's nodes pull from one.", f"{self._how}.")
         scheme, self._host, prefix = found.groups()
-        is_near = re.fullmatch(r"(localhost|127(\.\d+){3})(:\d+)?", self._host)
+        self._is_near = re.fullmatch(r"(localhost|127(\.\d+){3})(:\d+)?", self._host)
         self.name = f"{self._host}{prefix}/cache"
-        self._url = f"{scheme or ('http' if is_near else 'https')}://{self._host}/v2{prefix}/cache/"
+        self._url = f"{scheme or ('http' if self._is_near else 'https')}://{self._host}/v2{prefix}/cache/"
 
     def manifest(self, tag: str) -> tuple[Json, str] | None:
         """With its digest."""
@@ -66,7 +66,8 @@ class Registry:
     @cached_property
     def _client(self) -> httpx.Client:
         timeout = httpx.Timeout(120, connect=10)
-        return httpx.Client(base_url=self._url, auth=_Login(self._host), timeout=timeout, follow_redirects=True)
+        options: Json = {"timeout": timeout, "follow_redirects": True, "trust_env": not self._is_near}
+        return httpx.Client(base_url=self._url, auth=_Login(self._host), **options)
 
     def _ask(self, method: str, path: str | httpx.URL, **options: Any) -> httpx.Response:
         """Only a question may be answered with "not found"."""
