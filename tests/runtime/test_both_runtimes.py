@@ -292,7 +292,8 @@ def test_a_killed_command_leaks_nothing_and_spares_look_alikes(kube, tree, comma
     tree.up()
     for each in kube.namespace.items("secrets,configmaps,networkpolicies", f"--selector=orch.environment={tree.id}"):
         kept = {key: each["metadata"][key] for key in ("labels", "annotations")}
-        kube.namespace.apply(each | {"metadata": {"name": f"{each['metadata']['name']}-2", **kept}})
+        copy = each | {"metadata": {"name": f"{each['metadata']['name']}-2", **kept}}
+        kube.namespace.kubectl("create", "--validate=false", "--filename=-", input=json.dumps(copy))
     look_alikes = {pair for pair in kube.objects(tree) if pair[1].endswith("-2")}
     tree.orch("down", tree.id)
 
