@@ -102,6 +102,11 @@ def beneath(path: str, folder: str) -> str | None:
     return path.removeprefix(prefix) if path.startswith(prefix) else None
 
 
+def placed(path: str, places: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """`places` pairs paths with where they go. For each that holds `path`: where that goes, and the rest of `path`."""
+    return [(target, rest) for source, target in places if (rest := beneath(path, source)) is not None]
+
+
 def summary(names: Sequence[str], most: int = 5) -> str:
     """A list short enough for one line of a message."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""

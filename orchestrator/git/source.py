@@ -138,11 +138,9 @@ class Source(Listing):
     def pack(self, packer: Packer, names: Iterable[str], places: Sequence[tuple[str, str]]) -> None:
         """`places` pairs a path in the worktree with where it goes."""
         for name in names:
-            for source, target in places:
-                rest = paths.beneath(name, source)
-                if rest is not None:
-                    with self._unchanged(name) as file:
-                        packer.file(file, target, rest)
+            for target, rest in paths.placed(name, places):
+                with self._unchanged(name) as file:
+                    packer.file(file, target, rest)
 
     def read(self, name: str) -> bytes:
         """A file as it was scanned. A link's content is where it leads."""

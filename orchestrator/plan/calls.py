@@ -7,7 +7,8 @@ all that they read counts. Wherever this is in doubt, the answer is that everyth
 import ast
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
+from functools import lru_cache
 
 Read = Callable[[str], bytes]
 
@@ -72,20 +73,22 @@ def _closure(names: set[str], texts: dict[str, bytes]) -> set[str]:
     return names
 
 
-def _imports(name: str, text: bytes) -> Iterator[str]:
+@lru_cache(maxsize=4096)
+def _imports(name: str, text: bytes) -> set[str]:
     """Alembic's `env.py` imports the models in order to compare with their metadata, which an upgrade does not do."""
     nodes = list(ast.walk(ast.parse(text)))
     of_metadata = [node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr == "metadata"]
     used = {node.id for node in nodes if isinstance(node, ast.Name) and node not in of_metadata}
     is_alembics = name.endswith("/env.py") and b"alembic" in text and not _HOOKS.search(text)
+    found = set()
     for node in nodes:
         if not isinstance(node, ast.Import | ast.ImportFrom):
             continue
         package = _package(name, node) if isinstance(node, ast.ImportFrom) else []
         for alias in node.names:
             if not is_alembics or (alias.asname or alias.name).partition(".")[0] in used:
-                yield ".".join([*package, alias.name])
-                yield ".".join(package)
+                found |= {".".join([*package, alias.name]), ".".join(package)}
+    return found
 
 
 def _package(name: str, node: ast.ImportFrom) -> list[str]:

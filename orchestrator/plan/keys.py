@@ -127,6 +127,13 @@ class CacheKeys:
 
     def step_key(self, stage: str) -> str:
         """All that `migrate` or `seed` gets, but for its frozen files and its database."""
+        return self._step_keys[stage]
+
+    @cached_property
+    def _step_keys(self) -> dict[str, str]:
+        return {stage: self._step_key(stage) for stage in self.plan.steps}
+
+    def _step_key(self, stage: str) -> str:
         plan = self.plan
         step = plan.steps[stage]
         sidecars = {role: self.base_key(each) for role, each in plan.services.items() if not each.is_code}

@@ -37,6 +37,7 @@ class Reuse:
         self._provisioner = provisioner
         self._outline = memoized(lambda stage: reads.outline(self._inputs(stage)))
         self._records = memoized(self._load)
+        self._come_or_gone = memoized(self._compare_outline)
 
     def cached(self, stage: str, key: str) -> CachedLayers:
         return CachedLayers(self._provisioner.runtime, self._provisioner.cache_entry(stage, key))
@@ -133,11 +134,14 @@ class Reuse:
         edited = reads.edited(record.files, self._inputs(stage).manifest)
         if self.has_same_outline(stage, record):
             return edited
+        return sorted({*edited, *self._come_or_gone(stage, record.outline)})
+
+    def _compare_outline(self, stage: str, outline: str) -> list[str]:
         with suppress(OSError):
-            then = Selection.listed((self._folder(stage) / record.outline).read_bytes())
-            if then.digest == record.outline:
-                return sorted({*edited, *changes(then.manifest, self._outline(stage).manifest)})
-        return [*edited, "a file"]
+            then = Selection.listed((self._folder(stage) / outline).read_bytes())
+            if then.digest == outline:
+                return changes(then.manifest, self._outline(stage).manifest)
+        return ["a file"]
 
     def _load(self, stage: str) -> list[Reads]:
         """A record that is damaged, or that `gc` has just removed, is passed over."""

@@ -6,7 +6,6 @@ is read by `copy_file_range`, as `cp` does, and fuse-overlayfs keeps none at all
 
 import os
 import posixpath
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import IO, NamedTuple
 
@@ -86,12 +85,8 @@ class Watcher:
 
 def _places(app: ServicePlan, names: Iterable[str]) -> dict[str, list[str]]:
     """Where each file is in the container."""
-    places = defaultdict(list)
-    for name in names:
-        for source, target in app.places:
-            if (rest := paths.beneath(name, source)) is not None:
-                places[name].append(posixpath.normpath(posixpath.join(target, rest)))
-    return places
+    places = {name: paths.placed(name, app.places) for name in names}
+    return {name: [posixpath.normpath(posixpath.join(*pair)) for pair in each] for name, each in places.items() if each}
 
 
 def _traceable_folders(app: ServicePlan, places: Collection[str]) -> list[str]:
