@@ -34,7 +34,7 @@ class Results:
         return json.dumps(asdict(self) | {"rows": rows}, indent=2)
 
 
-@click.command(epilog=f"Scenarios: {', '.join(SCENARIOS)}. The default is all but fleet.")
+@click.command(epilog=f"Scenarios: {', '.join(SCENARIOS)}. The default is all but the last three.")
 @click.argument("names", nargs=-1, type=click.Choice(list(SCENARIOS)), metavar="[SCENARIO]...")
 @click.option("--rounds", type=click.IntRange(1), help="Rounds of each scenario, in place of its own number.")
 @click.option("--quick", is_flag=True, help="The smallest sizes and one round: shows only that the scenarios work.")

@@ -27,7 +27,8 @@ def _cells(row: Row) -> dict[str, str]:
     cells["Samples"] = str(len(row.subject.samples))
     kind, bound = (row.target.kind, row.target.bound) if row.target else (None, 0)
     if row.ratio is not None:
-        cells["Ratio"] = f"{row.ratio:.2f}x {'as fast' if kind == 'faster' else 'the time'}"
+        amount = "as many" if row.subject.unit == "requests" else "the time"
+        cells["Ratio"] = f"{row.ratio:.2f}x {'as fast' if kind == 'faster' else amount}"
     if kind:
         wanted = {"faster": f"{bound:g}x as fast", "within": f"at most {bound:g}x"}
         goal = wanted.get(kind, f"{kind} {bound:g} {row.subject.unit}")

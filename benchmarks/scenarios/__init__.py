@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from benchmarks.figures import Row
 from benchmarks.projects import Projects
-from benchmarks.scenarios import branches, commands, data, files, fleet, installing, living, starting
+from benchmarks.scenarios import branches, cluster, commands, data, files, fleet, installing, living, starting
 
 
 class Scenario(NamedTuple):
@@ -31,6 +31,8 @@ SCENARIOS = {
     "commands": Scenario(commands.every_front, 9),
     "daily": Scenario(living.daily, 2),
     "fleet": Scenario(fleet.fleet, 5),
+    "cluster": Scenario(cluster.wagtail, 3),
+    "cluster-fleet": Scenario(cluster.fleet, 5),
 }
-USUAL = [name for name in SCENARIOS if name != "fleet"]
-"""The fleet takes five minutes and 6 GB of memory, so it runs only when it is named."""
+USUAL = [name for name in SCENARIOS if name not in ("fleet", "cluster", "cluster-fleet")]
+"""The fleet takes five minutes and 6 GB, and a cluster needs root, so these run only when they are named."""

@@ -2,9 +2,11 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from benchmarks.edits import Edit
 from benchmarks.lab import SIDE_LABEL, remove_objects
 from benchmarks.processes import Failure, run
 from benchmarks.project import Project
@@ -30,11 +32,16 @@ def snapshot_of(project: Project) -> list[str]:
     return layers[1:]
 
 
-def floor(project: Project, snapshot: list[str], watch: Watch) -> None:
+def floor(
+    project: Project, snapshot: list[str], watch: Watch, steps: Sequence[str] = (), edit: Edit | None = None
+) -> None:
+    """The steps run in the app's own container, before it serves."""
     stack = Stack.fresh(project, password=PLACEHOLDER)
+    if edit:
+        edit.apply(Path(stack.worktree), project.lab.mark())
     entrypoint = ["postgres", "-D", PGDATA, "--listen_addresses=*"]
     db = {"image": stack.db["image"], "entrypoint": entrypoint, "layers": snapshot, "folder": FOLDER}
-    _launch("with_bare_calls", project, replace(stack, db=db, script=project.script()), watch)
+    _launch("with_bare_calls", project, replace(stack, db=db, script=project.script(*steps)), watch)
 
 
 def _launch(script: str, project: Project, stack: Stack, watch: Watch) -> None:
