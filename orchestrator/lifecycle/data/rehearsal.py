@@ -11,7 +11,6 @@ from orchestrator.lifecycle.data.steps import PHASE, Steps
 from orchestrator.lifecycle.data.watching import Watcher
 from orchestrator.runtime.provisioner import step_role
 
-_NAME_HOSTS = 'echo 127.0.0.1 "$@" >>/etc/hosts'
 # Only a transaction that writes is given a number.
 _NEXT_TRANSACTION = """
 PGPASSWORD=$POSTGRES_PASSWORD psql -XAt -U "$POSTGRES_USER" -d "$POSTGRES_DB" \\
@@ -24,13 +23,7 @@ def rehearse(steps: Steps, frozen: Sequence[str], files: IO[bytes], timeout: flo
     plan = steps.keys.plan
     role = step_role("rehearsal")
     server = StepServer(steps, role, steps.provisioner.volume(f"{role}.top-layer").name, frozen)
-
-    def serve() -> str:
-        server.shell(_NAME_HOSTS, plan.database_hosts, "name the database", user="0")
-        server.serve()
-        return server.shell(_NEXT_TRANSACTION, [], "ask Postgres")
-
-    serving = steps.run.background.spawn(serve)
+    serving = steps.run.background.spawn(lambda: server.serve(then=_NEXT_TRANSACTION))
     watcher = Watcher(steps, "migrate", files, f"container:{server.container.id}")
     before = serving.result()
     output = steps.runner.step(watcher.container, PHASE, plan.steps["migrate"].run, plan.cached, timeout)

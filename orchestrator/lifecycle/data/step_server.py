@@ -23,7 +23,7 @@ done
 
 class StepServer:
     def __init__(self, steps: Steps, role: str, top: str, frozen: Sequence[str], network: str = "none") -> None:
-        """Starts its container. On a network, that has the database's names."""
+        """Starts its container, which has the database's names."""
         self._steps = steps
         self._plan = steps.keys.plan
         self.variables = self._plan.database_variables(self._plan.cached)
@@ -38,17 +38,20 @@ class StepServer:
             mounts=mounts,
             in_memory=image.volumes,
             network=network,
-            hosts=() if network == "none" else self._plan.database_hosts,
+            hosts=self._plan.database_hosts,
             init=True,
             shm_bytes=specs.SHM_BYTES,
         )
         self.container = steps.provisioner.container(role, spec)
         steps.run.runtime.start(self.container.id)
 
-    def serve(self, entrypoint: Sequence[str] = (), *, user: str = "postgres", more: Mapping[str, str] = {}) -> None:
+    def serve(
+        self, entrypoint: Sequence[str] = (), *, user: str = "postgres", more: Mapping[str, str] = {}, then: str = ""
+    ) -> str:
+        """Returns what the script `then` prints, which runs once the server answers."""
         settings = self._plan.database_arguments(_UNSAFE_BUT_QUICK, self._steps.images.database.command)
         arguments = [*entrypoint, "postgres", *settings]
-        self.shell(_SERVE, arguments, "start Postgres", user=user, more=more)
+        return self.shell(_SERVE + then, arguments, "start Postgres", user=user, more=more)
 
     def shell(
         self,

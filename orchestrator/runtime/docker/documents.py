@@ -64,7 +64,11 @@ def request(spec: ContainerSpec, *, has_selinux: bool) -> Json:
     # SELinux denies a container the user's files. The other way out, relabelling them, would change the worktree.
     if has_selinux:
         host["SecurityOpt"] = sorted({*(host.get("SecurityOpt") or ()), "label=disable"})
-    links = {spec.network: {"NetworkID": spec.network_id, "Aliases": list(spec.hosts)}} if spec.hosts else {}
+    links = {}
+    if spec.hosts and spec.network == "none":  # Those that share its loopback then reach it by name.
+        host["ExtraHosts"] = [f"{name}:127.0.0.1" for name in spec.hosts]
+    elif spec.hosts:
+        links[spec.network] = {"NetworkID": spec.network_id, "Aliases": list(spec.hosts)}
     return config | {"HostConfig": host, "NetworkingConfig": {"EndpointsConfig": links}}
 
 
