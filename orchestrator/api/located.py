@@ -89,13 +89,20 @@ class Located:
         A new environment has nothing to recover, and with a bad contract or no engine not even its lock is made.
         """
         from orchestrator.git.source import Source
-        from orchestrator.lifecycle.data.recovery import recover
 
         request = None if self.handle.inventory(("volume",)) else self._request(worktree)
         with self.handle.locked():
-            notes = recover(self.handle, worktree) if recovers else []
+            notes = self._recover(worktree) if recovers else []
             scan = concurrency.spawn(lambda: Source.scan(worktree.path))
             yield replace(request or self._request(worktree), notes=notes), scan
+
+    def _recover(self, worktree: Worktree) -> list[str]:
+        """Whatever may be left to recover is in a volume or a container."""
+        if not self.handle.inventory(("container", "volume")):
+            return []
+        from orchestrator.lifecycle.data.recovery import recover
+
+        return recover(self.handle, worktree)
 
     def _up_again(self, adjust: Callable[[Request], Request]) -> Receipt:
         """`up` for an environment that exists, with something more asked of it."""

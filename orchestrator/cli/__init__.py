@@ -51,7 +51,7 @@ def orch() -> None:
 
 def main() -> NoReturn:
     """The one place where errors become messages and exit codes."""
-    gc.set_threshold(100_000)  # Imports make many objects and little garbage.
+    gc.set_threshold(500_000)  # More objects than the imports make, which leave little garbage.
     sys.setswitchinterval(0.0001)  # A thread that imports must not hold up those that drive the engine.
     for signum in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(signum) == signal.SIG_DFL:

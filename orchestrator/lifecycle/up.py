@@ -2,22 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from orchestrator.core import concurrency
 from orchestrator.core.receipt import PHASES, Receipt
 from orchestrator.git.source import Scan, Source
 from orchestrator.git.worktree import Worktree
-from orchestrator.lifecycle.components import Components
 from orchestrator.lifecycle.phases.inspect import inspect
-from orchestrator.lifecycle.phases.install import install
-from orchestrator.lifecycle.phases.migrations import SchemaBehind
-from orchestrator.lifecycle.phases.start import start
 from orchestrator.lifecycle.request import Request
 from orchestrator.lifecycle.run import PlanAgain, Run, until_settled
 from orchestrator.lifecycle.slowest import tell_slowest
 from orchestrator.runtime.handle import Handle
 
-ReplaceData = Callable[[Components], None]
+if TYPE_CHECKING:
+    from orchestrator.lifecycle.components import Components
+
+ReplaceData = Callable[["Components"], None]
 """Makes the dataset that the run goes on with, once the install has succeeded."""
 
 
@@ -39,12 +40,19 @@ class _Up:
     has_rescanned: bool = False
 
     def attempt(self, run: Run, source: Source) -> None:
-        """The phases overlap in three ways, and in no other.
+        """The phases overlap in four ways, and in no other.
 
-        `install` runs beside `prepare-fixture`, whose steps wait for the app's image when they need it. The
-        checks' libraries and browser load while the engine is busy. And the app may load while the seed runs.
+        `install` runs beside `prepare-fixture`, whose steps wait for the app's image when they need it. Code and the
+        browser load while the engine is busy. The app may start early, as `early_start.py` says. And the steps'
+        containers are removed beside all that comes before the isolation check.
         """
-        parts = Components(run, inspect(run, self.worktree, source))
+        inspection = inspect(run, self.worktree, source, lambda: import_module("orchestrator.lifecycle.components"))
+        from orchestrator.lifecycle.components import Components
+        from orchestrator.lifecycle.phases.install import install
+        from orchestrator.lifecycle.phases.migrations import SchemaBehind
+        from orchestrator.lifecycle.phases.start import start
+
+        parts = Components(run, inspection)
         installing = run.background.spawn(lambda: install(run, parts.images, parts.volumes))
         with parts.verifier.checker() as checker:
             replace_data = self.replace_data
@@ -58,9 +66,9 @@ class _Up:
             if has_run_steps and parts.plan.mode == "mount":
                 self._notice_written_files(source)
             tell_slowest(run, parts.steps.seconds)
-            start(run, parts.services, parts.volumes, parts.images, meanwhile=lambda: parts.verifier.warm(checker))
+            tidying = start(run, parts.services, parts.volumes, parts.images, lambda: parts.verifier.warm(checker))
             try:
-                parts.verifier.verify(checker)
+                parts.verifier.verify(checker, tidying)
             except SchemaBehind as error:
                 if has_run_steps or run.request.migrate or not parts.plan.contract.migrate:
                     raise

@@ -2,11 +2,8 @@
 
 import posixpath
 import re
-import tomllib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-
-from packaging.utils import canonicalize_name, canonicalize_version
 
 from orchestrator.core.identity import digest
 from orchestrator.core.records import Json
@@ -56,6 +53,8 @@ def read(
     commands: Sequence[str], app: ServicePlan, inputs: Selection, content: Callable[[str], bytes]
 ) -> Locked | None:
     """None where the commands do anything else, or a list has anything but pins."""
+    import tomllib
+
     if not all(map(is_plain, commands)):
         return None
     locked = Locked(dict(inputs.manifest))
@@ -139,4 +138,6 @@ def _take_edges(locked: Locked, of: list[object], table: Json) -> None:
 
 
 def _pin(name: str, version: str) -> tuple[str, str]:
+    from packaging.utils import canonicalize_name, canonicalize_version
+
     return canonicalize_name(name), canonicalize_version(version)

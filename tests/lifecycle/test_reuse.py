@@ -38,6 +38,8 @@ def fixture_of(tree, **options):
     with tree.environment() as environment:
         try:
             receipt = environment.up(**options)
+            volumes = environment.handle.inventory().of("volume")
+            assert receipt.resources.volumes == sorted(each.name for each in volumes)
             with environment.connect() as connection:
                 (catalog,) = connection.execute(schema._query()).fetchone()
                 columns = "select table_name, column_name from information_schema.columns where table_schema = 'public'"
@@ -145,7 +147,7 @@ def test_data_that_an_early_app_has_touched_before_the_seed_ended_is_made_again(
             environment.up()
             assert "Waiting for app" in before_the_start_phase()
             assert tree.sql("select title from books order by id") == ["On rivers", "app"]
-            assert cache.verdict("staged") != "1"
+            assert cache.verdict("staged") == "0.4"
         environment.down()
 
 

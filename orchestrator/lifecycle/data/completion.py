@@ -1,5 +1,6 @@
 """Runs steps in the environment itself: those that a new dataset's snapshot lacks, and those that live data needs."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -30,26 +31,23 @@ class Completion:
 
     def complete(self, container: Resource, snapshot: Snapshot) -> None:
         """Also has the cluster's record name the present files. Ask `is_sound` afterwards, even after a failure."""
-        if snapshot.is_exact and not snapshot.remaining:
-            return
         is_on_top = "migrate" in snapshot.remaining and not snapshot.is_exact
         self.services.status.is_answered = is_on_top or bool(snapshot.rehearsal)
-        for name in snapshot.remaining:
-            self._opened.start(name)
         if snapshot.remaining:
-            self.services.ready(DATABASE)
-            history = History.ask(self.steps.run.access)
+            self._open(snapshot.remaining[0])
         else:
-            history = History.read(self._runtime, container.id)
+            self.early_start.now()
+            if snapshot.is_exact:
+                return
+        self.services.ready(DATABASE)
+        history = History.ask(self.steps.run.access)
         if "migrate" in snapshot.remaining:
-            self.migrate(history)
+            self.migrate(history, following=snapshot.remaining[1:])
             made = schema.of_cluster(self._runtime, container.id, self._keys.plan.real.credentials)
             history = replace(history, schema=made)
         if self._keys.plan.contract.migrate:
             history = history.migrated(self._keys)
         if "seed" in snapshot.remaining:
-            if "migrate" in snapshot.remaining:
-                history.write(self._runtime, container.id)
             self.seed(container, history, snapshot.seed_seconds)
         else:
             replace(history, seed=self._keys.seed_digest).write(self._runtime, container.id)
@@ -60,8 +58,12 @@ class Completion:
             return (not snapshot.rehearsal or snapshot.rehearsal.result()) and not self._has_raced
         return False
 
-    def migrate(self, history: History) -> None:
-        self._execute(self._open("migrate"), "migrate", history)
+    def migrate(self, history: History, following: Sequence[str] = ()) -> None:
+        """The containers of the `following` steps are opened meanwhile."""
+        step = self._open("migrate")
+        for name in following:
+            self._opened.start(name)
+        self._execute(step, "migrate", history)
 
     def seed(self, container: Resource, history: History, usual_seconds: float | None = None) -> None:
         step = self._open("seed")
@@ -71,12 +73,16 @@ class Completion:
             self._execute(step, "seed", history)
         finally:
             self._has_raced = not self.early_start.end()
+        if usual_seconds and not self._has_raced:
+            self.early_start.now()
         history.seeded(self._keys, self.snapshots.likely_read_by_seed()).write(self._runtime, container.id)
 
     def _open(self, name: str) -> Resource:
         """A step's container that reaches the environment's own database and sidecars, and has its files."""
         self.steps.clear_builder()
         opening = self._opened.start(name)
+        database, _ = self.services.launched(DATABASE)
+        self.steps.admit(database)  # While its server starts.
         for role in (DATABASE, *self.steps.spares(with_database=True)):
             self.steps.admit(self.services.ready(role))
         return opening.result()

@@ -37,6 +37,11 @@ def other_databases(schema: Mapping[str, str]) -> list[str]:
     return [name.removeprefix(_DATABASE) for name in schema if name.startswith(_DATABASE)]
 
 
+def warm(access: Access) -> None:
+    """A new server opens its catalog's files slowly. Planning the query does that, and locks none of the app's."""
+    access.query(f"explain {_query()}")
+
+
 def of_app_database(access: Access) -> Schema:
     import psycopg
 

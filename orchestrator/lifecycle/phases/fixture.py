@@ -68,6 +68,8 @@ class Fixture:
         prefix = owned.dataset.prefix if owned.dataset else DATA_PREFIX
         transaction = datasets.begin(self.provisioner, "build", adopts_volumes=bool(owned.of("volume", prefix)))
         dataset = datasets.create(self.provisioner, transaction.id, snapshot.layers, prefix, is_fixture=True)
+        if not snapshot.remaining:
+            self.completion.early_start.prepare()
         container = self._serve(dataset)
         try:
             self.completion.complete(container, snapshot)

@@ -1,7 +1,7 @@
 """The first phase: read the worktree and the runtime, refuse what is unsafe, and make the plan."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
@@ -39,7 +39,8 @@ class Inspection(NamedTuple):
     provisioner: Provisioner
 
 
-def inspect(run: Run, worktree: Worktree, source: Source) -> Inspection:
+def inspect(run: Run, worktree: Worktree, source: Source, meanwhile: Callable[[], object]) -> Inspection:
+    """`meanwhile` begins in the background as the network is made."""
     with run.phase(PHASE):
         owned = run.handle.inventory()
         for note in run.request.notes:
@@ -51,6 +52,7 @@ def inspect(run: Run, worktree: Worktree, source: Source) -> Inspection:
             mode = choose_mode(run, plan, owned)
             provisioner = _take_over(run, plan, owner, owned)
             network = run.background.spawn(lambda: provisioner.network(NETWORK, len(plan.services) + _SPARE_ADDRESSES))
+            run.background.spawn(meanwhile)
             if not owned.services:
                 with run.folder.updating() as record:
                     record.engine_identity = run.runtime.info.identity

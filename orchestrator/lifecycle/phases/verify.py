@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 
 from orchestrator.checks.logins import logs_in
 from orchestrator.checks.runner import Checker
@@ -52,17 +52,18 @@ class Verifier:
         """A browser takes longest to load, so that begins at once. It touches no service."""
         plan = self.keys.plan
         with checker_for(self.run.handle, self.run.access, plan.resource_map().urls, plan.real.known()) as checker:
-            if any(check.browser for check in plan.contract.verify):
-                self.warm(checker)
+            if in_browser := [check for check in plan.contract.verify if check.browser]:
+                self.run.background.spawn(lambda: checker.warm(in_browser))
             yield checker
 
     def warm(self, checker: Checker) -> None:
-        """Loads in the background what the checks will need. Imports hold up other threads, so it suits a wait."""
-        self.run.background.spawn(lambda: import_module("psycopg"))
-        self.run.background.spawn(lambda: checker.warm(self.keys.plan.contract.verify))
+        """Loads what the other checks will need. Imports hold up other threads, so it suits a wait."""
+        others = [check for check in self.keys.plan.contract.verify if not check.browser]
+        self.run.background.spawn(lambda: checker.warm(others))
         self.drift.clock_offset.start()
 
-    def verify(self, checker: Checker) -> None:
+    def verify(self, checker: Checker, tidying: Future[None] | None = None) -> None:
+        """Isolation is judged once `tidying` has ended."""
         with self.run.phase(PHASE):
             states = self.provisioner.states()
             self._describe_resources(states)
@@ -73,7 +74,7 @@ class Verifier:
                 partial(migrations.check, self.run, self.keys, self.provisioner, self.status),
                 partial(self._source, states),
                 *(partial(self._contract_check, checker, check) for check in self.keys.plan.contract.verify),
-                partial(isolation.check, self.run, self.keys.plan, self.provisioner),
+                partial(self._isolation, tidying),
             ]
             results = {result.name: result for result in self.run.receipt.checks}
             try:
@@ -95,6 +96,10 @@ class Verifier:
         if [check] == [each for each in self.keys.plan.contract.verify if each.browser][-1:]:
             checker.release_browser()
         return outcome
+
+    def _isolation(self, tidying: Future[None] | None) -> Outcome:
+        concurrency.wait_for([tidying] if tidying else [])
+        return isolation.check(self.run, self.keys.plan, self.provisioner)
 
     def _judge(self, result: Result, check: Callable[[], Outcome]) -> None:
         """A check fails by its outcome, or by raising an error that knows a better repair."""
@@ -215,7 +220,8 @@ class Verifier:
         if network:
             resources.network.id = network.id
             resources.network.subnet = next(map(str, self.run.runtime.subnets(network.id)), None)
-        resources.volumes = sorted(each.name for each in self.provisioner.inventory.of("volume"))
+        going = self.provisioner.leftovers()
+        resources.volumes = sorted(each.name for each in self.provisioner.inventory.of("volume") if each not in going)
         for role, container in resources.containers.items():
             name = plan.contract.database.image if role == DATABASE else plan.services[role].spec.image
             container.id = states[role].id if role in states else None

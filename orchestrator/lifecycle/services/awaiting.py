@@ -1,5 +1,6 @@
 """What it means for one of the contract's services to have started."""
 
+import time
 from collections.abc import Callable
 
 from orchestrator.core.roles import APP
@@ -11,6 +12,8 @@ from orchestrator.runtime.errors import Refusal
 from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.states import ContainerState
 
+_LOAD_SECONDS = 2.5
+"""Most have loaded by then. To ask where one listens takes a command, which would slow it."""
 _ONCE_SECONDS = 900
 """A service that runs to its end is often a migration, and gets the time of one."""
 
@@ -24,9 +27,11 @@ def until_started(
     port = service.ports[0] if service.ports else None
     test = None if spec.once else _health_test(run, plan, service, container)
 
+    began = time.monotonic()
+
     def each_second() -> None:
         review()
-        if port and not spec.once:
+        if port and not spec.once and time.monotonic() - began > min(_LOAD_SECONDS, spec.start_timeout / 3):
             readiness.refuse_loopback(runtime, container, port)
 
     def is_listening() -> bool:

@@ -3,6 +3,7 @@
 import re
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from importlib import import_module
 
 from orchestrator.core import concurrency, paths
 from orchestrator.core.concurrency import Once
@@ -47,7 +48,10 @@ class Services:
 
     def __post_init__(self) -> None:
         self._plan = self.keys.plan
-        self._launched = Once(self.run.background, self._launch)
+        self.created = Once(self.run.background, lambda role: self._container(self._plan.services[role]))
+        """The container of the service with some role, which need not have started."""
+        self.launched = Once(self.run.background, self._launch)
+        """The same once it has been started, and whether that was ahead of the database."""
         self.ready = Once(self.run.background, self._await)
         """The container of the service with some role, once it answers."""
 
@@ -65,7 +69,7 @@ class Services:
         return [self.ready.start(role) for role in (DATABASE, *self._plan.services)]
 
     def _await(self, role: str) -> Resource:
-        container, is_early = self._launched(role)
+        container, is_early = self.launched(role)
         self.run.progress(PHASE)(f"Waiting for {role}")
         if role == DATABASE:
             readiness.await_database(self.run.runtime, container, self.run.access, self.run.background.pause)
@@ -124,10 +128,11 @@ class Services:
         is_asked_for = role in self.run.request.restart
         if role == DATABASE:
             container = self.run.access.service(DATABASE)
+            self.run.background.spawn(lambda: import_module("psycopg"))  # For its probe.
             self._start(container, afresh=is_asked_for)
             return container, False
         service = self._plan.services[role]
-        container = self._container(service)
+        container = self.created(role)
         is_stale = is_asked_for or bool(self.freshness.changed(service, container.id))
         if service.spec.once and not is_stale and self.run.runtime.existing(container.id).has_succeeded:
             return container, False
@@ -186,7 +191,7 @@ class Services:
         """Returns whether the service goes ahead of the database. Only the app does, and only ahead of a new one."""
         for role, dependency in service.spec.depends_on.items():
             if dependency.condition == "service_started" and role != DATABASE:
-                self._launched(role)
+                self.launched(role)
             else:
                 self.ready(role)
         if not service.is_code:

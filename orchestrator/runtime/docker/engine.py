@@ -39,6 +39,8 @@ _CHANGES: tuple[Change, ...] = ("modified", "added", "deleted")
 _INITS = ("/sbin/docker-init", "/usr/sbin/docker-init", "/run/podman-init")
 _PROXY_KINDS = ("http", "https", "ftp", "no", "all")
 _GO_FOLDER_MODE = 1 << 31
+_RECENT_NS = 10**9
+"""The engine takes a while to send all its events, and after a start the last one is this recent."""
 _LONGEST_LOWERDIR = 3500
 """A mount's options must fit in one page, along with the top layer's path and the work folder's."""
 
@@ -296,7 +298,8 @@ class Engine(Runtime):
             return nanoseconds(api.info()["SystemTime"]) - time.time_ns()
 
     def bookmark(self, now: int) -> int:
-        return max((each["timeNano"] for each in events.read(self.connection, 0, now)), default=0)
+        found = events.read(self.connection, now - _RECENT_NS, now) or events.read(self.connection, 0, now)
+        return max((each["timeNano"] for each in found), default=0)
 
     def visits(self, container: ContainerState, bookmark: int, after: int, now: int) -> tuple[list[Visit], bool]:
         found = events.read(self.connection, bookmark, now)
