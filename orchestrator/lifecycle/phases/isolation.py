@@ -1,6 +1,7 @@
 """The isolation check. Everything is read back from the runtime and the database; nothing is assumed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from functools import partial
 from itertools import chain
 from pathlib import PurePosixPath
@@ -19,7 +20,14 @@ from orchestrator.runtime.provisioner import Provisioner
 from orchestrator.runtime.states import ContainerState
 
 
-def check(run: Run, plan: Plan, provisioner: Provisioner) -> Outcome:
+def begin_probe(run: Run, provisioner: Provisioner, states: Mapping[str, ContainerState]) -> Future[list[str]] | None:
+    """On a cluster. It is mostly a wait, so it runs beside the other checks."""
+    if isinstance(cluster := run.runtime, Cluster) and DATABASE in states and states[DATABASE].status == "running":
+        return run.background.spawn(lambda: reached_by_stranger(cluster, provisioner.owner, states))
+    return None
+
+
+def check(run: Run, plan: Plan, provisioner: Provisioner, probe: Future[list[str]] | None) -> Outcome:
     owned = provisioner.inventory
     states = {role: run.runtime.existing(container.id) for role, container in owned.services.items()}
     problems = [problem for role, state in states.items() for problem in _container(run, plan, owned, role, state)]
@@ -44,7 +52,7 @@ def check(run: Run, plan: Plan, provisioner: Provisioner) -> Outcome:
         run.limit("On this engine `migrate` and `seed` are not sealed from its host: they can reach the servers there.")
     evidence = [f"{role}: networks {list(state.links)}, ports {state.published}" for role, state in states.items()]
     evidence.append(connection)
-    reached = reached_by_stranger(run.runtime, owned.owner, states) if isinstance(run.runtime, Cluster) else None
+    reached = probe.result() if probe else None
     if reached:
         run.receipt.isolation = "unenforced"
         run.limit("The cluster does not enforce network policies, so other pods can reach it and steps are not sealed.")

@@ -74,7 +74,7 @@ class Verifier:
                 partial(migrations.check, self.run, self.keys, self.provisioner, self.status),
                 partial(self._source, states),
                 *(partial(self._contract_check, checker, check) for check in self.keys.plan.contract.verify),
-                partial(self._isolation, tidying),
+                partial(self._isolation, tidying, isolation.begin_probe(self.run, self.provisioner, states)),
             ]
             results = {result.name: result for result in self.run.receipt.checks}
             try:
@@ -97,9 +97,9 @@ class Verifier:
             checker.release_browser()
         return outcome
 
-    def _isolation(self, tidying: Future[None] | None) -> Outcome:
+    def _isolation(self, tidying: Future[None] | None, probe: Future[list[str]] | None) -> Outcome:
         concurrency.wait_for([tidying] if tidying else [])
-        return isolation.check(self.run, self.keys.plan, self.provisioner)
+        return isolation.check(self.run, self.keys.plan, self.provisioner, probe)
 
     def _judge(self, result: Result, check: Callable[[], Outcome]) -> None:
         """A check fails by its outcome, or by raising an error that knows a better repair."""

@@ -9,6 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Unpack
 
 from orchestrator.core import concurrency
@@ -30,6 +31,8 @@ _TOOLS = "orch/tools"
 _NODE = "orch/node"
 """An annotation: where the claim was last used."""
 _RESOURCES = {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
+_START_SECONDS = 0.4
+"""No pod starts sooner."""
 _FILL = '[ ! -d "$1" ] || { mkdir -p "$2"; cp -a "$1/." "$2"; sync -f "$2"; }'
 _EMPTY, _IN_USE = 3, 4
 # Some storage does not follow a pod to another node, and some does even while the first node is still writing to it.
@@ -96,8 +99,7 @@ class Claims:
 
     def is_at_hand(self, name: str) -> bool:
         """Whether work on it would need no pod to be started."""
-        pod = self._ready.get(name) or self._api.get("pods", name)
-        return bool(pod and pods.status(pod) == "running")
+        return name in self._ready or pods.status(self._api.get("pods", name) or {}) == "running"
 
     def fill(self, name: str, image: Published, source: str, folder: str) -> None:
         """Copies a folder of an image, if it has that, on the node. Its pod starts beside the idle one."""
@@ -106,8 +108,8 @@ class Claims:
         made = self._api.create("pods", {"metadata": metadata, "spec": spec})
         try:
             self._take(name)
-            pods.wait(self._api, made)
-            self._shell(metadata["name"], _FILL, source, folder)
+            placed = pods.wait(self._api, made, pods.node)
+            pods.once_running(self._api, placed, lambda: self._shell(metadata["name"], _FILL, source, folder), 0)
         finally:
             self._api.delete("pods", made, 0)
 
@@ -177,11 +179,12 @@ class Claims:
             if name in self._ready:
                 return
             claim = self.read(name)
-            pod = pods.wait(self._api, self._pod(claim))
+            pod = pods.wait(self._api, self._pod(claim), pods.node)
             last = objects.annotation(claim, _NODE)
             said = bytearray()
             argv = ["sh", "-c", _TAKE, "used" if last else "new"]
-            code = commands.execute(self._api, name, argv, lambda _, data: said.extend(data)).exit_code
+            taking = partial(commands.execute, self._api, name, argv, lambda _, data: said.extend(data))
+            code = pods.once_running(self._api, pod, taking, _START_SECONDS).exit_code
             if code:
                 pods.end(self._api, pod, 0)
                 raise _not_taken(name, code, said.decode(errors="replace"), last, pods.node(pod))

@@ -47,6 +47,9 @@ def execute(api: Api, pod: str, argv: Sequence[str], write: Write, **options: Un
                 output = _run(api, pod, _READER, write, os.fsencode(line), **options)
         except ExecutableNotFound:
             output = _without_shell(api, pod, argv, write, **options)
+        except Refusal:  # It has not started.
+            unless_finished.pop_all()
+            raise
         if not output.timed_out:
             unless_finished.pop_all()
     return output

@@ -2,8 +2,11 @@
 
 import time
 from collections.abc import Callable
+from concurrent import futures
 from contextlib import suppress
+from typing import TypeVar
 
+from orchestrator.core import concurrency
 from orchestrator.core.errors import OrchError
 from orchestrator.core.records import Json
 from orchestrator.core.settings import Settings, settings_path
@@ -11,10 +14,12 @@ from orchestrator.runtime.errors import Refusal, StorageUnreachable
 from orchestrator.runtime.kubernetes import commands
 from orchestrator.runtime.kubernetes.api import Api
 
+T = TypeVar("T")
 _START_SECONDS = 600
 """A node may have a large image to pull."""
 _END_SECONDS = 30
 """Beyond the time that the pod has to stop."""
+_EAGER_PAUSES = [0.08] * 12
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
 _NO_CONTAINER = ("CreateContainerConfigError", "CreateContainerError")
 
@@ -77,6 +82,21 @@ def wait(api: Api, pod: Json, condition: Callable[[Json], object] = has_started)
         if condition(now):
             return now
     raise Refusal(f"start {name}", "it was removed meanwhile")
+
+
+def once_running(api: Api, pod: Json, command: Callable[[], T], not_before: float) -> T:
+    """For a pod that has a node. The kubelet reports a start up to a second late, so the command is simply tried.
+
+    It must be safe to repeat.
+    """
+    starting = concurrency.spawn(lambda: wait(api, pod))
+    for pause in (not_before, *_EAGER_PAUSES):
+        if futures.wait([starting], pause).done:
+            break
+        with suppress(Refusal):
+            return command()
+    starting.result()
+    return command()
 
 
 def end(api: Api, pod: Json, seconds: int | None = None) -> None:
