@@ -62,6 +62,7 @@ class Claims:
         self._ready = {}
 
     def provide(self, name: str, labels: Mapping[str, str], tools: str) -> Json:
+        """Also strikes off the pods of a lost node, and those that a killed command was filling it with."""
         claim = self._api.get(PLURAL, name) or self._create(name, labels, tools)
         if objects.labels_of(claim).get("orch.worktree") != labels["orch.worktree"]:
             return claim
@@ -70,8 +71,8 @@ class Claims:
             raise OrchError("cleanup-incomplete", f"The claim {name} is being removed.", repair)
         self._claims[name] = claim
         self._ready.pop(name, None)
-        lost = [pod for pod in self._pods(claim) if pods.status(pod) == "lost"]
-        concurrency.each(lambda pod: pods.end(self._api, pod, 0), lost)
+        left = [pod for pod in self._pods(claim) if pods.status(pod) == "lost" or _is_filler(pod, claim)]
+        concurrency.each(lambda pod: pods.end(self._api, pod, 0), left)
         self._pod(claim)
         return claim
 
@@ -167,10 +168,9 @@ class Claims:
             return self._pod(claim)
 
     def _placement(self, claim: Json) -> Json:
+        """At first the scheduler's choice, which is the node with the most room."""
         if not (last := objects.annotation(claim, _NODE)):
-            others = {"matchLabels": {objects.KIND: objects.PART}}
-            spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
-            return {"topologySpreadConstraints": [spread | {"labelSelector": others}]}
+            return {}
         running = [pod for pod in self._pods(claim) if pods.status(pod) == "running"]
         return {"affinity": manifests.on_node(last, is_required=bool(running))}
 
@@ -204,6 +204,10 @@ def _tool(image: Published, claim: str) -> Json:
     }
     volumes = [{"name": manifests.CLAIM, "persistentVolumeClaim": {"claimName": claim}}]
     return manifests.pod(image, container, volumes=volumes, shareProcessNamespace=True, terminationGracePeriodSeconds=1)
+
+
+def _is_filler(pod: Json, claim: Json) -> bool:
+    return objects.belongs_to(pod, claim) and pod["metadata"]["name"] != claim["metadata"]["name"]
 
 
 def _not_taken(name: str, code: int, said: str, last: str, now: str) -> OrchError:

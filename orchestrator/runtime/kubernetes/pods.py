@@ -41,10 +41,8 @@ def status(pod: Json) -> str:
         return "exited"
     if "running" not in state(pod):
         return "created"
-    is_silent = (
-        _condition(pod, "Ready").get("status") != "True" and _condition(pod, "ContainersReady").get("status") == "True"
-    )
-    if is_silent or phase == "Unknown":
+    was_ready, is_ready = (_condition(pod, kind).get("status") == "True" for kind in ("ContainersReady", "Ready"))
+    if (was_ready and not is_ready) or phase == "Unknown":
         return "lost"
     return "removing" if pod["metadata"].get("deletionTimestamp") else "running"
 
@@ -135,7 +133,7 @@ def _unschedulable(pod: Json, said: str) -> OrchError:
     if "unbound" in said or "persistent volumes to bind" in said:
         repair = f"Name a class with room under `kubernetes.storageClass` in {settings_path()}."
         return OrchError("no-room", f"The cluster has given the environment no volume: {said}", repair)
-    if "olume" in said and "node affinity" in said and "Insufficient" not in said and "Too many" not in said:
+    if "volume" in said.lower() and "node affinity" in said and "Insufficient" not in said and "Too many" not in said:
         message = f"The environment's data is on a node that is lost or closed, and has been left as it is: {said}"
         return StorageUnreachable("not-ready", message, "Run `orch repair` when that node is back.")
     repair = "Free some with `orch stop` or `orch down`, or lower `cpus` and `mem_limit` in the contract."
