@@ -222,6 +222,7 @@ _SIGNS = [
         [
             r"Invalid HTTP_HOST header",
             r"DisallowedHost",
+            r"^Bad Request \(400\)",  # All that Django says without DEBUG.
             r"Blocked hosts?:",
             r"Invalid host header",
             r"is not trusted\.",

@@ -190,7 +190,7 @@ def _override_addresses(draft: Draft, project: Project, app: Entries) -> None:
             draft.template.set(("app", "environment", name), f"${{APP_URL}}{own[2] or ''}", "each has its own port")
         elif re.fullmatch(wiring.DATABASE_URL, name) and value.startswith("sqlite"):
             draft.set_variable(name, wiring.usual_value(draft, name), "in place of SQLite")
-        elif name.endswith("ALLOWED_HOSTS") and not re.search(r"\*|(?<!\w)\.localhost", value):
+        elif name.endswith(("ALLOWED_HOSTS", "ALLOWED_HOST")) and not re.search(r"\*|(?<!\w)\.localhost", value):
             draft.template.set(("app", "environment", name), "*", "an environment's address is <id>.localhost")
 
 

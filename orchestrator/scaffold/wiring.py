@@ -136,7 +136,7 @@ def usual_value(draft: Draft, name: str) -> str | None:
         return "HS256"
     if re.fullmatch(_SECRET, name) and not draft.given.get(name):
         return PLACEHOLDER
-    if re.fullmatch(r"(?!\w*CORS)(\w+_)?(ALLOWED|TRUSTED)_HOSTS", name):
+    if re.fullmatch(r"(?!\w*CORS)(\w+_)?(ALLOWED|TRUSTED)_HOSTS?", name):
         field = settings_fields(draft).get(name)
         return '["*"]' if field and field.type.lower() in ("list", "set") else "*"
     if draft.framework == "Django" and re.fullmatch(r"(DJANGO_)?DEBUG", name):
