@@ -29,6 +29,7 @@ Kind = Literal[
     "plain-url",
     "shared-library",
     "static-files",
+    "front-end",
     "folder",
     "postgres-app",
     "no-route",
@@ -259,6 +260,16 @@ _SIGNS = [
         [r"Missing staticfiles manifest entry"],
         "The app's static files have not been collected.",
         "Run `collectstatic` before the server in `app.command`, or switch DEBUG on",
+    ),
+    _Sign(
+        "front-end",
+        [
+            r"No such file or directory: '[^']*node_modules/",
+            r"Error reading \S*webpack-stats",
+            r"Cannot (?:read|find \S+ for app=\w+ in) Vite manifest",
+        ],
+        "The app's pages need a front end that has not been installed or built.",
+        "Add Node and the front end's build to `install`, with what it makes under `install.outputs`",
     ),
     _Sign(
         "folder",

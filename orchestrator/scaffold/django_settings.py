@@ -81,6 +81,18 @@ def choose_module(draft: Draft) -> None:
         draft.set_variable(_VARIABLE, draft.given[_VARIABLE])
 
 
+def use_plainer_module(draft: Draft) -> bool:
+    """The settings that those for development build on, which need none of its tools. Returns whether that is new."""
+    package = (base_module(draft) or "").rpartition(".")[0]
+    files = draft.code.matching(rf"{re.escape(package.replace('.', '/'))}/(base|common)\.py")
+    if not files or draft.overrides or base_module(draft) == draft.code.module(files[0]):
+        return False
+    draft.given[_VARIABLE] = draft.code.module(files[0])
+    draft.set_variable(_VARIABLE, draft.given[_VARIABLE])
+    draft.todo.append(f"The settings are {draft.given[_VARIABLE]}, since those for development need missing modules.")
+    return True
+
+
 def code(draft: Draft) -> str:
     """The project's settings, without their comments."""
     names = [name for name in draft.code.matching(FILES) if name != f"{MODULE}.py"]

@@ -123,9 +123,11 @@ def add_development_packages(draft: Draft) -> bool:
     if not project:
         return False
     for name in project.matching(_FOR_DEVELOPMENT):
+        if name in _REQUIREMENTS and not project.matching(r"\w+\.lock"):  # It is in use, or has failed.
+            continue
         inputs = draft.template.get("install.inputs")
         path = posixpath.normpath(posixpath.join(draft.folder.path_to(project), name))
-        if f"-r {shlex.quote(name)}" not in _run(draft) and _extend(draft, f"-r {shlex.quote(path)}"):
+        if _extend(draft, f"-r {shlex.quote(path)}"):
             more = _read_by_pip(project, name)
             _see(draft, inputs and more and [*inputs, *map(project.from_root, more)])
             return True

@@ -6,6 +6,7 @@ from base64 import urlsafe_b64encode
 from orchestrator.scaffold import accounts, wiring
 from orchestrator.scaffold.draft import Draft
 
+OWN_HOST = r"((APP|SITE|BASE|MAIN|DJANGO|FLASK)_)?(DOMAIN(_NAME)?|SERVER_NAME|HOSTNAME|CANONICAL_HOST)"
 _CREDENTIALS = {
     r".*(FERNET|ENCRYPTION)_\w*KEY": urlsafe_b64encode(wiring.PLACEHOLDER[:32].encode()).decode(),
     r".*(SECRET|KEY|TOKEN|PASSWORD|_PASS|SALT|CLIENT_ID|APP_ID|_SID)(?!\w*(EXPIR|LIFE|TIME|TTL|ALGO|URL))\w*": (
@@ -26,7 +27,7 @@ _BY_NAME = {
     r".*TIME_?ZONE": "UTC",
     r"(\w+_)?ENV(IRONMENT)?": "development",
     r".*(ORIGINS?|(FRONT_?END|CLIENT|SERVER|BACKEND|APP|REDIRECT|CALLBACK)\w*_(UR[LI]|HOST))": "${APP_URL}",
-    r"(\w+_)?DOMAIN(_NAME)?": "localhost",
+    OWN_HOST: "localhost",
 }
 _BY_TYPE = {"bool": "False", "int": "1", "float": "1", "EmailStr": accounts.EMAIL, r"\w*HttpUrl|AnyUrl": "${APP_URL}"}
 _INSTRUCTIONS = (

@@ -140,7 +140,8 @@ def usual_value(draft: Draft, name: str) -> str | None:
         field = settings_fields(draft).get(name)
         return '["*"]' if field and field.type.lower() in ("list", "set") else "*"
     if draft.framework == "Django" and re.fullmatch(r"(DJANGO_)?DEBUG", name):
-        return "1" if draft.code.first(rf"""\bint\(.*["']{name}["']""", r".*\.py") else "True"
+        compared = draft.code.first(rf"""["']{name}["'].*\) == ["'](1|[Tt]rue|TRUE|on|yes)["']""", _SETTINGS)
+        return compared or ("1" if draft.code.first(rf"""\bint\(.*["']{name}["']""", r".*\.py") else "True")
     return lookup(_VALUES, name)
 
 

@@ -19,6 +19,7 @@ UNSET = "  File \"<frozen os>\", line 716, in __getitem__\nKeyError: 'PAY_KEY'\n
         ("Error 111 connecting to localhost:6379. Connection refused.", "service-address", "6379"),
         ('port 5432 failed: FATAL:  password authentication failed for user "shop"', "database-login", ""),
         (UNSET, "variable", "PAY_KEY"),
+        ("[Errno 2] No such file or directory: '/workspace/static/node_modules/a/all.css'", "front-end", ""),
         ("GET / 400\nBad Request (400)", "host-name", ""),
         ("    A = os.getenv('HOSTS').split()\n    ^^^\nAttributeError: 'NoneType' object has no", "variable", "HOSTS"),
         ("1 validation error for Settings\nport\n  Input should be a valid [input_value='', in", "variable", "PORT"),

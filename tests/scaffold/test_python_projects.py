@@ -214,6 +214,24 @@ def test_an_image_that_cannot_be_pulled_gives_way_to_a_later_one_once(mender):
     assert not fail("start-failed", "No module named 'cgi'")
 
 
+def test_an_app_that_serves_only_its_own_domain_is_told_the_environments(mender):
+    template, fail = mender(DJANGO | {"shop/settings.py": "HOME = getenv('DOMAIN')\nDEBUG = getenv('DEBUG') == '1'"})
+    assert fail("not-ready", message="The app answers 400 at /.")
+    command = template.get("app.command").replace("python manage.py runserver 0.0.0.0:8000", "printenv DOMAIN")
+    shown = subprocess.check_output(command, shell=True, env={"APP_URL": "http://a.localhost:81"}, text=True)
+    assert (shown, template.get("app.environment.DEBUG")) == ("a.localhost:81\n", "1")
+    assert not fail("not-ready", message="The app answers 400 at /.")
+
+
+def test_settings_whose_tools_cannot_be_installed_give_way_to_their_base(mender):
+    manage = DJANGO["manage.py"].replace("shop.settings", "shop.settings.local")
+    template, fail = mender(DJANGO | {"manage.py": manage, "shop/settings/base.py": "", "requirements/local.txt": "a"})
+    assert fail("install-failed")
+    assert fail("migration-failed", "No module named 'debug_toolbar'")
+    assert template.get("install.run") == "pip install -r requirements.txt"
+    assert template.get("app.environment.DJANGO_SETTINGS_MODULE") == "shop.settings.base"
+
+
 def test_a_worker_that_fails_is_left_out_and_the_app_is_not(mender):
     template, fail = mender(FLASK | {"Procfile": "styles: make watch"})
     assert fail("start-failed", message="styles exited with 127.")

@@ -35,6 +35,7 @@ _PACKAGES = {
     "email_validator": "email-validator",
     "dotenv": "python-dotenv",
 }
+_DJANGO_TOOLS = ("debug_toolbar", "django_extensions", "django_browser_reload", "silk")
 _SYSTEM_PACKAGES = {
     "lber": "libldap-dev libsasl2-dev",
     "libmagic": "libmagic1",
@@ -78,7 +79,7 @@ def mend(draft: Draft, additions: Additions, error: OrchError) -> bool:
         case "migration-failed" | "start-failed":
             return _mend_start(draft, error) or (not cause and _mend_crash(draft, error.output))
         case "not-ready":
-            return _mend_start(draft, error)
+            return _mend_start(draft, error) or _give_own_host(draft, error)
     return False
 
 
@@ -101,6 +102,16 @@ def _mend_start(draft: Draft, error: OrchError) -> bool:
         return _set(draft, "app.port", int(listens[1]))
     failed = re.match(r"(\S+) (?:is )?(exited|did not answer)", error.message)
     return bool(failed and failed[1] in draft.optional and _leave_out(draft, failed[1], f"it {failed[2]}"))
+
+
+def _give_own_host(draft: Draft, error: OrchError) -> bool:
+    """For an app that serves only its own domain. No variable of orch's has the host without the scheme."""
+    command = draft.template.get("app.command")
+    if not command or "APP_URL" in command or not re.match(r"The app answers 400|No page of the app", error.message):
+        return False
+    names = [name for name in sorted(wiring.names(draft)) if re.fullmatch(required.OWN_HOST, name)]
+    given = "".join(f"{name}=${{APP_URL#http://}} " for name in names)
+    return _set(draft, "app.command", given + command)
 
 
 def _skip_checks(draft: Draft) -> bool:
@@ -186,7 +197,11 @@ def _mend_module(draft: Draft, module: str) -> bool:
         path = (draft.template.get("app.environment.PYTHONPATH") or "").split(":")
         if place not in path:
             return _set(draft, "app.environment.PYTHONPATH", ":".join(filter(None, [*path, place])))
-    return python_install.add_development_packages(draft) or python_install.go_back_in_time(draft)
+    if python_install.add_development_packages(draft):
+        return True
+    if top in _DJANGO_TOOLS:
+        return django_settings.use_plainer_module(draft)
+    return python_install.go_back_in_time(draft)
 
 
 def _override_alembic(draft: Draft) -> bool:
