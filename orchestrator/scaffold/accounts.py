@@ -95,7 +95,11 @@ def _test_client(draft: Draft) -> list[str]:
         return []
     app = scripts.load_app(draft)
     if draft.framework == "FastAPI":
-        return ["from fastapi.testclient import TestClient", *app, "with TestClient(app) as client:"]
+        return [
+            "from fastapi.testclient import TestClient",
+            *app,
+            "with TestClient(app, 'http://app.localhost') as client:",
+        ]
     return [*app, "app.config['WTF_CSRF_ENABLED'] = False", "with app.test_client() as client:"]
 
 

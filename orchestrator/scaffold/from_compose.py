@@ -23,6 +23,7 @@ _DEVELOPMENT_FILE = (
 )
 _ANY_FILE = r"(?!\.devcontainer/)(.*/)?(docker-)?compose[\w.-]*\.ya?ml"
 _APP_NAMES = ("web", "app", "api", "backend", "server", "django", "rails")
+_REDIS = r"(.*/)?(redis|valkey)(-stack)?(:|$)"
 _ONE_SHOT = re.compile(r"migrat|seed|\binit\b|setup|create.?bucket")
 _MIGRATES = re.compile(r"migrat|(alembic|db)\W+upgrade|db:(prepare|setup)|db push|prestart")
 
@@ -176,7 +177,7 @@ def _detect(start: Folder, project: Project, files: list[str], *, has_source: bo
 
 
 def _override_addresses(draft: Draft, project: Project, app: Entries) -> None:
-    """Overrides the variables that take the app to be at its fixed port on localhost."""
+    """Overrides the variables that take the app or its services to be on localhost, or that a sample left blank."""
     try:
         draft.given = project.environment(app)
     except ValueError:  # Its `env_file` was replaced.
@@ -184,12 +185,15 @@ def _override_addresses(draft: Draft, project: Project, app: Entries) -> None:
             draft.given |= envfiles.read(draft.folder.to("."), file)
         draft.given |= {name: value for name, value in app.get("environment", {}).items() if value is not None}
     published = {str(port.get("published")) for port in app.get("ports", [])}
+    redis = next((name for name, each in project.services.items() if re.match(_REDIS, each.get("image", ""))), None)
     for name, value in draft.given.items():
         own = re.fullmatch(r"http://(?:localhost|127\.0\.0\.1)(?::(\d+))?(/[\w/-]*)?", value)
         if own and (own[1] or "80") in published:
             draft.template.set(("app", "environment", name), f"${{APP_URL}}{own[2] or ''}", "each has its own port")
-        elif re.fullmatch(wiring.DATABASE_URL, name) and value.startswith("sqlite"):
-            draft.set_variable(name, wiring.usual_value(draft, name), "in place of SQLite")
+        elif re.fullmatch(wiring.DATABASE_URL, name) and (not value or value.startswith("sqlite")):
+            draft.set_variable(name, wiring.usual_value(draft, name))
+        elif redis and re.fullmatch(wiring.REDIS_URL, name) and re.match(r"$|redis://(localhost|127\.0\.0\.1)", value):
+            draft.set_variable(name, f"redis://{redis}:6379/0")
         elif name.endswith(("ALLOWED_HOSTS", "ALLOWED_HOST")) and not re.search(r"\*|(?<!\w)\.localhost", value):
             draft.template.set(("app", "environment", name), "*", "an environment's address is <id>.localhost")
 

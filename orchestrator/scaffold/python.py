@@ -102,7 +102,7 @@ def _alembic_elsewhere(folder: Folder, settings: str) -> str:
 def _driver(folder: Folder, dependencies: str) -> str | None:
     """The installed one that suits the app's engine. A URL in a sample or a comment may name another."""
     installed = [name for name in python_install.DRIVERS if re.search(rf"\b{name}\b", dependencies)]
-    is_async = bool(folder.first(r"create_async_engine|async_engine_from_config", _PY))
+    is_async = bool(folder.first(r"create_async_engine|AsyncEngine\(|async_engine_from_config", _PY))
     is_sync = bool(folder.first(r"\bcreate_engine\(|\bSQLAlchemy\(", _PY))
     if is_async:
         installed = [name for name in installed if name in ("asyncpg", "psycopg")]

@@ -64,6 +64,13 @@ def next_install(draft: Draft) -> bool:
     return True
 
 
+def other_install(draft: Draft) -> bool:
+    """As `next_install`, but passes over one that only leaves out the lockfile's check, which did not fail."""
+    if draft.template.get("install.check"):
+        draft.installs.pop(0)
+    return next_install(draft)
+
+
 def _installs(project: Folder) -> Iterator[Install]:
     """From its lockfile, then from its other lists, and last without the lockfile, which may be out of date."""
     extra = _driver_extra(project)
@@ -76,6 +83,8 @@ def _installs(project: Folder) -> Iterator[Install]:
         run = f"{_UV}{export} && {_INSTALL_PINS}"
         yield Install(run, inputs, check=f"{_UV}uv lock --check")
         yield Install(run, inputs, todo="`install` does not check uv.lock, which failed `uv lock --check`. Update it.")
+        lean = "`install` does without the development dependencies, with which it failed."
+        yield Install(run.replace(" --frozen ", " --frozen --no-default-groups "), inputs, todo=lean)
     elif project.present("poetry.lock"):
         yield Install(_poetry(project, extra), ["pyproject.toml", "poetry.lock"])
         stale = "`install` does without poetry.lock, with which it failed. Update that file."

@@ -21,7 +21,7 @@ _OF_ANOTHER = r"(?!\w*(?:REDIS|MONGO|MYSQL|MARIA|INFLUX|CLICKHOUSE|ELASTIC|CACHE
 _DB = rf"{_OF_ANOTHER}(?:[A-Z]+_+)?(?:DB|DATABASE|POSTGRES|POSTGRESQL|PG|SQL|RDS)_{{0,2}}"
 DATABASE_URL = rf"{_DB}(?:A?SYNC_)?(?:URL|URI|DSN|CONNECTION_STRING)(?:_A?SYNC)?|DIRECT_URL"
 _VALUES = {
-    rf"{_DB}(?:HOST|HOSTNAME|SERVER)": "${PGHOST}",
+    rf"{_DB}(?:HOST|HOSTNAME|SERVER|ADDR|ADDRESS|IP)": "${PGHOST}",
     rf"{_DB}PORT": "${PGPORT}",
     rf"{_DB}USER(?:NAME)?": "${PGUSER}",
     rf"{_DB}(?:PASS|PASSWORD|PASSWD|PWD)": "${PGPASSWORD}",
@@ -34,12 +34,13 @@ _VALUES = {
 }
 _SECRET = r"(?:DJANGO_|FLASK_|APP_)?SECRET_KEY(?:_BASE)?|(?:SESSION|JWT|(?:NEXT|BETTER_)?AUTH)_SECRET(?:_KEY)?"
 _MAIL = r"(?:SMTP|EMAIL|MAIL)_"
+REDIS_URL = r"\w*REDIS\w*_UR[IL]|(?:CELERY_)?BROKER_URL|CELERY_RESULT_BACKEND"
 _SIDECARS = {
     # What shows that the app needs it, among its dependencies and variables; and the variables that lead to it.
     "redis": (
         r"redis|sidekiq|\bbull(mq)?\b|\bREDIS_URL\b",
         {
-            r"\w*REDIS\w*_UR[IL]|(?:CELERY_)?BROKER_URL|CELERY_RESULT_BACKEND": "${REDIS_URL}",
+            REDIS_URL: "${REDIS_URL}",
             r"\w*REDIS_\w*(?:HOST|SERVER)": "redis",
             r"\w*REDIS_\w*PORT": "6379",
         },

@@ -107,6 +107,30 @@ def test_a_lockfile_that_fails_gives_way_to_the_other_lists(mender):
     assert not fail("install-failed")
 
 
+@pytest.mark.parametrize(("code", "has_tools"), [("lockfile-mismatch", True), ("install-failed", False)])
+def test_uv_does_without_its_check_or_without_the_development_tools(mender, code, has_tools):
+    template, fail = mender(FLASK | {"pyproject.toml": "", "uv.lock": ""})
+    assert fail(code)
+    assert template.get("install.check") is None
+    assert ("--no-default-groups" not in template.get("install.run")) == has_tools
+
+
+def test_fastapi_with_fixed_hosts_is_served_through_a_module_that_allows_the_environments(mender, tmp_path):
+    app = """
+        from starlette.applications import Starlette as FastAPI
+        from starlette.middleware.trustedhost import TrustedHostMiddleware
+        site = FastAPI()
+        site.add_middleware(TrustedHostMiddleware, allowed_hosts=["shop.test"])
+        """
+    template, fail = mender(FASTAPI | {"main.py": app})
+    assert fail("not-ready", "Invalid host header")
+    assert " orch_app:app " in template.get("app.command")
+    ask = "from orch_app import app; print(*app.build_middleware_stack().app.allowed_hosts)"
+    shown = subprocess.check_output([sys.executable, "-B", "-c", ask], cwd=tmp_path, text=True)
+    assert shown == "shop.test *.localhost\n"
+    assert not fail("not-ready", "Invalid host header")
+
+
 def test_poetry_gives_each_group_that_is_not_optional(init):
     groups = "\n[tool.poetry.group.web.dependencies]\n[tool.poetry.group.docs]\noptional = true"
     assert " --with web " in init(POETRY | {"pyproject.toml": POETRY["pyproject.toml"] + groups}).install.run
@@ -254,6 +278,9 @@ def test_a_compose_file_beside_the_app_is_found_from_the_root_with_the_databases
     assert (contract.compose.files, contract.database.user) == (["site/compose.yaml"], "shop")
 
 
-def test_a_compose_file_on_sqlite_is_switched(init):
-    compose = "services: {web: {build: ., environment: ['DATABASE_URL=sqlite:////data/db']}}"
-    assert init(DJANGO | {"compose.yaml": compose}).app.environment["DATABASE_URL"] == "${DATABASE_URL}"
+def test_addresses_that_lead_nowhere_in_a_compose_file_are_replaced(init):
+    variables = "['DATABASE_URL=sqlite:////data/db', 'BROKER_URL=', 'REDIS_URL=redis://other']"
+    compose = f"services: {{web: {{build: ., environment: {variables}}}, queue: {{image: redis}}}}"
+    variables = init(DJANGO | {"compose.yaml": compose}).app.environment
+    assert (variables["DATABASE_URL"], variables["BROKER_URL"]) == ("${DATABASE_URL}", "redis://queue:6379/0")
+    assert variables["REDIS_URL"] == "redis://other"

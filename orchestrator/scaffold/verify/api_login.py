@@ -119,11 +119,8 @@ class Api:
         for path in known:
             is_sign_up = bool(_SIGN_UP.fullmatch(path))
             answer = self._post(path, {}, is_json=True) if is_sign_up or _LOGIN.fullmatch(path) else None
-            if (
-                not answer
-                or answer.status in ((401, 403, 404, 405) if is_sign_up else (404, 405))
-                or parse_json(answer.text) is None
-            ):
+            is_json = answer and isinstance(parse_json(answer.text), dict)
+            if not answer or not is_json or answer.status in ((401, 403, 404, 405) if is_sign_up else (404, 405)):
                 continue
             for names in [("username", "email")] if is_sign_up else [("email",), ("username",)]:
                 fields: dict[str, object] = {name: accounts.value_for(name) for name in (*names, "password")}

@@ -10,6 +10,7 @@ from orchestrator.scaffold import (
     accounts,
     database,
     django_settings,
+    fastapi_hosts,
     python_install,
     python_version,
     required,
@@ -94,7 +95,7 @@ def _mend_install(draft: Draft, output: str, cause: Cause | None) -> bool:
         _full_image(draft) or python_install.go_back_in_time(draft) or _other_python(draft, -1)
     ):
         return True
-    return python_install.next_install(draft)
+    return python_install.other_install(draft)
 
 
 def _mend_start(draft: Draft, error: OrchError) -> bool:
@@ -145,7 +146,9 @@ def _mend_cause(draft: Draft, additions: Additions, cause: Cause) -> bool:
         case "https":
             return django_settings.override(draft, additions, django_settings.PLAIN_HTTP)
         case "host-name":
-            return django_settings.override(draft, additions, django_settings.HOSTS)
+            return django_settings.override(draft, additions, django_settings.HOSTS) or fastapi_hosts.allow(
+                draft, additions
+            )
         case "driver" | "module" if cause.subject in _PACKAGES:
             return python_install.add_package(draft, _PACKAGES[cause.subject])
         case "module":
