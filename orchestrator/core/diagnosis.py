@@ -26,6 +26,7 @@ Kind = Literal[
     "new-package",
     "own-package",
     "no-migrations",
+    "extension",
     "plain-url",
     "shared-library",
     "static-files",
@@ -113,7 +114,8 @@ _SIGNS = [
             rf"{_NAME} not found\. Declare it as envvar",
             rf'key not found: "{_NAME}"',
             rf"[Ee]nvironment variable (?:not found: |\W?){_NAME}\W? ?(?:(?:is )?not set|is required|is missing|\.?$)",
-            rf"\b{_NAME}\W? (?:environment variable )?(?:is not set|must be set|is required|setting must not be empty)",
+            rf"(?<!or ')\b{_NAME}\W? (?:environment variable )?"
+            r"(?:is not set|must be set|is required|setting must not be empty)",
             rf"\b{_NAME}: (?:unbound variable|parameter not set)",
             rf"Config '{_NAME}' is missing",
             r"validation errors? for \w*(?:Settings|Config)\w*\s+([\w.]+)\s+"
@@ -175,6 +177,16 @@ _SIGNS = [
         [r"PackageNotFoundError: (?:No package metadata was found for )?([\w.-]+)"],
         "The app asks for the metadata of the package %s, which is not installed.",
         "If that is the project itself, add `pip install --no-deps -e .` to `install`",
+    ),
+    _Sign(
+        "extension",
+        [
+            r"function (uuid_generate|unaccent|gen_salt)\w*\([^)\n]*\) does not exist",
+            r'type "(citext|hstore|ltree)" does not exist',
+            r'operator class "\w+_(trgm)_ops" does not exist',
+        ],
+        "The database lacks the Postgres extension that provides %s.",
+        "Create it in a migration, or in a script under `database.init`",
     ),
     _Sign(
         "no-migrations",

@@ -74,19 +74,11 @@ def sign_up(draft: Draft, path: str, fields: Mapping[str, object], *, as_json: b
 
 
 def by_statements(draft: Draft, statements: list[str]) -> str | None:
-    """A seed that runs SQL through the app's driver, which takes its address from the PG* variables."""
+    """A seed that runs SQL."""
     client = [] if "migrate" in draft.template.keys else _test_client(draft)
     start = [*client, "    client.get('/')  # It makes its tables as it starts."] if client else []
-    text = ["statements = '''", *(f"{each};" for each in statements), "'''"]
-    installed = f"{draft.dependencies} {draft.template.get('install.run')}"
-    if driver := re.search(r"psycopg2|psycopg", installed):
-        run = [f"import {driver[0]}", f"with {driver[0]}.connect('') as db:", "    db.cursor().execute(statements)"]
-    elif "asyncpg" in installed:
-        run = ["import asyncio, asyncpg", "async def seed():", "    db = await asyncpg.connect()"]
-        run += ["    await db.execute(statements)", "asyncio.run(seed())"]
-    else:
-        return None
-    return scripts.python(draft, [*start, *text, *run])
+    lines = scripts.run_sql(draft, statements)
+    return scripts.python(draft, [*start, *lines]) if lines else None
 
 
 def _test_client(draft: Draft) -> list[str]:

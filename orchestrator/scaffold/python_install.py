@@ -184,10 +184,7 @@ def _run(draft: Draft) -> str:
 
 
 def _change(draft: Draft, run: str) -> bool:
-    is_new = run != _run(draft)
-    if is_new:
-        draft.template.set("install.run", run)
-    return is_new
+    return bool(run) and draft.template.change("install.run", run)
 
 
 def _see(draft: Draft, inputs: list[str] | None) -> None:

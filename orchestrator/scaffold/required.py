@@ -33,7 +33,7 @@ _BY_TYPE = {"bool": "False", "int": "1", "float": "1", "EmailStr": accounts.EMAI
 _INSTRUCTIONS = (
     r"(?i)(?!.*prod)(.*/)?(readme|install|contributing|makefile|justfile|dockerfile|[^/]*\.(ya?ml|ini|sh))[^/]*"
 )
-_TO_FILL_IN = re.compile(r"(?i)your|xxx|change|prod|\.\.\.|^(localhost|127\.0\.0\.1)")
+_TO_FILL_IN = re.compile(r"(?i)your|xxx|change|prod|test|\.\.\.|^(localhost|127\.0\.0\.1)")
 
 
 def supply_all(draft: Draft) -> bool:

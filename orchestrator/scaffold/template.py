@@ -59,6 +59,12 @@ class Template:
         if comment:
             key.comment = f"  # {comment}"
 
+    def change(self, path: str, value: Any) -> bool:
+        """As `set`. Returns whether the value is new."""
+        is_new = bool(self.get(path) != value)
+        self.set(path, value)
+        return is_new
+
     def get(self, path: str | tuple[str, ...]) -> Any:
         """The value there, or None."""
         key = self

@@ -12,6 +12,7 @@ _READ = (
     r"|process\.env\.([A-Z][A-Z0-9_]+)"
 )
 _REQUIRED = r"""(?:environ\[|\benv(?:\.\w+)?\(|\bconfig\()["']([A-Z][A-Z0-9_]+)["'][)\]]"""
+_CHOICE_OF_SETTINGS = r"""(?:getenv\(|environ\.get\(|environ\[)["']([A-Z]+_(?:SETTINGS|CONFIG))["'][)\]](?! or)"""
 _DEVELOPMENT_DOTENV = r"(?!.*(prod|test|stag))(.*/)?(\.env[^/]*(/.*)?|[^/]*\.env)"
 _BODY = r".*\n(?:[ \t].*\n|\n)*"
 _FIELD = r"(?m)^    (\w+) ?: *(\w+)(.*)"
@@ -102,6 +103,7 @@ def _fields(body: str, prefix: str) -> dict[str, Field]:
 def unset(draft: Draft) -> list[str]:
     """The variables that its settings read with no default, whatever else is set, and that no file gives."""
     read = [found[1] for _, found in draft.code.search(rf"^[A-Z]\w* = .*?{_REQUIRED}", _SETTINGS)]
+    read += [found[1] for _, found in draft.code.search(_CHOICE_OF_SETTINGS, r".*\.py")]
     fields = [name for name, field in settings_fields(draft).items() if field.is_required]
     given = {name for name, value in (_private(draft) | draft.given).items() if value} | {"DATABASE_URL", "REDIS_URL"}
     return [name for name in dict.fromkeys([*read, *fields]) if name not in given]

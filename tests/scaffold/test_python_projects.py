@@ -203,6 +203,12 @@ def test_required_settings_get_values_unless_the_user_has_them_or_alone_knows_th
     assert variables == {"ALGORITHM": "HS256", "TOKEN_EXPIRE_MINUTES": "3600", "WORKERS": "1", "FLAVOUR": "mint"}
 
 
+def test_the_variable_that_chooses_the_settings_is_set_as_for_development(init):
+    files = {"app.py": "app = Flask()\napp.config.from_object(os.getenv('APP_SETTINGS'))"}
+    files["README.md"] = "APP_SETTINGS=config.Production\nAPP_SETTINGS=config.Testing\nAPP_SETTINGS=config.Local"
+    assert init(FLASK | files).app.environment["APP_SETTINGS"] == "config.Local"
+
+
 def test_each_of_two_urls_keeps_its_own_driver(init):
     sample = "DATABASE_URL=postgresql://a/b\nDATABASE_ASYNC_URL=postgresql+asyncpg://a/b"
     files = {"requirements.txt": "fastapi\nalembic\nasyncpg\npsycopg2-binary", "db.py": "create_async_engine()"}
@@ -220,6 +226,7 @@ def test_each_of_two_urls_keeps_its_own_driver(init):
         (FASTAPI, "ImportError: failed to find libmagic.", "install.run", "libmagic1 && pip"),
         (FASTAPI | {"setup.py": ""}, "PackageNotFoundError: shop", "install.run", "--no-deps -e ."),
         (FASTAPI | {"requirements/test.txt": "a"}, "No module named 'a'", "install.inputs", "requirements/test.txt"),
+        (FASTAPI, "function uuid_generate_v4() does not exist", "migrate.run", "uuid-ossp"),
         (DJANGO, 'in run_checks\nrelation "shop_item" does not exist', "migrate.run", "--skip-checks"),
     ],
 )

@@ -13,6 +13,7 @@ from support.projects import repository
 from support.site import serve
 from support.trees import NOTES, Tree, labelled
 
+from orchestrator import scaffold
 from orchestrator.api import Environment
 from orchestrator.core.errors import OrchError
 from orchestrator.scaffold import ways
@@ -164,6 +165,18 @@ def test_a_cause_is_mended_once_and_the_checks_stay(tmp_path, output, key, part)
 @pytest.mark.parametrize("output", ["No module named 'reqeusts'", "Set the TENANT environment variable"])
 def test_what_only_the_user_knows_is_not_made_up(tmp_path, output):
     assert not mend(*drafted(tmp_path, FASTAPI), OrchError("start-failed", "", "", output=output))
+
+
+def test_a_repair_that_makes_things_worse_is_not_what_is_written(tmp_path, monkeypatch):
+    def fail(trial):
+        if "psycopg2-binary" in trial.draft.template.get("install.run"):
+            raise OrchError("install-failed", "No wheel.", "")
+        raise OrchError("migration-failed", "No driver.", "", output="No module named 'psycopg2'")
+
+    monkeypatch.setattr("orchestrator.scaffold.verify.trial._Trial._try", fail)
+    with pytest.raises(OrchError, match="No driver"):
+        scaffold.write(repository(tmp_path, FASTAPI), verify=True)
+    assert "psycopg2" not in (tmp_path / "orch.yml").read_text()
 
 
 def test_fixed_django_settings_are_overridden_by_a_module_that_can_be_taken_back(tmp_path, monkeypatch):

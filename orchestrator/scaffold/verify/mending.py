@@ -12,13 +12,13 @@ from orchestrator.scaffold import (
     django_settings,
     fastapi_hosts,
     python_install,
-    python_version,
     required,
     scripts,
     wiring,
 )
 from orchestrator.scaffold.additions import Additions
 from orchestrator.scaffold.draft import Draft
+from orchestrator.scaffold.verify import app_image
 
 # A module's name is no safe guide to its package, so only these are ever installed.
 _PACKAGES = {
@@ -36,34 +36,16 @@ _PACKAGES = {
     "email_validator": "email-validator",
     "dotenv": "python-dotenv",
 }
+_EXTENSIONS = {"uuid_generate": "uuid-ossp", "trgm": "pg_trgm", "gen_salt": "pgcrypto"}
 _DJANGO_TOOLS = ("debug_toolbar", "django_extensions", "django_browser_reload", "silk")
-_SYSTEM_PACKAGES = {
-    "lber": "libldap-dev libsasl2-dev",
-    "libmagic": "libmagic1",
-    "GDAL": "gdal-bin",
-    "gobject": "libpangoft2-1.0-0",
-    "pango": "libpangoft2-1.0-0",
-    "cairo": "libcairo2",
-    "libGL": "libgl1 libglib2.0-0",
-}
-# These have wheels for every Python of their day, so one that is being compiled is older than the image's.
-_LACKS_WHEEL = re.compile(
-    r"(?i)(failed to build|failed building wheel for|no matching distribution found for) [^\n]*"
-    r"(psycopg2?.binary|asyncpg|greenlet|pydantic.core|pillow|numpy|lxml|cffi)"
-)
-_NEEDS_LATER_PYTHON = re.compile(
-    r"require a different python version[^\0]*No matching distribution|requires a different Python"
-)
-_FAILED_BUILD = re.compile(r"(?i)failed (to build|building)|build wheel|metadata-gen|PEP.?517 build")
 _QUERY_IN_CHECKS = re.compile(r"in run_checks[^\0]*relation \S+ does not exist")
-_DEFAULT_IMAGE = f"python:3.{python_version.DEFAULT}-slim"
 
 
 def mend(draft: Draft, additions: Additions, error: OrchError) -> bool:
     """Returns whether there is anything new to try."""
     cause = diagnose(error.output)
     if error.code == "install-failed":
-        return _mend_install(draft, error.output, cause)
+        return app_image.mend_install(draft, error.output, cause)
     if cause and _mend_cause(draft, additions, cause):
         return True
     match error.code:
@@ -84,23 +66,9 @@ def mend(draft: Draft, additions: Additions, error: OrchError) -> bool:
     return False
 
 
-def _mend_install(draft: Draft, output: str, cause: Cause | None) -> bool:
-    if _LACKS_WHEEL.search(output) and _other_python(draft, -1):
-        return True
-    if cause and _mend_image(draft, cause):
-        return True
-    if _NEEDS_LATER_PYTHON.search(output) and _other_python(draft, +1):
-        return True
-    if _FAILED_BUILD.search(output) and (
-        _full_image(draft) or python_install.go_back_in_time(draft) or _other_python(draft, -1)
-    ):
-        return True
-    return python_install.other_install(draft)
-
-
 def _mend_start(draft: Draft, error: OrchError) -> bool:
     if listens := re.search(r"^app did not .* It listens on (\d+)", error.message):
-        return _set(draft, "app.port", int(listens[1]))
+        return draft.template.change("app.port", int(listens[1]))
     failed = re.match(r"(\S+) (?:is )?(exited|did not answer)", error.message)
     return bool(failed and failed[1] in draft.optional and _leave_out(draft, failed[1], f"it {failed[2]}"))
 
@@ -112,14 +80,14 @@ def _give_own_host(draft: Draft, error: OrchError) -> bool:
         return False
     names = [name for name in sorted(wiring.names(draft)) if re.fullmatch(required.OWN_HOST, name)]
     given = "".join(f"{name}=${{APP_URL#http://}} " for name in names)
-    return _set(draft, "app.command", given + command)
+    return draft.template.change("app.command", given + command)
 
 
 def _skip_checks(draft: Draft) -> bool:
     """Django's checks import the views, which may query tables that `migrate` is yet to make."""
     run = draft.template.get("migrate.run")
     is_usual = isinstance(run, str) and run.endswith("manage.py migrate --noinput")
-    return is_usual and _set(draft, "migrate.run", f"{run} --skip-checks")
+    return is_usual and draft.template.change("migrate.run", f"{run} --skip-checks")
 
 
 def _mend_crash(draft: Draft, output: str) -> bool:
@@ -135,6 +103,8 @@ def _mend_cause(draft: Draft, additions: Additions, cause: Cause) -> bool:
             return _override_database(draft, additions) or _override_alembic(draft)
         case "service-address" if cause.subject == "6379" and draft.template.get("services.redis"):
             return django_settings.override(draft, additions, django_settings.REDIS)
+        case "extension":
+            return _create_extension(draft, _EXTENSIONS.get(cause.subject, cause.subject))
         case "no-migrations":
             return django_settings.do_without_migrations(draft, additions)
         case "new-package":
@@ -163,25 +133,10 @@ def _mend_cause(draft: Draft, additions: Additions, cause: Cause) -> bool:
             return _add_data_folders(draft)
         case "static-files" if draft.starter == "django":
             collect = "python manage.py collectstatic --noinput && "
-            return _set(draft, "app.command", collect + draft.template.get("app.command").removeprefix(collect))
-    return _mend_image(draft, cause)
-
-
-def _mend_image(draft: Draft, cause: Cause) -> bool:
-    match cause.kind:
-        case "system-library" | "git":
-            return _full_image(draft)
-        case "shared-library":
-            return python_install.add_system_packages(draft, _SYSTEM_PACKAGES[cause.subject])
-        case "new-python":
-            return _other_python(draft, -1)
-    return False
-
-
-def _set(draft: Draft, path: str, value: object) -> bool:
-    is_new = bool(draft.template.get(path) != value)
-    draft.template.set(path, value)
-    return is_new
+            return draft.template.change(
+                "app.command", collect + draft.template.get("app.command").removeprefix(collect)
+            )
+    return app_image.mend_cause(draft, cause)
 
 
 def _supply(draft: Draft, subject: str) -> bool:
@@ -199,12 +154,21 @@ def _mend_module(draft: Draft, module: str) -> bool:
         place = own[0].rpartition(f"/{top}")[0]
         path = (draft.template.get("app.environment.PYTHONPATH") or "").split(":")
         if place not in path:
-            return _set(draft, "app.environment.PYTHONPATH", ":".join(filter(None, [*path, place])))
+            return draft.template.change("app.environment.PYTHONPATH", ":".join(filter(None, [*path, place])))
     if python_install.add_development_packages(draft):
         return True
     if top in _DJANGO_TOOLS:
         return django_settings.use_plainer_module(draft)
     return python_install.go_back_in_time(draft)
+
+
+def _create_extension(draft: Draft, name: str) -> bool:
+    """One that the project's authors made by hand."""
+    run = draft.template.get("migrate.run")
+    lines = scripts.run_sql(draft, [f'create extension if not exists "{name}"'])
+    if not lines or not isinstance(run, str) or name in run:
+        return False
+    return draft.template.change("migrate.run", f"{scripts.python(draft, lines).rstrip()} &&\n{run.rstrip()}\n")
 
 
 def _override_alembic(draft: Draft) -> bool:
@@ -218,7 +182,7 @@ def _override_alembic(draft: Draft) -> bool:
         "config.set_main_option('sqlalchemy.url', os.environ['DATABASE_URL'].replace('%', '%%'))",
         "alembic.command.upgrade(config, 'head')",
     ]
-    return _set(draft, "migrate.run", scripts.command(f"{usual[1]} -c", lines))
+    return draft.template.change("migrate.run", scripts.command(f"{usual[1]} -c", lines))
 
 
 def _override_database(draft: Draft, additions: Additions) -> bool:
@@ -240,7 +204,11 @@ def _add_data_folders(draft: Draft) -> bool:
         if not folder.matching(f"{name}/.*")
         and folder.first(rf"""["']{name}["'/]""", r".*(settings|config|main).*\.py")
     ]
-    return bool(volumes) and draft.starter not in ("compose", "dockerfile") and _set(draft, "app.volumes", volumes)
+    return (
+        bool(volumes)
+        and draft.starter not in ("compose", "dockerfile")
+        and draft.template.change("app.volumes", volumes)
+    )
 
 
 def _use_driver(draft: Draft, driver: str) -> bool:
@@ -255,36 +223,12 @@ def _use_driver(draft: Draft, driver: str) -> bool:
     return any(variables.get(name) != url for name in names)
 
 
-def _full_image(draft: Draft) -> bool:
-    image = draft.template.get("app.image") or ""
-    return image.endswith("-slim") and _change_image(draft, image.removesuffix("-slim"))
-
-
-def _other_python(draft: Draft, step: int) -> bool:
-    found = re.fullmatch(r"python:3\.(\d+)(.*)", draft.template.get("app.image") or "")
-    if not found:
-        return False
-    minor = int(found[1]) + step
-    is_in_range = minor >= python_version.OLDEST if step < 0 else minor <= python_version.DEFAULT
-    return is_in_range and _change_image(draft, f"python:3.{minor}{found[2]}")
-
-
-def _change_image(draft: Draft, image: str) -> bool:
-    """Returns whether it is one that has not been tried."""
-    old = draft.template.get("app.image")
-    draft.tried_images.add(old)
-    if image in draft.tried_images:
-        return False
-    draft.guessed = [line.replace(f" {old},", f" {image},") for line in draft.guessed]
-    return _set(draft, "app.image", image)
-
-
 def _mend_isolation(draft: Draft, additions: Additions, error: OrchError) -> bool:
     if "has not connected" in error.message:
         has_driver = database.DRIVER.search(draft.dependencies)
         return bool(has_driver) and _override_database(draft, additions)
     advice = re.search(r"([A-Z]\w+)\W+(\$\{(?:PGHOST|DATABASE_URL)\})", error.repair)
-    return bool(advice and _set(draft, f"app.environment.{advice[1]}", advice[2]))
+    return bool(advice and draft.template.change(f"app.environment.{advice[1]}", advice[2]))
 
 
 def _do_without_image(draft: Draft, error: OrchError) -> bool:
@@ -297,11 +241,8 @@ def _do_without_image(draft: Draft, error: OrchError) -> bool:
     for name, image in draft.optional.items():
         if is_missing(image):
             return _leave_out(draft, name, f"{image} could not be pulled")
-    app = draft.template.get("app.image")
-    if draft.is_python and is_missing(app) and (_other_python(draft, +1) or _change_image(draft, _DEFAULT_IMAGE)):
-        if not any(line.startswith("`app.image`") for line in draft.todo):
-            draft.todo.append(f"`app.image` should be {app}, which could not be pulled.")
-        return True
+    if draft.is_python and is_missing(draft.template.get("app.image")):
+        return app_image.replace_missing(draft)
     postgres = draft.template.get("database.image")
     if draft.starter != "compose" and is_missing(postgres):
         draft.template.drop("database.image")
