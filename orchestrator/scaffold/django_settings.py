@@ -105,6 +105,21 @@ def has_fixed_hosts(draft: Draft) -> bool:
     return bool(hosts and not re.search(r"""["'](\*|\.localhost)["']""", hosts))
 
 
+def add_cache_table(draft: Draft) -> None:
+    """No migration makes it."""
+    run = draft.template.get("migrate.run")
+    if isinstance(run, str) and "backends.db.DatabaseCache" in code(draft):
+        draft.template.set("migrate.run", f"{run} && {draft.python} manage.py createcachetable")
+
+
+def migrate_with(draft: Draft, option: str) -> bool:
+    """Returns whether that is new."""
+    run = draft.template.get("migrate.run")
+    if not isinstance(run, str) or option in run:
+        return False
+    return draft.template.change("migrate.run", run.replace(" migrate --noinput", f" migrate --noinput {option}"))
+
+
 def lacks_migrations(draft: Draft) -> bool:
     """Whether the project has models, and leaves all its migrations for each checkout to make."""
     has_models = draft.code.first(r"^class \w+\((models\.Model|Abstract(Base)?User)\b", r"(.*/)?models(/\w+)?\.py")
@@ -114,7 +129,7 @@ def lacks_migrations(draft: Draft) -> bool:
 def do_without_migrations(draft: Draft, additions: Additions) -> bool:
     if not override(draft, additions, NO_MIGRATIONS):
         return False
-    draft.template.set("migrate.run", f"{draft.python} manage.py migrate --noinput --run-syncdb")
+    migrate_with(draft, "--run-syncdb")
     draft.template.drop("migrate.status")
     return True
 

@@ -83,10 +83,12 @@ def _without_compose(start: Folder, starter: str | None) -> list[Draft]:
 
 
 def _completed(draft: Draft, additions: Additions) -> Draft:
-    if draft.framework == "Django" and django_settings.has_fixed_hosts(draft):
-        django_settings.override(draft, additions, django_settings.HOSTS)
-    if draft.framework == "Django" and django_settings.lacks_migrations(draft):
-        django_settings.do_without_migrations(draft, additions)
+    if draft.framework == "Django":
+        if django_settings.has_fixed_hosts(draft):
+            django_settings.override(draft, additions, django_settings.HOSTS)
+        if django_settings.lacks_migrations(draft):
+            django_settings.do_without_migrations(draft, additions)
+        django_settings.add_cache_table(draft)
     accounts.add_seed(draft)
     routes.add_checks(draft)
     return draft

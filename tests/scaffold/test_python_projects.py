@@ -173,6 +173,20 @@ def test_django_is_pointed_at_redis_where_its_settings_have_localhost(mender, tm
     assert shown == "redis://redis:6379/1 localhost\n"
 
 
+def test_djangos_cache_in_the_database_gets_its_table(init):
+    settings = "CACHES = {'default': {'BACKEND': 'django.core.cache.backends.db.DatabaseCache'}}"
+    assert init(DJANGO | {"shop/settings.py": settings}).migrate.run.endswith(" && python manage.py createcachetable")
+
+
+@pytest.mark.parametrize(("manage", "code"), [("print('[X] a')", 0), ("print('[X] a\\n[ ] b')", 1), ("exit(3)", 3)])
+def test_a_django_with_no_migrate_check_is_asked_for_its_plan(mender, tmp_path, manage, code):
+    template, fail = mender(DJANGO)
+    assert fail("not-ready", "manage.py migrate: error: unrecognized arguments: --check")
+    (tmp_path / "manage.py").write_text(manage)
+    status = template.get("migrate.status").replace("python", sys.executable)
+    assert subprocess.run(status, shell=True, cwd=tmp_path, capture_output=True).returncode == code
+
+
 def test_settings_for_production_give_way_to_those_for_development(init):
     manage = DJANGO["manage.py"].replace("shop.settings", "shop.settings.prod")
     contract = init(DJANGO | {"manage.py": manage, "shop/settings/prod.py": "", "shop/settings/dev.py": ""})

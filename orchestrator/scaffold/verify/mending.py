@@ -39,6 +39,7 @@ _PACKAGES = {
 _EXTENSIONS = {"uuid_generate": "uuid-ossp", "trgm": "pg_trgm", "gen_salt": "pgcrypto"}
 _DJANGO_TOOLS = ("debug_toolbar", "django_extensions", "django_browser_reload", "silk")
 _QUERY_IN_CHECKS = re.compile(r"in run_checks[^\0]*relation \S+ does not exist")
+"""Django's checks import the views, which may query tables that `migrate` is yet to make."""
 
 
 def mend(draft: Draft, additions: Additions, error: OrchError) -> bool:
@@ -57,8 +58,10 @@ def mend(draft: Draft, additions: Additions, error: OrchError) -> bool:
             return accounts.next_seed(draft)
         case "isolation-failed":
             return _mend_isolation(draft, additions, error)
-        case "migration-failed" if _QUERY_IN_CHECKS.search(error.output) and _skip_checks(draft):
-            return True
+        case "migration-failed" if _QUERY_IN_CHECKS.search(error.output):
+            return django_settings.migrate_with(draft, "--skip-checks")
+        case "not-ready" if "unrecognized arguments: --check" in error.output:
+            return _ask_earlier_django(draft)
         case "migration-failed" | "start-failed":
             return _mend_start(draft, error) or (not cause and _mend_crash(draft, error.output))
         case "not-ready":
@@ -83,11 +86,10 @@ def _give_own_host(draft: Draft, error: OrchError) -> bool:
     return draft.template.change("app.command", given + command)
 
 
-def _skip_checks(draft: Draft) -> bool:
-    """Django's checks import the views, which may query tables that `migrate` is yet to make."""
-    run = draft.template.get("migrate.run")
-    is_usual = isinstance(run, str) and run.endswith("manage.py migrate --noinput")
-    return is_usual and draft.template.change("migrate.run", f"{run} --skip-checks")
+def _ask_earlier_django(draft: Draft) -> bool:
+    """`migrate --check` came with Django 3.1."""
+    status = f"""plan=$({draft.python} manage.py showmigrations --plan) && ! echo "$plan" | grep -F '[ ]'"""
+    return draft.template.change("migrate.status", status)
 
 
 def _mend_crash(draft: Draft, output: str) -> bool:
