@@ -19,7 +19,7 @@ from orchestrator.contract.checks import Check
 from orchestrator.core.roles import APP
 
 Checks = list[dict[str, Any]]
-CHANGES_STATE = re.compile(r"out\b|delete|remove|reset|clear|debug|admin")
+CHANGES_STATE = re.compile(r"out\b|delete|remove|reset|clear|update|create|toggle|debug|admin")
 
 
 class Site:
