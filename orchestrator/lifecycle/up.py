@@ -63,6 +63,7 @@ class _Up:
             preparing = run.background.spawn(lambda: parts.fixture.prepare(is_replaced=bool(replace_data)))
             concurrency.wait_for([installing, preparing])
             has_run_steps = preparing.result()
+            parts.completion.early_start.await_container()
             if has_run_steps and parts.plan.mode == "mount":
                 self._notice_written_files(source)
             tell_slowest(run, parts.steps.seconds)

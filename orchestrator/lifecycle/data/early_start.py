@@ -5,6 +5,7 @@ have seen, or changed, data that was not yet whole. That data is then not used.
 """
 
 import threading
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 
 from orchestrator.core import cache
@@ -12,6 +13,7 @@ from orchestrator.core.identity import digest
 from orchestrator.core.roles import APP, DATABASE
 from orchestrator.lifecycle.data import connections
 from orchestrator.lifecycle.services.services import Services
+from orchestrator.runtime.inventory import Resource
 from orchestrator.runtime.states import ContainerState
 
 _SHARES = (1, 0.9, 0.8, 0.6, 0.4)
@@ -25,14 +27,19 @@ _LAUNCH_SECONDS = 0.13
 @dataclass
 class EarlyStart:
     services: Services
+    _creation: Future[Resource] | None = None
     _share: float = 0
     """Of the seed's time, in this run."""
     _seed_ended: threading.Event = field(default_factory=threading.Event)
 
     def prepare(self) -> None:
-        """Makes the app's container, once there is a dataset."""
+        """Makes the app's container, once there is a dataset. An app that already has one never starts early."""
         if self._is_alone and not self.services.provisioner.get("container", APP):
-            self.services.created.start(APP)
+            self._creation = self.services.created.start(APP)
+
+    def await_container(self) -> None:
+        """What is made along with it would be taken for a leftover. A failure is the start phase's to report."""
+        wait([self._creation] if self._creation else [])
 
     def now(self) -> None:
         """When the rows are all there."""
@@ -41,7 +48,7 @@ class EarlyStart:
             self.services.images.check_requirements()
             self.services.ready.start(APP)
 
-        if self._is_alone:
+        if self._creation:
             self.services.run.background.spawn(start)
 
     def begin(self, seed_seconds: float) -> None:
@@ -52,7 +59,7 @@ class EarlyStart:
                 self.now()
 
         self.prepare()
-        self._share = float(cache.verdict(self._key) or 0) if self._is_alone else 0
+        self._share = float(cache.verdict(self._key) or 0) if self._creation else 0
         if self._share:
             self.services.run.background.spawn(start_in_time)
 

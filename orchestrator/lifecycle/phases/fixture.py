@@ -82,6 +82,7 @@ class Fixture:
     def _require_sound(self, snapshot: Snapshot, transaction: Transaction) -> None:
         if not self.completion.is_sound(snapshot):
             self.run.background.pause()
+            self.completion.early_start.await_container()
             replacement.roll_back(self.provisioner, transaction)
             raise PlanAgain("The fixture keeps being disturbed as it is made")
 
