@@ -50,7 +50,7 @@ class Project:
     def script(self, *steps: str) -> str:
         """Runs the steps, and then serves."""
         scripts = [f"({self.command(step)}\n)" for step in steps]  # One may have several lines.
-        return " && ".join([*scripts, f"exec {self.command('app', 'command')}"])
+        return " && ".join([*scripts, f"exec env {self.command('app', 'command')}"])  # It may set variables.
 
 
 def make_repository(path: Path) -> None:

@@ -15,7 +15,7 @@ from benchmarks.processes import Failure
 from benchmarks.project import Project
 from benchmarks.projects import Projects
 from benchmarks.sides import compose, orch, scripts
-from benchmarks.timing import Side, Watch, interleave
+from benchmarks.timing import Watch, interleave
 
 _ON_A_LATER_DAY = Path(orch.__file__).with_name("on_a_later_day.py")
 
@@ -38,25 +38,18 @@ def _each_edit(app: App, project: Project, rounds: int) -> Iterator[Row]:
         "one added migration": (partial(after, edit=app.migration), 3),
         "the first of the next day": (partial(_next_day, project, count(1)), 3),
     }
-    floors = _floors(app, project)
-    sides = {case: side for case, (side, _) in cases.items()} | floors
-    figures = interleave(rounds, sides | {"Compose": partial(compose.new_environment, project)})[""]
-    peer = {"Compose": figures["Compose"]}
-    for case, (_, speedup) in cases.items():
-        yield Row(f"{app.name}, {case}", {"orch": figures[case]} | peer, Target("faster", speedup))
-    for work in floors:
-        yield Row(f"{app.name}, {work}", {"Floor": figures[work]} | peer)
-
-
-def _floors(app: App, project: Project) -> dict[str, Side]:
-    """By the work that is left for them."""
     seeded = scripts.snapshot_of(project)
     on_migrated = partial(scripts.floor, project, seeded[1:])
-    return {
-        "only the server": partial(scripts.floor, project, seeded),
-        "the seed and the server": partial(on_migrated, steps=["seed"]),
-        "a migration, the seed and the server": partial(on_migrated, steps=["migrate", "seed"], edit=app.migration),
+    floors = {
+        "only the server": (partial(scripts.floor, project, seeded), 6),
+        "the seed, then the server": (partial(on_migrated, steps=["seed"]), 3),
+        "a migration, then both": (partial(on_migrated, steps=["migrate", "seed"], edit=app.migration), 3),
     }
+    sides = {case: side for case, (side, _) in (cases | floors).items()}
+    figures = interleave(rounds, sides | {"Compose": partial(compose.new_environment, project)})[""]
+    for case, (_, speedup) in (cases | floors).items():
+        both = {"orch" if case in cases else "Floor": figures[case], "Compose": figures["Compose"]}
+        yield Row(f"{app.name}, {case}", both, Target("faster", speedup))
 
 
 def _next_day(project: Project, days: Iterator[int], watch: Watch) -> None:
