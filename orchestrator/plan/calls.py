@@ -60,8 +60,8 @@ def is_settings(name: str) -> bool:
 
 
 def _named_in(scripts: list[str]) -> set[str]:
-    """Any word may be a script, a module or a management command. `flask --app` only loads what it names."""
-    text = re.sub(r"(?:--app|-A)[ =]\S+", "", "\n".join(scripts))
+    """Any word may be a script, a module or a management command. Flask only loads the app that it is given."""
+    text = re.sub(r"(?:(?:--app|-A)[ =]|\bFLASK_APP=)\S+", "", "\n".join(scripts))
     return {"env", *(_module(posixpath.normpath(word)) for word in re.findall(r"[\w./]+", text))}
 
 

@@ -107,6 +107,7 @@ def test_alembic_calls_what_its_environment_uses_and_orders_by_parents():
     command = "flask --app app db upgrade"
     new = {"migrations/versions/0a_second.py": "down_revision = 'f1'", "app/models.py": "x", "app/routes.py": "x"}
     assert why_not(ALEMBIC, new, command) is None
+    assert why_not(ALEMBIC, new, "FLASK_APP=app flask db upgrade") is None
     assert why_not(ALEMBIC, {"app/db.py": "edited"}, command)
     assert why_not(ALEMBIC, {"migrations/env.py": "edited"}, command)
     assert why_not(ALEMBIC | {"app/__init__.py": "from app import models\ndb.create_all()"}, new, command)
