@@ -19,7 +19,7 @@ SCENARIOS = {
     "flask": Scenario(branches.flask, 3),
     "dependency": Scenario(installing.dependency, 2),
     "variable": Scenario(installing.variable, 3),
-    "small": Scenario(starting.small, 5),
+    "small": Scenario(starting.small, 7),
     "browser": Scenario(starting.browser, 3),
     "task": Scenario(starting.task, 3),
     "data": Scenario(data.checkpoints, 3),
