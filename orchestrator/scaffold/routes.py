@@ -8,7 +8,7 @@ from orchestrator.scaffold.draft import SOURCES, Draft
 from orchestrator.scaffold.folder import Folder
 
 LOGIN = re.compile(r".*/(log[-_]?in|sign[-_]?in|session/new)/?")
-HEALTH = re.compile(r"(/api)?/(health\w*|ready\w*|up|ping)/?")
+HEALTH = re.compile(r"(/api)?/(health\w*|ready\w*|up|ping)/?$")
 _GUARD = r"login_required|LoginRequired|authenticate_user!|require_authentication|requireAuth"
 _RAILS_PAGES = {"root ": "/", "resource :session": "/session/new"}
 # Only routes on the app itself: where a router is mounted cannot be seen from its own file.

@@ -108,6 +108,11 @@ def test_an_api_with_no_document_gives_its_login_by_its_paths(found):
     assert findings.checks[1]["http"] == {"path": "/api/user", "headers": {"Authorization": "Token ${token}"}}
 
 
+def test_pages_that_only_start_as_a_health_page_does_do_not_crowd_out_the_login(found):
+    findings = found(form_site(lambda *_: False, private) | {"/": private}, [f"/upload-{n}" for n in range(20)])
+    assert "/staff/sign-in" in [check["http"] for check in findings.checks]
+
+
 def test_a_login_that_crashes_is_a_broken_page(found):
     findings = found({"/login": lambda request: request.answer(*((500, "") if request.body else (200, FORM)))})
     assert {page.status for page in findings.broken} == {500}
