@@ -277,6 +277,12 @@ def test_settings_whose_tools_cannot_be_installed_give_way_to_their_base(mender)
     assert template.get("app.environment.DJANGO_SETTINGS_MODULE") == "shop.settings.base"
 
 
+def test_a_url_that_leads_to_a_missing_driver_names_the_installed_one(mender):
+    template, fail = mender(FLASK)
+    assert fail("start-failed", "No module named 'psycopg'")
+    assert template.get("app.environment.DATABASE_URL").startswith("postgresql+psycopg2://")
+
+
 def test_a_worker_that_fails_is_left_out_and_the_app_is_not(mender):
     template, fail = mender(FLASK | {"Procfile": "styles: make watch"})
     assert fail("start-failed", message="styles exited with 127.")

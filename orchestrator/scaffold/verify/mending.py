@@ -121,6 +121,8 @@ def _mend_cause(draft: Draft, additions: Additions, cause: Cause) -> bool:
             return django_settings.override(draft, additions, django_settings.HOSTS) or fastapi_hosts.allow(
                 draft, additions
             )
+        case "driver" if cause.subject == "psycopg" and "psycopg2" in draft.dependencies:  # SQLAlchemy 2.1's default.
+            return _use_driver(draft, "psycopg2") or python_install.add_package(draft, _PACKAGES["psycopg"])
         case "driver" | "module" if cause.subject in _PACKAGES:
             return python_install.add_package(draft, _PACKAGES[cause.subject])
         case "module":
