@@ -164,6 +164,13 @@ def add_system_packages(draft: Draft, packages: str) -> bool:
     return bool(run) and command not in run and _change(draft, f"{command} && {run}")
 
 
+def use_earlier_setuptools(draft: Draft) -> bool:
+    """For an old package whose setup.py needs what setuptools has dropped since. Returns whether that is new."""
+    run = _run(draft)
+    limit = "echo 'setuptools<70' > /tmp/build.txt && export UV_BUILD_CONSTRAINT=/tmp/build.txt"
+    return _UV_PIP in run and limit not in run and _change(draft, f"{limit} && {run}")
+
+
 def go_back_in_time(draft: Draft) -> bool:
     """Takes what the lists leave open as it was when they last changed. Returns whether that is new."""
     run = _run(draft)

@@ -131,6 +131,12 @@ def test_fastapi_with_fixed_hosts_is_served_through_a_module_that_allows_the_env
     assert not fail("not-ready", "Invalid host header")
 
 
+def test_a_locked_package_that_needs_an_old_setuptools_is_built_with_one_on_the_same_python(mender):
+    template, fail = mender(POETRY | {"poetry.lock": ""})
+    assert fail("install-failed", "Failed to build `a`\nImportError: cannot import name 'b' from 'setuptools'")
+    assert ("setuptools<70" in template.get("install.run"), template.get("app.image")) == (True, "python:3.13-slim")
+
+
 def test_poetry_gives_each_group_that_is_not_optional(init):
     groups = "\n[tool.poetry.group.web.dependencies]\n[tool.poetry.group.docs]\noptional = true"
     assert " --with web " in init(POETRY | {"pyproject.toml": POETRY["pyproject.toml"] + groups}).install.run

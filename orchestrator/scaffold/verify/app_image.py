@@ -23,11 +23,16 @@ _LACKS_WHEEL = re.compile(
 _NEEDS_LATER_PYTHON = re.compile(
     r"require a different python version[^\0]*No matching distribution|requires a different Python"
 )
+_NEEDS_EARLIER_SETUPTOOLS = re.compile(
+    r"cannot import name '\w+' from 'setuptools|No module named '(pkg_resources|setuptools\.)"
+)
 _FAILED_BUILD = re.compile(r"(?i)failed (to build|building)|build wheel|metadata-gen|PEP.?517 build")
 _DEFAULT_IMAGE = f"python:3.{python_version.DEFAULT}-slim"
 
 
 def mend_install(draft: Draft, output: str, cause: Cause | None) -> bool:
+    if _NEEDS_EARLIER_SETUPTOOLS.search(output) and python_install.use_earlier_setuptools(draft):
+        return True
     if _LACKS_WHEEL.search(output) and _other_python(draft, -1):
         return True
     if cause and mend_cause(draft, cause):
