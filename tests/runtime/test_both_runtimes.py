@@ -308,22 +308,23 @@ def test_a_killed_command_leaks_nothing_and_spares_look_alikes(kube, tree, comma
     at_every_point(tree, [command, tree.id], prepare=prepare, recover=recover, finely=False, sample=2)
 
 
-def test_a_full_quota_is_a_clear_error_and_a_task_waits_its_turn(kube, cluster, tmp_path):
-    repository = Tree.repository(tmp_path / "notes")
-    name = kube.namespace.name
+def allow_pods(cluster, kube, count):
+    metadata = {"name": "pods", "namespace": kube.namespace.name}
+    spec = {"hard": {"pods": count}}
+    cluster.apply({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec})
 
-    def allow(pods):
-        metadata = {"name": "pods", "namespace": name}
-        cluster.apply(
-            {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": {"pods": pods}}}
-        )
 
-    allow(0)
-    assert "quota" in error_of(repository, "up", "main", code=21)["message"]
-    repository.orch("down", "main")
-    allow(4)  # Too few for the task's environment and its judge's at once.
-    if LONG:
-        assert task(repository, "patient", FEATURE, code=0)["status"] == "done"
+def test_a_full_quota_is_a_clear_error(kube, cluster, tree):
+    allow_pods(cluster, kube, 0)
+    assert "quota" in error_of(tree, "up", tree.id, code=21)["message"]
+    tree.orch("down", tree.id)
+    assert not kube.objects(tree)
+
+
+@long
+def test_a_task_waits_its_turn(kube, cluster, tmp_path):
+    allow_pods(cluster, kube, 4)  # Too few for the task's environment and its judge's at once.
+    assert task(Tree.repository(tmp_path / "notes"), "patient", FEATURE, code=0)["status"] == "done"
     assert not kube.namespace.items("pods")
 
 
