@@ -11,7 +11,7 @@ from benchmarks.scenarios import branches, cluster, commands, data, files, fleet
 class Scenario(NamedTuple):
     run: Callable[[Projects, int], Iterable[Row]]
     rounds: int
-    """The default. The slow ones have few, so that a usual run takes about ten minutes on two cores."""
+    """The default. The slow ones have few, so that a usual run takes a quarter of an hour on two cores."""
 
 
 SCENARIOS = {
