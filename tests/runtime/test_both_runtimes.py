@@ -170,6 +170,14 @@ def test_an_edit_and_a_migration_arrive_and_the_rows_stay(live):
     assert live.sql("select text from notes where owner is null order by id") == ["first", "mine"]
 
 
+def test_each_edit_of_a_variable_arrives(live):
+    """The new container follows the old one at once, under the same name."""
+    for value in ("one", "two"):
+        live.contract(app={"environment": {"EDITED": value}})
+        live.up()
+        assert live.sh("printenv EDITED") == value
+
+
 def test_a_change_by_hand_is_never_a_pass(live):
     live.sh("echo 'x = 1' > $(python -c 'import site; print(site.getsitepackages()[0])')/by_hand.py")
     assert "by_hand.py" in live.health(code=17)["error"]["message"]

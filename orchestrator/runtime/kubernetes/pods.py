@@ -19,6 +19,8 @@ _START_SECONDS = 600
 """A node may have a large image to pull."""
 _END_SECONDS = 30
 """Beyond the time that the pod has to stop."""
+_RETRY_SECONDS = 30
+"""For the kubelet to make a container at its second try."""
 _EAGER_PAUSES = [0.08] * 12
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
 _NO_CONTAINER = ("CreateContainerConfigError", "CreateContainerError")
@@ -119,7 +121,8 @@ def _problem(api: Api, pod: Json, seconds: float) -> OrchError | None:
     if waiting.get("reason") in _NO_IMAGE:
         repair = f"Let the nodes reach the registry, or name a `kubernetes.imagePullSecret` in {settings_path()}."
         return OrchError("runtime-missing", f"{node(pod)} could not pull an image: {waiting.get('message')}", repair)
-    if waiting.get("reason") in _NO_CONTAINER or ended.get("reason") == "StartError":
+    is_stuck = waiting.get("reason") in _NO_CONTAINER and seconds > _RETRY_SECONDS
+    if is_stuck or ended.get("reason") == "StartError":
         return commands.refusal(action, (waiting or ended).get("message", ""))
     if pod.get("status", {}).get("reason", "").startswith("OutOf"):
         return _unschedulable(pod, pod["status"].get("message", ""))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 from dataclasses import asdict, replace
 from ipaddress import IPv4Interface
 
@@ -33,7 +34,9 @@ def secret(name: str, spec: ContainerSpec, image: Published, user: Json, now: in
         else:
             words.append(manifests.literal(word))
     metadata = objects.metadata("container", name, {**settings["labels"], **spec.labels})
-    keys = {variable: f"variable-{index}" for index, variable in enumerate(variables)}
+    # A kubelet may still have an earlier Secret of this name. That lacks these keys, so the pod waits for this one.
+    token = os.urandom(4).hex()
+    keys = {variable: f"{token}-{index}" for index, variable in enumerate(variables)}
     container = settings["container"] | {
         "command": words,
         "workingDir": spec.workdir or None,
@@ -54,7 +57,7 @@ def secret(name: str, spec: ContainerSpec, image: Published, user: Json, now: in
         "created": now,
     }
     data = {key: variables[variable] for variable, key in keys.items()} | {"record": json.dumps(stored)}
-    return {"metadata": metadata, "immutable": True, "stringData": data}
+    return {"metadata": metadata, "stringData": data}  # If it were immutable, a kubelet would not read it again.
 
 
 def stored(record: Json) -> Json:
