@@ -7,7 +7,6 @@ from functools import partial
 from orchestrator.core import concurrency, locks
 from orchestrator.core.concurrency import Once
 from orchestrator.core.errors import OrchError
-from orchestrator.core.roles import NETWORK
 from orchestrator.lifecycle import build_engine
 from orchestrator.lifecycle.data import layers
 from orchestrator.lifecycle.data import route as routes
@@ -43,8 +42,6 @@ def on_build_engine(run: Run, cluster: Cluster, inspection: Inspection) -> tuple
         raise PlanAgain("The engine's images keep differing from the registry's")
     provisioner = Provisioner(there.handle, inspection.provisioner.owner, Inventory(), run.background.pause)
     there.provisioner = provisioner
-    if not all(service.is_code for service in keys.plan.services.values()):
-        provisioner.network(NETWORK, 1)  # A spare sidecar's spec is made for this, and then moved to the sealed one.
     return there, Inspection(inspection.keys, bases, provisioner)
 
 

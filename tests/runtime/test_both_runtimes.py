@@ -358,6 +358,7 @@ def test_a_compose_project_with_a_queue_a_worker_and_a_build(kube, tmp_path):
     for folder in (NOTES, Path(__file__).parents[1] / "projects" / "queued_notes"):
         shutil.copytree(folder, tmp_path / "source", dirs_exist_ok=True)
     tree = Tree.repository(tmp_path / "queued", tmp_path / "source")
+    tree.contract(migrate={"run": "python manage.py migrate"})  # Its snapshot is built beside a spare queue.
     assert statuses(tree.up())["queue"] == "passed"
     tree.orch("exec", "-s", "queue", "--", "redis-cli", "set", "job", "waiting")
     tree.orch("checkpoint", "saved")

@@ -67,6 +67,9 @@ class EarlyStart:
         """Whether the app has kept away from the database. Of one that has exited there is no telling."""
         self._seed_ended.set()
         app = self.services.provisioner.state(APP) if self._share else None
+        if app and app.started and app.status == "created":  # A cluster has yet to say how and where it runs.
+            self.services.launched(APP)
+            app = self.services.provisioner.state(APP)
         if app and app.started and (not app.is_alive or self._connections(app, 0)):
             cache.keep_verdict(self._key, str(_WARY_SHARE if self._share > _WARY_SHARE else 0))
             return False

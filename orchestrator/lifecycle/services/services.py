@@ -143,12 +143,11 @@ class Services:
 
     def _may_have_old_address(self, service: ServicePlan) -> bool:
         """A proxy such as nginx looks a name up once, and on a cluster each start has another address."""
-        others = service.spec.depends_on.keys() - {DATABASE} if isinstance(self.run.runtime, Cluster) else ()
+        if not isinstance(self.run.runtime, Cluster):
+            return False
+        others = list(filter(None, map(self.provisioner.state, service.spec.depends_on.keys() - {DATABASE})))
         own = self.provisioner.state(service.role) if others else None
-        return any(
-            own and each and each.is_alive and each.started > own.started
-            for each in map(self.provisioner.state, others)
-        )
+        return own is not None and any(each.is_alive and each.started > own.started for each in others)
 
     def _container(self, service: ServicePlan) -> Resource:
         """One that has never started is made again too: after a failed start, Engine 20.10 may run it without ports."""

@@ -104,14 +104,13 @@ def major(image: Image) -> str:
 def _networked(
     provisioner: Provisioner, image: str, facts: ServiceFacts, options: Service | Database, variables: Mapping[str, str]
 ) -> ContainerSpec:
-    network = provisioner.get("network", NETWORK)
-    assert network
+    network = provisioner.get("network", NETWORK)  # The engine that builds for a cluster has none.
     return ContainerSpec(
         image,
         variables=variables,
         labels=facts.labels(),
-        network=network.name,
-        network_id=network.id,
+        network=network.name if network else "none",
+        network_id=network.id if network else "",
         hosts=facts.hosts,
         ports={pair[0]: pair[1] for pair in facts.ports},
         address=facts.address,
