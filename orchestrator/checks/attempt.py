@@ -63,6 +63,11 @@ class Attempt:
     def restart_clock(self) -> None:
         self._started = time.monotonic()
 
+    def begin_again(self, reason: str) -> None:
+        self.note(f"\n{reason}\n")
+        self.next_step = ""
+        self.screenshots.clear()
+
     def remaining(self) -> float:
         """The seconds left. Raises TimeoutError when there are none."""
         left = self._started + self.check.timeout - time.monotonic()

@@ -29,6 +29,7 @@ from orchestrator.core.errors import OrchError
 T = TypeVar("T")
 
 _INHERITED = ("PATH", "LANG", "TZ", "TMPDIR", "LD_LIBRARY_PATH", "FONTCONFIG_FILE", "FONTCONFIG_PATH")
+_RETRIES = 4
 _LAUNCH_SECONDS = 60
 _CLOSE_SECONDS = 10
 _LOGIN_SECONDS = 30 * 24 * 3600
@@ -75,7 +76,25 @@ class Chromium:
             attempt.restart_clock()  # A slow launch is not the app's fault.
             return await Visit(page, self.log, attempt).run()
 
-        return self._use(visit, clear=attempt.judge)
+        async def visit_undisturbed(page: Page) -> str:
+            """Any container's start or stop can change this machine's addresses, and no flag has Chromium ignore it."""
+            url = page.url
+            cookies: Sequence[Any] = await page.context.cookies()
+            for _ in range(_RETRIES):
+                changes = self.log.network_changes
+                try:
+                    return await visit(page)
+                except Failed:
+                    if self.log.network_changes == changes:
+                        raise
+                attempt.begin_again("This machine's network changed under the browser, so the check begins again.")
+                await page.context.clear_cookies()
+                await page.context.add_cookies(cookies)
+                with suppress(Error):
+                    await page.goto(url, timeout=_LOOK_SECONDS * 1000)
+            return await visit(page)
+
+        return self._use(visit if self._target.is_driven else visit_undisturbed, clear=attempt.judge)
 
     def look(self, *, settle: bool) -> View:
         """With `settle`, it first lets the page react to the last step, which may open another."""

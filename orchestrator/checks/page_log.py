@@ -45,6 +45,8 @@ class PageLog:
 
     def __init__(self, context: BrowserContext, *, accept_dialogs: bool) -> None:
         self.activity = Activity()
+        self.network_changes = 0
+        """How many requests Chromium has given up because one of this machine's addresses came or went."""
         self._pending: set[Request] = set()
         context.on("console", self._on_console)
         context.on("weberror", self._on_exception)
@@ -100,6 +102,7 @@ class PageLog:
     def _on_failure(self, request: Request) -> None:
         self._on_end(request)
         reason = request.failure
+        self.network_changes += reason == "net::ERR_NETWORK_CHANGED"
         if reason == "net::ERR_NAME_NOT_RESOLVED":
             reason = "it is outside the environment, and unknown or not in ORCH_BROWSER_HOSTS"
         if reason != "net::ERR_ABORTED":  # The page moved on, or the answer's status has been recorded.
