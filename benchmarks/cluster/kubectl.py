@@ -42,7 +42,7 @@ def new_environment(namespace: "Namespace", project: Project, edit: Edit, watch:
     manifests.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": [_source(stack), _pod(stack)]}))
     kubectl = partial(run, *namespace.kubectl_command)
     with watch():
-        kubectl("apply", "--server-side", "--validate=false", f"--filename={manifests}")
+        kubectl("apply", "--validate=false", f"--filename={manifests}")
         kubectl("wait", "--for=condition=Ready", f"--timeout={PATIENCE}s", f"pod/{stack.name}")
     for answer in (project.answer, Answer(edit.page, mark)):
         pages.require(project, answer, partial(kubectl, "exec", stack.name, "--container=app", "--"))
