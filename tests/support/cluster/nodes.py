@@ -55,6 +55,8 @@ class Node:
         if not self.host:
             self.boot()
             self.join()
+            # containerd takes some seconds over each container that died.
+            self._kubectl("wait", f"node/{self.name}", "--for=condition=Ready", "--timeout=5m")
         self.wait_until_ready()
 
     def wait_until_ready(self):
